@@ -1,0 +1,15 @@
+/* Messages and progress, on standard error. One thread at a time. */
+#pragma once
+
+#include "base/error.h"
+
+double clock_seconds(void); /* Monotonic. */
+
+void log_info(const char *format, ...) PRINTF_LIKE(1);
+void log_warning(const char *format, ...) PRINTF_LIKE(1);
+void log_error(const char *format, ...) PRINTF_LIKE(1);
+/* From now on, also appends every message to this file. */
+Status log_copy_to(const char *path, Error *err);
+
+/* A bar on a terminal; elsewhere a plain line, at most every few seconds and at fraction 1. */
+void log_progress(double fraction, const char *format, ...) PRINTF_LIKE(2);

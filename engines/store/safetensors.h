@@ -1,0 +1,40 @@
+/* A model folder's weights: model.safetensors, or the shards that its index names. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+enum { MAX_TENSOR_RANK = 8 };
+
+typedef struct {
+    const char *name;
+    int rank;
+    int64_t shape[MAX_TENSOR_RANK];
+} TensorInfo;
+
+typedef struct Archive Archive;
+
+/* Checks every header against its file. Weights in another format are refused by name. */
+Status archive_open(Archive **out, const char *folder, Error *err);
+void archive_close(Archive *archive); /* Accepts NULL. */
+
+int archive_size(const Archive *archive);
+int archive_find(const Archive *archive, const char *name); /* An index, or -1. */
+const TensorInfo *archive_info(const Archive *archive, int index);
+const char *archive_file(const Archive *archive, int index); /* The path, for messages. */
+/* Widens elements [first, first + count) of an F32, BF16 or F16 tensor; refuses other types. */
+Status archive_read(const Archive *archive, int index, size_t first, size_t count, float *out,
+                    Error *err);
+
+/* Streams F32 tensors to folder/model.safetensors: list them all, then append their elements in
+ * that order, in pieces of any size. */
+typedef struct ArchiveWriter ArchiveWriter;
+
+Status archive_writer_open(ArchiveWriter **out, const char *folder, const TensorInfo *tensors,
+                           int n_tensors, Error *err);
+Status archive_writer_append(ArchiveWriter *writer, const float *values, size_t count, Error *err);
+/* Flushes to disk and gives the file its name. */
+Status archive_writer_commit(ArchiveWriter *writer, Error *err);
+void archive_writer_close(ArchiveWriter *writer); /* Removes the file unless committed. */

@@ -1,0 +1,42 @@
+/* Hugging Face tokenizers. Immutable once loaded. All text is UTF-8; all outputs are appended. */
+#pragma once
+
+#include "base/text.h"
+#include "base/tokens.h"
+
+typedef struct Tokenizer Tokenizer;
+
+/* Reads tokenizer.json, or else a BERT vocab.txt, with tokenizer_config.json and
+ * special_tokens_map.json where they exist. A stage that is not implemented is refused by name. */
+Status tokenizer_load(Tokenizer **out, const char *folder, Error *err);
+void tokenizer_destroy(Tokenizer *tokenizer); /* Accepts NULL. */
+
+/* The ids that the `tokenizers` library gives, with or without the post-processor's tokens. */
+Status tokenizer_encode(const Tokenizer *tokenizer, const Text *text, bool add_special, Tokens *out,
+                        Error *err);
+/* With the post-processor's tokens, cut to max_tokens by dropping the end of the text's own. */
+Status tokenizer_encode_truncated(const Tokenizer *tokenizer, const Text *text, int max_tokens,
+                                  Tokens *out, bool *was_cut, Error *err);
+
+/* These two own BOS, EOS and the boundary between a prompt and its reply. A prompt gets the
+ * post-processor's leading tokens exactly once, even if its text starts with them, and none of the
+ * trailing ones. A reply continues a prompt: it gains no leading space, and ends in one EOS. */
+Status tokenizer_encode_prompt(const Tokenizer *tokenizer, const Text *text, Tokens *out,
+                               Error *err);
+Status tokenizer_encode_reply(const Tokenizer *tokenizer, const Text *text, int32_t eos,
+                              Tokens *out, Error *err);
+
+/* Valid UTF-8 without special tokens; ids that the tokenizer lacks decode to nothing. The ids
+ * continue a prompt, so a leading space is kept. */
+void tokenizer_decode_reply(const Tokenizer *tokenizer, const int32_t *ids, int n, Text *out);
+
+int tokenizer_size(const Tokenizer *tokenizer);    /* The largest id plus one. */
+int32_t tokenizer_eos(const Tokenizer *tokenizer); /* -1 if its files name none. */
+/* The id of the token with exactly this text, if it is an added token; else -1. */
+int32_t tokenizer_added_id(const Tokenizer *tokenizer, const char *text);
+bool tokenizer_has_chat_template(const Tokenizer *tokenizer);
+/* Equal for two tokenizers if they give every id the same meaning. */
+uint64_t tokenizer_fingerprint(const Tokenizer *tokenizer);
+
+/* Copies the files that make up the tokenizer, its chat template included. */
+Status tokenizer_copy_files(const char *from_folder, const char *to_folder, Error *err);

@@ -1,0 +1,36 @@
+"""Fixtures that every Python test shares."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+PROGRAM = Path(os.environ.get("TROUPE", ROOT / "build" / "troupe")).resolve()
+
+
+def run_troupe(*args, status=0, env=None, timeout=600, cwd=ROOT, stdin=None):
+    """Runs the program and checks its exit status."""
+    result = subprocess.run(
+        [PROGRAM, *map(str, args)],
+        capture_output=True,
+        encoding="utf-8",
+        env={**os.environ, **(env or {})},
+        timeout=timeout,
+        cwd=cwd,
+        input=stdin,
+        check=False,
+    )
+    assert result.returncode == status, result.stderr
+    return result
+
+
+@pytest.fixture(scope="session")
+def troupe():
+    return run_troupe
+
+
+@pytest.fixture(scope="session")
+def program():
+    return PROGRAM
