@@ -1,0 +1,71 @@
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "actors/cli/commands.h"
+#include "base/log.h"
+#include "base/spelling.h"
+#include "base/text.h"
+
+typedef struct {
+    const char *name;
+    Status (*run)(int argc, char **argv, Error *err);
+    const char *summary;
+} Command;
+
+static const Command COMMANDS[] = {
+    {0},
+};
+
+static void print_help(FILE *file)
+{
+    fputs("Troupe trains language models from rewards and preferences.\n\n"
+          "Usage: troupe COMMAND [arguments]\n\nCommands:\n",
+          file);
+    for (const Command *command = COMMANDS; command->name; command++)
+        fprintf(file, "  %-10s %s\n", command->name, command->summary);
+    fputs("\n`troupe COMMAND --help` describes a command; `troupe --version` prints the version.\n"
+          "Exit status: 0 done, 1 the run failed, 2 bad usage, config, data or model.\n",
+          file);
+}
+
+static Status dispatch(int argc, char **argv, Error *err)
+{
+    if (argc < 2) {
+        print_help(stderr);
+        return bad_input(err, "no command given");
+    }
+    const char *name = argv[1];
+    if (string_is(name, "--help") || string_is(name, "-h")) {
+        print_help(stdout);
+        return OK;
+    }
+    if (string_is(name, "--version")) {
+        puts("troupe " TROUPE_VERSION);
+        return OK;
+    }
+    Suggestion suggestion = {.typed = name};
+    suggestion_offer(&suggestion, "--help");
+    suggestion_offer(&suggestion, "--version");
+    for (const Command *command = COMMANDS; command->name; command++) {
+        if (string_is(command->name, name))
+            return command->run(argc - 2, argv + 2, err);
+        suggestion_offer(&suggestion, command->name);
+    }
+    if (suggestion.nearest[0])
+        return bad_input(err, "unknown command \"%s\"; did you mean \"%s\"?", name,
+                         suggestion.nearest);
+    return bad_input(err, "unknown command \"%s\"; see `troupe --help`", name);
+}
+
+int main(int argc, char **argv)
+{
+    Error err = {0};
+    Status status = dispatch(argc, argv, &err);
+    errno = EIO; /* Stands in for the cause of an earlier write's failure. */
+    if ((fflush(stdout) != 0 || ferror(stdout)) && status == OK)
+        status = failure(&err, "cannot write to standard output: %s", strerror(errno));
+    if (status)
+        log_error("%s", err.message);
+    return (int)status;
+}
