@@ -1,0 +1,14 @@
+/* The files of a Hugging Face model folder. */
+#pragma once
+
+#include "base/json.h"
+
+#define WEIGHTS_FILE "model.safetensors"
+#define WEIGHTS_INDEX "model.safetensors.index.json"
+
+/* Whether a name from outside can be joined to a folder or a URL without leaving it. */
+bool is_plain_name(const char *name);
+/* Reads the folder's index as {shard: [its tensors]}; the caller owns *shards. */
+Status layout_read_index(const char *folder, json_t **shards, Error *err);
+/* If this file holds weights that cannot be loaded, what it is and what to do; else NULL. */
+const char *layout_foreign_weights(const char *file);

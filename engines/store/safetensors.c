@@ -1,0 +1,160 @@
+#include "engines/store/safetensors.h"
+
+#include <assert.h>
+#include <dirent.h>
+#include <stdlib.h>
+
+#include "base/files.h"
+#include "base/memory.h"
+#include "engines/store/layout.h"
+#include "engines/store/shard.h"
+
+typedef struct {
+    const Shard *shard;
+    const StoredTensor *tensor;
+} Entry;
+
+struct Archive {
+    Shard *shards;
+    int n_shards;
+    Entry *entries;
+    int n_entries;
+    size_t capacity;
+    json_t *index_by_name;
+};
+
+static Status add_shard(Archive *archive, const char *path, Error *err)
+{
+    Shard *shard = &archive->shards[archive->n_shards++];
+    TRY(shard_open(shard, path, err));
+    for (int i = 0; i < shard->n_tensors; i++) {
+        const char *name = shard->tensors[i].info.name;
+        int earlier = archive_find(archive, name);
+        if (earlier >= 0)
+            return bad_input(err, "%s: tensor %s is also in %s; the shards are of different saves",
+                             path, name, archive_file(archive, earlier));
+        json_object_set_new(archive->index_by_name, name, json_integer(archive->n_entries));
+        RESERVE(archive->entries, archive->capacity, (size_t)archive->n_entries + 1);
+        archive->entries[archive->n_entries++] = (Entry){shard, &shard->tensors[i]};
+    }
+    return OK;
+}
+
+static Status add_listed_shard(Archive *archive, const char *path, const json_t *tensors,
+                               Error *err)
+{
+    if (!is_file(path))
+        return bad_input(
+            err, "%s: missing, though " WEIGHTS_INDEX " lists it; copy or download the model again",
+            path);
+    TRY(add_shard(archive, path, err));
+    for (size_t i = 0; i < json_array_size(tensors); i++) {
+        const char *name = json_string_value(json_array_get(tensors, i));
+        if (archive_find(archive, name) < 0)
+            return bad_input(err,
+                             "%s: lacks tensor %s, which " WEIGHTS_INDEX
+                             " lists; copy or download the model again",
+                             path, name);
+    }
+    return OK;
+}
+
+static Status add_listed_shards(Archive *archive, const char *folder, json_t *shards, Error *err)
+{
+    archive->shards = NEW(Shard, json_object_size(shards));
+    const char *file;
+    json_t *tensors;
+    json_object_foreach(shards, file, tensors)
+    {
+        TRY(add_listed_shard(archive, path_join(folder, file).text, tensors, err));
+    }
+    return OK;
+}
+
+static Status refuse_folder(const char *folder, Error *err)
+{
+    error_set(err, "%s: holds no weights (" WEIGHTS_FILE " or " WEIGHTS_INDEX ")", folder);
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return BAD_INPUT;
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        const char *advice = layout_foreign_weights(entry->d_name);
+        if (advice)
+            error_set(err, "%s %s", path_join(folder, entry->d_name).text, advice);
+    }
+    closedir(listing);
+    return BAD_INPUT;
+}
+
+static Status add_folder(Archive *archive, const char *folder, Error *err)
+{
+    Path single = path_join(folder, WEIGHTS_FILE);
+    if (is_file(single.text)) {
+        archive->shards = NEW(Shard, 1);
+        return add_shard(archive, single.text, err);
+    }
+    if (!is_file(path_join(folder, WEIGHTS_INDEX).text))
+        return refuse_folder(folder, err);
+    json_t *shards;
+    TRY(layout_read_index(folder, &shards, err));
+    Status status = add_listed_shards(archive, folder, shards, err);
+    json_decref(shards);
+    return status;
+}
+
+Status archive_open(Archive **out, const char *folder, Error *err)
+{
+    Archive *archive = NEW(Archive, 1);
+    archive->index_by_name = json_object();
+    Status status = add_folder(archive, folder, err);
+    if (status)
+        archive_close(archive);
+    *out = status ? NULL : archive;
+    return status;
+}
+
+void archive_close(Archive *archive)
+{
+    if (!archive)
+        return;
+    for (int i = 0; i < archive->n_shards; i++)
+        shard_close(&archive->shards[i]);
+    json_decref(archive->index_by_name);
+    free(archive->entries);
+    free(archive->shards);
+    free(archive);
+}
+
+int archive_size(const Archive *archive)
+{
+    return archive->n_entries;
+}
+
+int archive_find(const Archive *archive, const char *name)
+{
+    const json_t *index = json_object_get(archive->index_by_name, name);
+    return index ? (int)json_integer_value(index) : -1;
+}
+
+static const Entry *entry_at(const Archive *archive, int index)
+{
+    assert(index >= 0 && index < archive->n_entries);
+    return &archive->entries[index];
+}
+
+const TensorInfo *archive_info(const Archive *archive, int index)
+{
+    return &entry_at(archive, index)->tensor->info;
+}
+
+const char *archive_file(const Archive *archive, int index)
+{
+    return entry_at(archive, index)->shard->path;
+}
+
+Status archive_read(const Archive *archive, int index, size_t first, size_t count, float *out,
+                    Error *err)
+{
+    const Entry *entry = entry_at(archive, index);
+    return shard_read(entry->shard, entry->tensor, first, count, out, err);
+}

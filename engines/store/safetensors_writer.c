@@ -1,0 +1,98 @@
+#include <assert.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/files.h"
+#include "base/memory.h"
+#include "engines/store/layout.h"
+#include "engines/store/safetensors.h"
+
+struct ArchiveWriter {
+    Path path;
+    char *partial; /* The file's name until it is committed. */
+    FILE *file;
+    size_t bytes_left;
+};
+
+static Status write_failure(const ArchiveWriter *writer, Error *err)
+{
+    return failure(err, "cannot write %s: %s", writer->path.text, strerror(errno));
+}
+
+/* Advances *offset past the tensor. */
+static json_t *describe(const TensorInfo *tensor, size_t *offset)
+{
+    json_t *shape = json_array();
+    size_t begin = *offset, bytes = sizeof(float);
+    for (int i = 0; i < tensor->rank; i++) {
+        json_array_append_new(shape, json_integer(tensor->shape[i]));
+        bytes = size_product(bytes, (size_t)tensor->shape[i]);
+    }
+    *offset += bytes;
+    return json_pack("{s:s, s:o, s:[I,I]}", "dtype", "F32", "shape", shape, "data_offsets",
+                     (json_int_t)begin, (json_int_t)*offset);
+}
+
+static Status write_header(ArchiveWriter *writer, const TensorInfo *tensors, int n_tensors,
+                           Error *err)
+{
+    json_t *header = json_pack("{s:{s:s}}", "__metadata__", "format", "pt");
+    for (int i = 0; i < n_tensors; i++)
+        json_object_set_new(header, tensors[i].name, describe(&tensors[i], &writer->bytes_left));
+    assert(json_object_size(header) == (size_t)n_tensors + 1 && "tensor names must differ");
+    char *text = json_dumps(header, JSON_COMPACT);
+    json_decref(header);
+
+    /* Spaces align the elements for readers that map the file. */
+    uint64_t length = ROUND_UP(strlen(text), sizeof length);
+    bool written = fwrite(&length, sizeof length, 1, writer->file) == 1 &&
+                   fprintf(writer->file, "%-*s", (int)length, text) > 0;
+    free(text);
+    return written ? OK : write_failure(writer, err);
+}
+
+Status archive_writer_open(ArchiveWriter **out, const char *folder, const TensorInfo *tensors,
+                           int n_tensors, Error *err)
+{
+    ArchiveWriter *writer = NEW(ArchiveWriter, 1);
+    writer->path = path_join(folder, WEIGHTS_FILE);
+    writer->partial = string_format("%s.%d.partial", writer->path.text, (int)getpid());
+    writer->file = fopen(writer->partial, "wbe");
+    Status status =
+        writer->file ? write_header(writer, tensors, n_tensors, err) : write_failure(writer, err);
+    if (status)
+        archive_writer_close(writer);
+    *out = status ? NULL : writer;
+    return status;
+}
+
+Status archive_writer_append(ArchiveWriter *writer, const float *values, size_t count, Error *err)
+{
+    assert(count <= writer->bytes_left / sizeof *values);
+    writer->bytes_left -= count * sizeof *values;
+    if (count && fwrite(values, sizeof *values, count, writer->file) != count)
+        return write_failure(writer, err);
+    return OK;
+}
+
+Status archive_writer_commit(ArchiveWriter *writer, Error *err)
+{
+    assert(writer->bytes_left == 0);
+    if (fflush(writer->file) != 0 || fsync(fileno(writer->file)) != 0 ||
+        rename(writer->partial, writer->path.text) != 0)
+        return write_failure(writer, err);
+    return OK;
+}
+
+void archive_writer_close(ArchiveWriter *writer)
+{
+    if (!writer)
+        return;
+    if (writer->file)
+        fclose(writer->file);
+    unlink(writer->partial);
+    free(writer->partial);
+    free(writer);
+}
