@@ -1,7 +1,7 @@
 /* Bad input and outside failures return a Status with a message; bugs assert. */
 #pragma once
 
-#define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, format_index + 1)))
+#define PRINTF_LIKE(position) __attribute__((format(printf, position, (position) + 1)))
 
 /* The values are the program's exit statuses. */
 typedef enum { OK = 0, FAILED = 1, BAD_INPUT = 2 } Status;

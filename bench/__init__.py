@@ -1,0 +1,1 @@
+"""Benchmarks of Troupe beside its peers. `bench/run.sh` runs them."""

@@ -1,0 +1,58 @@
+#!/usr/bin/env bash
+set -euo pipefail
+
+usage() {
+    cat <<'END'
+Usage: tests/run.sh [lint] [test] [sanitize]
+
+Installs what is missing (apt packages; once, a Python environment with PyTorch), then runs the
+given stages, or all of them:
+  lint      clang-format, clang-tidy, ruff, mypy and shellcheck
+  test      the C and Python tests, on build/
+  sanitize  the same tests under the address and undefined-behaviour sanitizers, on build-sanitize/
+
+The Python environment lives in ~/.cache/troupe, or in $TROUPE_VENV if that is set.
+END
+}
+
+TEST_OPTIONS=(-DTROUPE_TESTS=ON -DTROUPE_WERROR=ON)
+
+# run_tests FOLDER [CMAKE_OPTION...]
+run_tests() {
+    build_troupe "$@" "${TEST_OPTIONS[@]}"
+    say "Running the C tests in $1/"
+    (cd "$1" && ctest --output-on-failure --no-tests=error --parallel "$(nproc)")
+    say "Running the Python tests on $1/troupe"
+    TROUPE=$1/troupe python -m pytest --quiet
+}
+
+packages=(python3-venv libcmocka-dev libsimde-dev jq)
+(($#)) || set -- lint test sanitize
+for stage in "$@"; do
+    case $stage in
+    lint)
+        packages+=(shellcheck 'clang-format-14|clang-format' 'clang-tidy-14|clang-tidy'
+            'libomp-14-dev|libomp-dev')
+        ;;
+    test | sanitize) ;;
+    -h | --help) usage && exit ;;
+    *) usage >&2 && exit 2 ;;
+    esac
+done
+
+cd "$(dirname "$(realpath "$0")")/.."
+source scripts/setup.sh
+install_build_packages "${packages[@]}"
+use_python_environment
+
+for stage in "$@"; do
+    case $stage in
+    lint)
+        configure build "${TEST_OPTIONS[@]}"
+        tests/lint.sh
+        ;;
+    test) run_tests build ;;
+    sanitize) run_tests build-sanitize -DTROUPE_SANITIZE=ON ;;
+    esac
+done
+say "Passed in $SECONDS s: $*"
