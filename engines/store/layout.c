@@ -1,5 +1,6 @@
 #include "engines/store/layout.h"
 
+#include <dirent.h>
 #include <fnmatch.h>
 #include <string.h>
 
@@ -9,6 +10,7 @@
 #define CONVERT \
     "load the model in transformers and call save_pretrained(), which writes safetensors"
 
+/* Where a model has several of these, the earliest is named. */
 static const struct {
     const char *pattern, *advice;
 } FOREIGN_WEIGHTS[] = {
@@ -64,10 +66,47 @@ Status layout_read_index(const char *folder, json_t **shards, Error *err)
     return error_wrap(status, err, "%s", path.text);
 }
 
+/* An index into FOREIGN_WEIGHTS, or its length. */
+static size_t foreign_kind(const char *file)
+{
+    for (size_t i = 0; file && i < LENGTH(FOREIGN_WEIGHTS); i++)
+        if (fnmatch(FOREIGN_WEIGHTS[i].pattern, file, 0) == 0)
+            return i;
+    return LENGTH(FOREIGN_WEIGHTS);
+}
+
 const char *layout_foreign_weights(const char *file)
 {
-    for (size_t i = 0; i < LENGTH(FOREIGN_WEIGHTS); i++)
-        if (fnmatch(FOREIGN_WEIGHTS[i].pattern, file, 0) == 0)
-            return FOREIGN_WEIGHTS[i].advice;
-    return NULL;
+    size_t kind = foreign_kind(file);
+    return kind < LENGTH(FOREIGN_WEIGHTS) ? FOREIGN_WEIGHTS[kind].advice : NULL;
+}
+
+void layout_explain_foreign_weights(const char *place, const json_t *files, Error *err)
+{
+    const char *foreign = NULL;
+    for (size_t i = 0; i < json_array_size(files); i++) {
+        const char *file = json_string_value(json_array_get(files, i));
+        if (string_is(file, WEIGHTS_FILE) || string_is(file, WEIGHTS_INDEX))
+            return;
+        if (file && foreign_kind(file) < foreign_kind(foreign))
+            foreign = file;
+    }
+    if (foreign)
+        error_set(err, "%s %s", path_join(place, foreign).text, layout_foreign_weights(foreign));
+}
+
+Status layout_refuse_folder(const char *folder, const char *missing, Error *err)
+{
+    error_set(err, "%s has no %s; name a folder that save_pretrained() wrote, or a run folder",
+              folder, missing);
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return BAD_INPUT;
+    json_t *files = json_array();
+    for (const struct dirent *entry; (entry = readdir(listing));)
+        json_array_append_new(files, json_string(entry->d_name));
+    closedir(listing);
+    layout_explain_foreign_weights(folder, files, err);
+    json_decref(files);
+    return BAD_INPUT;
 }

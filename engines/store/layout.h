@@ -12,3 +12,7 @@ bool is_plain_name(const char *name);
 Status layout_read_index(const char *folder, json_t **shards, Error *err);
 /* If this file holds weights that cannot be loaded, what it is and what to do; else NULL. */
 const char *layout_foreign_weights(const char *file);
+/* If `files`, an array of names, has only such weights, replaces the message with that advice. */
+void layout_explain_foreign_weights(const char *place, const json_t *files, Error *err);
+/* BAD_INPUT for a folder that lacks `missing`, with advice if its weights are foreign. */
+Status layout_refuse_folder(const char *folder, const char *missing, Error *err);

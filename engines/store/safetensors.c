@@ -1,7 +1,6 @@
 #include "engines/store/safetensors.h"
 
 #include <assert.h>
-#include <dirent.h>
 #include <stdlib.h>
 
 #include "base/files.h"
@@ -71,21 +70,6 @@ static Status add_listed_shards(Archive *archive, const char *folder, json_t *sh
     return OK;
 }
 
-static Status refuse_folder(const char *folder, Error *err)
-{
-    error_set(err, "%s: holds no weights (" WEIGHTS_FILE " or " WEIGHTS_INDEX ")", folder);
-    DIR *listing = opendir(folder);
-    if (!listing)
-        return BAD_INPUT;
-    for (const struct dirent *entry; (entry = readdir(listing));) {
-        const char *advice = layout_foreign_weights(entry->d_name);
-        if (advice)
-            error_set(err, "%s %s", path_join(folder, entry->d_name).text, advice);
-    }
-    closedir(listing);
-    return BAD_INPUT;
-}
-
 static Status add_folder(Archive *archive, const char *folder, Error *err)
 {
     Path single = path_join(folder, WEIGHTS_FILE);
@@ -94,7 +78,7 @@ static Status add_folder(Archive *archive, const char *folder, Error *err)
         return add_shard(archive, single.text, err);
     }
     if (!is_file(path_join(folder, WEIGHTS_INDEX).text))
-        return refuse_folder(folder, err);
+        return layout_refuse_folder(folder, WEIGHTS_FILE " or " WEIGHTS_INDEX, err);
     json_t *shards;
     TRY(layout_read_index(folder, &shards, err));
     Status status = add_listed_shards(archive, folder, shards, err);

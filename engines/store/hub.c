@@ -1,0 +1,267 @@
+#include "engines/store/hub.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/memory.h"
+#include "engines/store/hub_repo.h"
+#include "engines/store/layout.h"
+
+/* The first request gives up sooner: with no network, a mistyped path should fail quickly. */
+enum { FIRST_ATTEMPTS = 4, LATER_ATTEMPTS = 8, MAX_NAME_PART = 96 };
+
+/* Optional files come first, so that a download cut short never looks complete. */
+static const struct {
+    ModelNeed need;
+    bool required;
+    const char *file, *alternative;
+} WANTED[] = {
+    {NEED_TOKENIZER, false, "tokenizer_config.json"},
+    {NEED_TOKENIZER, false, "special_tokens_map.json"},
+    {NEED_TOKENIZER, false, "added_tokens.json"},
+    {NEED_TOKENIZER, false, "chat_template.jinja"},
+    {NEED_TOKENIZER, true, "tokenizer.json", "vocab.txt"},
+    {NEED_CONFIG, false, "generation_config.json"},
+    {NEED_CONFIG, true, "config.json"},
+    {NEED_WEIGHTS, true, WEIGHTS_FILE, WEIGHTS_INDEX},
+};
+
+/* One commit's files in the cache. */
+typedef struct {
+    const HubRepo *repo;
+    char commit[SHA1_DIGITS + 1];
+    bool online;
+    Path folder;
+    Path absences; /* An empty file here records that the commit has no file of that name. */
+} Snapshot;
+
+static bool is_name_part(const char *part)
+{
+    return is_plain_name(part) && strlen(part) <= MAX_NAME_PART && !starts_with(part, "-") &&
+           !ends_with(part, "-") && !ends_with(part, ".");
+}
+
+bool is_hub_name(const char *name)
+{
+    char *owner = string_copy(name), *model = strchr(owner, '/');
+    if (model)
+        *model++ = '\0';
+    bool valid = is_name_part(owner) && (!model || is_name_part(model));
+    free(owner);
+    return valid && !strstr(name, "--") && !strstr(name, "..");
+}
+
+/* Git forbids the same, and what remains is safe as a path under refs/. */
+static bool is_revision(const char *revision)
+{
+    return *revision && !strchr("/.", *revision) && !strstr(revision, "/.") &&
+           !ends_with(revision, "/");
+}
+
+static Snapshot snapshot_at(const HubRepo *repo, const char *commit, bool online)
+{
+    Snapshot snapshot = {
+        .repo = repo,
+        .online = online,
+        .folder = path_join(path_join(repo->cache.text, "snapshots").text, commit),
+        .absences = path_join(path_join(repo->cache.text, ".no_exist").text, commit),
+    };
+    memcpy(snapshot.commit, commit, SHA1_DIGITS);
+    return snapshot;
+}
+
+static bool snapshot_has(const Snapshot *snapshot, const char *file)
+{
+    return file && is_file(path_join(snapshot->folder.text, file).text);
+}
+
+/* Downloads the file unless it is here already, or not to be had. */
+static Status obtain(const Snapshot *snapshot, const char *name, Error *err)
+{
+    if (!snapshot->online || snapshot_has(snapshot, name) ||
+        is_file(path_join(snapshot->absences.text, name).text))
+        return OK;
+    HubFile file = {.name = name};
+    TRY(hub_stat(snapshot->repo, snapshot->commit, LATER_ATTEMPTS, &file, err));
+    return file.exists ? hub_download(snapshot->repo, &file, snapshot->folder.text, err) : OK;
+}
+
+/* This only saves requests, so a read-only cache is no error. */
+static void remember_absence(const Snapshot *snapshot, const char *file)
+{
+    Path mark = path_join(snapshot->absences.text, file);
+    Error ignored;
+    if (snapshot->online && !is_file(mark.text) &&
+        folder_create(snapshot->absences.text, &ignored) == OK)
+        file_write(mark.text, "", 0, &ignored);
+}
+
+static Status refuse_missing(const Snapshot *snapshot, const char *file, const char *alternative,
+                             Error *err)
+{
+    const HubRepo *repo = snapshot->repo;
+    if (!snapshot->online)
+        return bad_input(err, "the cache (%s) lacks its %s", repo->cache.text, file);
+    error_set(err, "%s has no %s%s%s", repo->name, file, alternative ? " or " : "",
+              alternative ? alternative : "");
+    json_t *files = hub_list(repo, snapshot->commit);
+    layout_explain_foreign_weights(repo->name, files, err);
+    json_decref(files);
+    return BAD_INPUT;
+}
+
+static Status obtain_required(const Snapshot *snapshot, const char *file, const char *alternative,
+                              Error *err)
+{
+    TRY(obtain(snapshot, file, err));
+    if (snapshot_has(snapshot, file))
+        return OK;
+    if (alternative)
+        TRY(obtain(snapshot, alternative, err));
+    return snapshot_has(snapshot, alternative) ? OK
+                                               : refuse_missing(snapshot, file, alternative, err);
+}
+
+static Status obtain_shards(const Snapshot *snapshot, Error *err)
+{
+    json_t *shards;
+    TRY(layout_read_index(snapshot->folder.text, &shards, err));
+    Status status = OK;
+    for (void *at = json_object_iter(shards); at && !status; at = json_object_iter_next(shards, at))
+        status = obtain_required(snapshot, json_object_iter_key(at), NULL, err);
+    json_decref(shards);
+    return status;
+}
+
+static Status complete(const Snapshot *snapshot, ModelNeed need, Error *err)
+{
+    for (size_t i = 0; i < LENGTH(WANTED) && WANTED[i].need <= need; i++) {
+        const char *file = WANTED[i].file;
+        TRY(WANTED[i].required ? obtain_required(snapshot, file, WANTED[i].alternative, err)
+                               : obtain(snapshot, file, err));
+        if (!snapshot_has(snapshot, file))
+            remember_absence(snapshot, file);
+    }
+    if (need == NEED_WEIGHTS && !snapshot_has(snapshot, WEIGHTS_FILE))
+        return obtain_shards(snapshot, err);
+    return OK;
+}
+
+static Path ref_path(const HubRepo *repo, const char *revision)
+{
+    return path_join(path_join(repo->cache.text, "refs").text, revision);
+}
+
+/* The snapshot that the revision last stood for, if there is one. */
+static bool find_cached(const HubRepo *repo, const char *revision, Snapshot *snapshot)
+{
+    Text ref = {0};
+    Error ignored;
+    if (file_read(ref_path(repo, revision).text, SHA1_DIGITS + 2, &ref, &ignored) == OK) {
+        text_truncate(&ref, strcspn(ref.data, "\r\n"));
+        revision = ref.data;
+    }
+    bool found = is_hex(revision, SHA1_DIGITS);
+    if (found)
+        *snapshot = snapshot_at(repo, revision, false);
+    text_free(&ref);
+    return found && is_folder(snapshot->folder.text);
+}
+
+static Status write_ref(const Snapshot *snapshot, const char *revision, Error *err)
+{
+    Snapshot known;
+    if (find_cached(snapshot->repo, revision, &known) && string_is(known.commit, snapshot->commit))
+        return OK;
+    Path ref = ref_path(snapshot->repo, revision), parent = ref;
+    *strrchr(parent.text, '/') = '\0';
+    TRY(folder_create(parent.text, err));
+    return file_write(ref.text, snapshot->commit, SHA1_DIGITS, err);
+}
+
+static Status from_cache(const HubRepo *repo, const char *revision, ModelNeed need,
+                         Snapshot *snapshot, Error *err)
+{
+    if (!find_cached(repo, revision, snapshot))
+        return bad_input(err, "the cache (%s) lacks revision \"%s\"", repo->cache.text, revision);
+    return complete(snapshot, need, err);
+}
+
+/* A name such as runs/typo was more likely meant as a path. */
+static Status explain_no_answer(const char *name, Error *err)
+{
+    char *parent = text_from(name, strcspn(name, "/")).data;
+    Status status = is_folder(parent) ? BAD_INPUT : FAILED;
+    free(parent);
+    return error_wrap(status, err, "%s: no such folder, and asking the Hub failed", name);
+}
+
+/* Any file's reply tells which commit the revision stands for. */
+static Status resolve(const HubRepo *repo, const char *revision, int attempts, Snapshot *snapshot,
+                      Error *err)
+{
+    static const char *const LIKELY[] = {"config.json", "tokenizer.json", "vocab.txt"};
+    if (is_hex(revision, SHA1_DIGITS) && find_cached(repo, revision, snapshot)) {
+        snapshot->online = true;
+        return OK;
+    }
+    for (size_t i = 0; i < LENGTH(LIKELY); i++) {
+        HubFile file = {.name = LIKELY[i]};
+        Status status = hub_stat(repo, revision, attempts, &file, err);
+        if (status)
+            return status == FAILED ? explain_no_answer(repo->name, err) : status;
+        if (*file.commit) {
+            *snapshot = snapshot_at(repo, file.commit, true);
+            return OK;
+        }
+    }
+    return bad_input(err,
+                     "%s: no such folder, and %s has no such model at revision \"%s\"; check the "
+                     "spelling",
+                     repo->name, repo->endpoint, revision);
+}
+
+/* The ref moves last, so the previous commit stays usable until the new one is whole. */
+static Status from_hub(const HubRepo *repo, const char *revision, ModelNeed need, int attempts,
+                       Snapshot *snapshot, Error *err)
+{
+    TRY(resolve(repo, revision, attempts, snapshot, err));
+    TRY(complete(snapshot, need, err));
+    return write_ref(snapshot, revision, err);
+}
+
+static Status fetch(const HubRepo *repo, const char *revision, ModelNeed need, Path *folder,
+                    Error *err)
+{
+    Snapshot cached, latest;
+    bool is_cached = from_cache(repo, revision, need, &cached, err) == OK;
+    if (repo->offline && !is_cached)
+        return error_wrap(BAD_INPUT, err,
+                          "%s: no such folder, and HF_HUB_OFFLINE forbids a download", repo->name);
+    if (!repo->offline) {
+        Status status =
+            from_hub(repo, revision, need, is_cached ? 1 : FIRST_ATTEMPTS, &latest, err);
+        if (status == OK) {
+            *folder = latest.folder;
+            return OK;
+        }
+        if (!is_cached)
+            return status;
+        log_warning("using the cached copy of %s (%s)", repo->name, err->message);
+    }
+    *folder = cached.folder;
+    return OK;
+}
+
+Status hub_fetch(const char *name, const char *revision, ModelNeed need, Path *folder, Error *err)
+{
+    if (revision && !is_revision(revision))
+        return bad_input(err, "revision \"%s\" is not a branch, a tag or a commit", revision);
+    HubRepo repo;
+    Status status = hub_repo_open(&repo, name, err);
+    if (status == OK)
+        status = fetch(&repo, revision ? revision : "main", need, folder, err);
+    hub_repo_close(&repo);
+    return status;
+}

@@ -1,0 +1,39 @@
+/* One model repository: the Hub's answers about it, and its place in the cache. */
+#pragma once
+
+#include "base/files.h"
+#include "base/json.h"
+#include "protocol/http.h"
+
+enum { SHA1_DIGITS = 40, SHA256_DIGITS = 64 };
+
+typedef struct {
+    const char *name;
+    char *endpoint, *token;
+    Path cache, locks; /* Folders of this repository alone. */
+    bool offline;
+    long metadata_seconds, download_seconds;
+    Http *http;
+} HubRepo;
+
+typedef struct {
+    const char *name;
+    bool exists;
+    char commit[SHA1_DIGITS + 1]; /* May be empty if the file does not exist. */
+    char etag[SHA256_DIGITS + 1]; /* The content's SHA-256, or its git blob SHA-1. */
+    int64_t size;                 /* -1 if unknown. */
+} HubFile;
+
+/* Reads the HF_* variables and sends nothing. Close the repository even if this fails. */
+Status hub_repo_open(HubRepo *repo, const char *name, Error *err);
+void hub_repo_close(HubRepo *repo);
+
+/* Fills in the file that file->name names. An absent file is no error. */
+Status hub_stat(const HubRepo *repo, const char *revision, int attempts, HubFile *file, Error *err);
+/* Puts a file that hub_stat found into blobs/, verified, and links it from `snapshot`. */
+Status hub_download(const HubRepo *repo, const HubFile *file, const char *snapshot, Error *err);
+/* The names of a commit's files, as an array that the caller owns; empty if the Hub won't say. */
+json_t *hub_list(const HubRepo *repo, const char *commit);
+
+char *hub_file_url(const HubRepo *repo, const char *revision, const char *file); /* Free it. */
+bool is_hex(const char *text, size_t digits);

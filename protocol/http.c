@@ -1,0 +1,225 @@
+#include "protocol/http.h"
+
+#include <ctype.h>
+#include <curl/curl.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "base/json.h"
+#include "base/log.h"
+#include "base/memory.h"
+
+enum { MAX_REDIRECTS = 10, BUFFER_BYTES = 256 << 10 };
+static const double FIRST_WAIT = 0.25, LONGEST_WAIT = 8, LONGEST_RETRY_AFTER = 300;
+
+struct Http {
+    CURL *curl;
+    json_t *headers;
+    CURLcode result;
+};
+
+typedef struct {
+    Http *http;
+    const HttpRequest *request;
+    int64_t received;
+    double last_heard;
+    Status sink_status;
+    Error *err;
+} Transfer;
+
+Http *http_open(void)
+{
+    Http *http = NEW(Http, 1);
+    http->curl = curl_easy_init();
+    http->headers = json_object();
+    return http;
+}
+
+void http_close(Http *http)
+{
+    if (!http)
+        return;
+    curl_easy_cleanup(http->curl);
+    json_decref(http->headers);
+    free(http);
+}
+
+long http_status(const Http *http)
+{
+    long status = 0;
+    curl_easy_getinfo(http->curl, CURLINFO_RESPONSE_CODE, &status);
+    return status;
+}
+
+const char *http_header(const Http *http, const char *name)
+{
+    return json_member_string(http->headers, name);
+}
+
+static size_t on_header(const char *bytes, size_t size, size_t count, void *context)
+{
+    Transfer *transfer = context;
+    transfer->last_heard = clock_seconds();
+    Text line = text_from(bytes, size * count);
+    char *value = strchr(line.data, ':');
+    if (value) {
+        *value++ = '\0';
+        for (char *c = line.data; *c; c++)
+            *c = (char)tolower((unsigned char)*c);
+        value += strspn(value, " \t");
+        json_object_set_new(transfer->http->headers, line.data,
+                            json_stringn(value, strcspn(value, "\r\n")));
+    }
+    text_free(&line);
+    return size * count;
+}
+
+static size_t on_body(const char *bytes, size_t size, size_t count, void *context)
+{
+    Transfer *transfer = context;
+    const HttpRequest *request = transfer->request;
+    long status = http_status(transfer->http);
+    size_t length = size * count;
+    if (status / 100 == 2) {
+        int64_t offset = (status == 206 ? request->offset : 0) + transfer->received;
+        transfer->sink_status =
+            request->sink(request->context, offset, bytes, length, transfer->err);
+        transfer->received += (int64_t)length;
+    }
+    transfer->last_heard = clock_seconds();
+    return transfer->sink_status ? 0 : length;
+}
+
+static int has_stalled(void *context, curl_off_t to_get, curl_off_t got, curl_off_t to_send,
+                       curl_off_t sent)
+{
+    (void)to_get, (void)got, (void)to_send, (void)sent;
+    const Transfer *transfer = context;
+    return clock_seconds() - transfer->last_heard > (double)transfer->request->stall_seconds;
+}
+
+static void configure(CURL *curl, Transfer *transfer, const char *url, const char *token)
+{
+    const HttpRequest *request = transfer->request;
+    curl_easy_reset(curl);
+    curl_easy_setopt(curl, CURLOPT_URL, url);
+    curl_easy_setopt(curl, CURLOPT_USERAGENT, "troupe/" TROUPE_VERSION);
+    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+    curl_easy_setopt(curl, CURLOPT_NOBODY, request->sink ? 0L : 1L);
+    curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)BUFFER_BYTES);
+    curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
+    curl_easy_setopt(curl, CURLOPT_HEADERDATA, transfer);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
+    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, has_stalled);
+    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, transfer);
+    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+    const char *certificates = getenv("SSL_CERT_FILE");
+    if (certificates && *certificates)
+        curl_easy_setopt(curl, CURLOPT_CAINFO, certificates);
+    if (token) {
+        curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+        curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, token);
+    }
+    if (request->offset > 0) {
+        char *range = string_format("%lld-", (long long)request->offset);
+        curl_easy_setopt(curl, CURLOPT_RANGE, range);
+        free(range);
+    }
+}
+
+/* Compares scheme, host and port. */
+static bool same_host(const char *url, const char *other)
+{
+    const char *host = strstr(url, "://") + 3;
+    size_t length = (size_t)(host - url) + strcspn(host, "/?#");
+    return strncasecmp(url, other, length) == 0 && strcspn(other + length, "/?#") == 0;
+}
+
+static Status exchange(Http *http, const HttpRequest *request, const char *url, Error *err)
+{
+    Transfer transfer = {http, request, .last_heard = clock_seconds(), .err = err};
+    char detail[CURL_ERROR_SIZE] = "";
+    configure(http->curl, &transfer, url, same_host(url, request->url) ? request->token : NULL);
+    json_object_clear(http->headers);
+    curl_easy_setopt(http->curl, CURLOPT_ERRORBUFFER, detail);
+    http->result = curl_easy_perform(http->curl);
+    curl_easy_setopt(http->curl, CURLOPT_ERRORBUFFER, NULL);
+    curl_easy_setopt(http->curl, CURLOPT_NOPROGRESS, 1L);
+
+    TRY(transfer.sink_status);
+    if (http->result == CURLE_ABORTED_BY_CALLBACK)
+        return failure(err, "%s: no data for %ld s", request->url, request->stall_seconds);
+    if (http->result != CURLE_OK)
+        return failure(err, "%s: %s", request->url,
+                       *detail ? detail : curl_easy_strerror(http->result));
+    if (http_status(http) >= 400)
+        return failure(err, "%s: HTTP status %ld", request->url, http_status(http));
+    return OK;
+}
+
+/* Redirects are followed here, not by libcurl, so that one rule decides who sees the token. */
+static Status follow(Http *http, const HttpRequest *request, Text *url, Error *err)
+{
+    for (int hop = 0; hop <= MAX_REDIRECTS; hop++) {
+        if (!is_http_url(url->data))
+            return failure(err, "%s: not an http:// or https:// address", url->data);
+        TRY(exchange(http, request, url->data, err));
+        char *next = NULL;
+        curl_easy_getinfo(http->curl, CURLINFO_REDIRECT_URL, &next);
+        if (!next || (request->stay_on_host && !same_host(request->url, next)))
+            return OK;
+        text_truncate(url, 0);
+        text_append(url, next, strlen(next));
+    }
+    return failure(err, "%s: more than %d redirects", request->url, MAX_REDIRECTS);
+}
+
+Status http_send(Http *http, const HttpRequest *request, Error *err)
+{
+    Text url = text_from(request->url, strlen(request->url));
+    Status status = follow(http, request, &url, err);
+    text_free(&url);
+    return status;
+}
+
+static bool may_pass(const Http *http)
+{
+    long status = http_status(http);
+    switch (http->result) {
+    case CURLE_OK: return status == 408 || status == 429 || (status >= 500 && status != 501);
+    case CURLE_URL_MALFORMAT:
+    case CURLE_PEER_FAILED_VERIFICATION:
+    case CURLE_SSL_CACERT_BADFILE:
+    case CURLE_WRITE_ERROR: return false;
+    default: return true;
+    }
+}
+
+bool http_wait_to_retry(const Http *http, int failures)
+{
+    if (!may_pass(http))
+        return false;
+    double wait = fmin(ldexp(FIRST_WAIT, failures - 1), LONGEST_WAIT);
+    const char *asked = http_header(http, "retry-after");
+    if (asked && isdigit((unsigned char)*asked))
+        wait = fmin(strtod(asked, NULL), LONGEST_RETRY_AFTER);
+    if (wait >= LONGEST_WAIT)
+        log_info("a request failed; trying again in %.0f s", wait);
+    nanosleep(&(struct timespec){(time_t)wait, (long)(fmod(wait, 1) * 1e9)}, NULL);
+    return true;
+}
+
+bool is_http_url(const char *url)
+{
+    return starts_with(url, "http://") || starts_with(url, "https://");
+}
+
+char *url_escape(const char *text)
+{
+    char *escaped = curl_easy_escape(NULL, text, 0), *copy = string_copy(escaped);
+    curl_free(escaped);
+    return copy;
+}

@@ -1,0 +1,37 @@
+/* Blocking HTTP and HTTPS requests, over libcurl. One thread at a time for each client. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/text.h"
+
+/* Keeps connections open between requests, and remembers the last reply. */
+typedef struct Http Http;
+
+/* Receives a successful reply's body in pieces; `offset` is the piece's place in the whole. */
+typedef Status HttpSink(void *context, int64_t offset, const char *bytes, size_t length,
+                        Error *err);
+
+typedef struct {
+    const char *url;
+    const char *token;  /* Optional. Sent as a bearer token, and only to the URL's own host. */
+    bool stay_on_host;  /* A redirect to another host is the reply, and is not followed. */
+    int64_t offset;     /* Asks for the body from here on. A server may start at 0 anyway. */
+    long stall_seconds; /* Gives up after this long without a byte. */
+    HttpSink *sink;     /* NULL makes this a HEAD request. */
+    void *context;
+} HttpRequest;
+
+Http *http_open(void);
+void http_close(Http *http); /* Accepts NULL. */
+
+/* Fails unless a whole reply arrives with a status below 400. */
+Status http_send(Http *http, const HttpRequest *request, Error *err);
+long http_status(const Http *http);                          /* 0 if nothing answered. */
+const char *http_header(const Http *http, const char *name); /* In lower case; NULL if absent. */
+/* After a failure that may pass, waits and returns true. The wait is the server's Retry-After,
+ * or else doubles with the number of `failures` in a row. */
+bool http_wait_to_retry(const Http *http, int failures);
+
+bool is_http_url(const char *url);
+char *url_escape(const char *text); /* Percent-encodes; the caller frees the result. */
