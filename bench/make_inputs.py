@@ -1,0 +1,56 @@
+"""Writes a workload's models and prompts: python -m bench.make_inputs WORKLOAD FOLDER.
+
+A process of its own, because a driver that had loaded PyTorch would share those pages with the
+peer and so lower the peer's proportional set size.
+"""
+
+import json
+import random
+import re
+import sys
+from pathlib import Path
+
+import transformers
+
+from bench.workloads import WORKLOADS, Inputs, Workload
+
+BATCHES = 16
+
+
+def write_models(workload: Workload, inputs: Inputs) -> None:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(workload.shape)
+    tokenizer.pad_token = tokenizer.eos_token
+    config = transformers.AutoConfig.from_pretrained(
+        workload.shape, num_labels=1, pad_token_id=tokenizer.pad_token_id
+    )
+    transformers.set_seed(0)
+    for role, kind in [
+        ("policy", transformers.AutoModelForCausalLM),
+        ("critic", transformers.AutoModelForSequenceClassification),
+        ("reward", transformers.AutoModelForSequenceClassification),
+    ]:
+        kind.from_config(config, dtype="float32").save_pretrained(inputs.model(role))
+        tokenizer.save_pretrained(inputs.model(role))
+
+
+def write_prompts(workload: Workload, inputs: Inputs) -> None:
+    """Strings together words that are one token each."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(inputs.model("policy"))
+    pieces = (tokenizer.decode([token]) for token in range(len(tokenizer)))
+    words = [
+        piece
+        for piece in pieces
+        if re.fullmatch(" [a-z]+", piece) and len(tokenizer.tokenize(piece)) == 1
+    ]
+    rng = random.Random(0)
+    with inputs.prompts.open("w", encoding="utf-8") as file:
+        for _ in range(BATCHES * workload.batch_size):
+            prompt = "".join(rng.choices(words, k=workload.prompt_tokens))
+            assert len(tokenizer.encode(prompt)) == workload.prompt_tokens, prompt
+            print(json.dumps({"prompt": prompt}), file=file)
+
+
+if __name__ == "__main__":
+    transformers.logging.disable_progress_bar()
+    for write in (write_models, write_prompts):
+        write(WORKLOADS[sys.argv[1]], Inputs(Path(sys.argv[2])))

@@ -1,0 +1,72 @@
+"""TRL on a workload: as it comes, and with the fastest settings that a search finds."""
+
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from bench.measure import BenchmarkError
+from bench.workloads import Inputs, Workload
+
+# Keep freed memory, on huge pages, so that large tensors are not faulted in afresh every time.
+GLIBC_TUNABLES = ":".join(
+    f"glibc.malloc.{setting}"
+    for setting in ("hugetlb=1", "mmap_max=0", f"trim_threshold={1 << 40}")
+)
+
+
+@dataclass(frozen=True)
+class Tuning:
+    blas: str
+    micro_batch: int
+    rollout_batch: int
+
+    def describe(self) -> str:
+        return (
+            f"{'MKL' if self.blas == 'mkl' else 'OpenBLAS'}, micro-batches of {self.micro_batch}, "
+            f"rollout batches of {self.rollout_batch}"
+        )
+
+
+def find_openblas() -> Path:
+    """The OpenMP build, which shares PyTorch's threads where the pthread one would fight them."""
+    for path in Path("/usr/lib").glob("*/openblas-openmp/libopenblas.so.0"):
+        return path
+    raise BenchmarkError("OpenBLAS is missing: install libopenblas0-openmp, or pass --blas mkl")
+
+
+@dataclass(frozen=True)
+class Trl:
+    workload: Workload
+    inputs: Inputs
+    tuning: Tuning | None  # None is TRL as it comes.
+
+    def command(self, output: Path, steps: int) -> list[str]:
+        return [
+            *(sys.executable, "-m", f"bench.trl_{self.workload.algorithm}"),
+            *(self.workload.name, str(self.inputs.folder), str(output), str(steps)),
+            json.dumps(self.tuning and asdict(self.tuning)),
+        ]
+
+    def environment(self) -> dict[str, str]:
+        environment = {"CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1"}
+        if self.tuning:
+            environment["GLIBC_TUNABLES"] = GLIBC_TUNABLES
+            # PyTorch holds MKL but calls sgemm_ through the dynamic linker, so this replaces it.
+            if self.tuning.blas == "openblas":
+                environment["LD_PRELOAD"] = str(find_openblas())
+        return environment
+
+
+def fastest_tuning(choices: dict[str, list[Any]], seconds: Callable[[Tuning], float]) -> Tuning:
+    """Starts from each setting's first choice and varies one setting at a time."""
+    best = Tuning(**{name: values[0] for name, values in choices.items()})
+    timed: dict[Tuning, float] = {}
+    for name, values in choices.items():
+        if len(values) > 1:
+            candidates = [replace(best, **{name: value}) for value in values]
+            timed |= {tuning: seconds(tuning) for tuning in candidates if tuning not in timed}
+            best = min(candidates, key=timed.__getitem__)
+    return best

@@ -1,0 +1,45 @@
+"""What is timed. Every side reads the same description and the same files."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    algorithm: str
+    shape: str  # The Hub model that lends its configuration and tokenizer; weights are random.
+    batch_size: int
+    prompt_tokens: int
+    new_tokens: int
+    learning_rate: float = 3e-6
+    kl_coef: float = 0.05
+
+    def describe(self) -> str:
+        return (
+            f"{self.algorithm.upper()}, models of {self.shape}'s shape in fp32, "
+            f"{self.batch_size} prompts of {self.prompt_tokens} tokens, {self.new_tokens} new "
+            "tokens, one pass, one minibatch"
+        )
+
+
+WORKLOADS = {
+    "P": Workload(
+        "P", "ppo", "distilbert/distilgpt2", batch_size=16, prompt_tokens=16, new_tokens=32
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Where a workload's models and prompts lie."""
+
+    folder: Path
+
+    def model(self, role: str) -> str:
+        """The reference is the policy's starting point, as in a real run."""
+        return str(self.folder / ("policy" if role == "reference" else role))
+
+    @property
+    def prompts(self) -> Path:
+        return self.folder / "prompts.jsonl"
