@@ -1,0 +1,13 @@
+/* The special tokens that go around a single text. */
+#pragma once
+
+#include "base/json.h"
+#include "base/tokens.h"
+
+typedef struct {
+    Tokens leading, trailing;
+} PostProcessor;
+
+/* Every id must be below n_ids. The processor needs freeing even if this fails. */
+Status post_processor_load(PostProcessor *processor, const json_t *file, int n_ids, Error *err);
+void post_processor_free(PostProcessor *processor);

@@ -1,0 +1,286 @@
+#include "engines/text/tokenizer.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "base/log.h"
+#include "base/memory.h"
+#include "engines/text/added_tokens.h"
+#include "engines/text/post_processor.h"
+#include "engines/text/tokenizer_files.h"
+#include "engines/text/word_model.h"
+
+enum { MAX_TEXT_BYTES = 16 << 20 };
+
+struct Tokenizer {
+    AddedTokens added;
+    Pipeline normalizer, pre_tokenizer, decoder;
+    WordModel model;
+    PostProcessor post_processor;
+    int32_t eos;
+    bool has_decoder, has_chat_template;
+};
+
+/* "first" asks whether a piece began at offset 0, and offsets are not traced through stages. */
+static Status check_metaspace(const Tokenizer *tokenizer, Error *err)
+{
+    for (size_t i = tokenizer->normalizer.n ? 0 : 1; i < tokenizer->pre_tokenizer.n; i++)
+        if (string_is(
+                json_member_string(tokenizer->pre_tokenizer.stages[i].options, "prepend_scheme"),
+                "first"))
+            return bad_input(err, "pre_tokenizer Metaspace: prepend_scheme 'first' is not "
+                                  "supported after another stage");
+    return OK;
+}
+
+static Status read_description(Tokenizer *tokenizer, const json_t *file, Error *err)
+{
+    static const char *const versions[] = {"1.0", NULL};
+    /* Truncation and padding record the last call before saving; callers here set their own. */
+    static const Option known[] = {{"version", OPTION_STRING, .choices = versions},
+                                   {"truncation", OPTION_OBJECT},
+                                   {"padding", OPTION_OBJECT},
+                                   {"added_tokens", OPTION_LIST},
+                                   {"normalizer", OPTION_OBJECT},
+                                   {"pre_tokenizer", OPTION_OBJECT},
+                                   {"model", OPTION_OBJECT, REQUIRED},
+                                   {"post_processor", OPTION_OBJECT},
+                                   {"decoder", OPTION_OBJECT},
+                                   {0}};
+    TRY(options_check(file, known, err));
+    TRY(word_model_load(&tokenizer->model, option_get(file, "model"), err));
+    TRY(pipeline_load(&tokenizer->normalizer, &normalizer_family, file, err));
+    TRY(pipeline_load(&tokenizer->pre_tokenizer, &pre_tokenizer_family, file, err));
+    TRY(pipeline_load(&tokenizer->decoder, &decoder_family, file, err));
+    tokenizer->has_decoder = option_get(file, "decoder");
+    TRY(check_metaspace(tokenizer, err));
+    TRY(added_tokens_load(&tokenizer->added, option_get(file, "added_tokens"),
+                          &tokenizer->model.vocabulary, err));
+    return post_processor_load(&tokenizer->post_processor, file, tokenizer_size(tokenizer), err);
+}
+
+static Status read_folder(Tokenizer *tokenizer, TokenizerFiles *files, const char *folder,
+                          Error *err)
+{
+    AddedTokens *added = &tokenizer->added;
+    TRY(tokenizer_files_read(files, folder, err));
+    if (read_description(tokenizer, files->description, err))
+        return error_wrap(BAD_INPUT, err, "%s", files->path.text);
+    if (added_tokens_complete(added, files->settings, &tokenizer->model.vocabulary, err) ||
+        added_tokens_index(added, &tokenizer->normalizer, err))
+        return error_wrap(BAD_INPUT, err, "the tokenizer in %s", folder);
+    tokenizer->eos =
+        vocabulary_id(&added->vocabulary, token_content(option_get(files->settings, "eos_token")));
+    tokenizer->has_chat_template = files->has_chat_template;
+    return OK;
+}
+
+Status tokenizer_load(Tokenizer **out, const char *folder, Error *err)
+{
+    Tokenizer *tokenizer = NEW(Tokenizer, 1);
+    TokenizerFiles files = {0};
+    Status status = read_folder(tokenizer, &files, folder, err);
+    tokenizer_files_free(&files);
+    if (status)
+        tokenizer_destroy(tokenizer);
+    *out = status ? NULL : tokenizer;
+    return status;
+}
+
+void tokenizer_destroy(Tokenizer *tokenizer)
+{
+    if (!tokenizer)
+        return;
+    added_tokens_free(&tokenizer->added);
+    pipeline_free(&tokenizer->normalizer);
+    pipeline_free(&tokenizer->pre_tokenizer);
+    pipeline_free(&tokenizer->decoder);
+    word_model_free(&tokenizer->model);
+    post_processor_free(&tokenizer->post_processor);
+    free(tokenizer);
+}
+
+typedef Status Encoder(const Tokenizer *tokenizer, Slice text, Place place, Tokens *out,
+                       Error *err);
+
+/* Encodes the trie's tokens itself, and the stretches between them with `encode_plain`. */
+static Status encode_around(const Tokenizer *tokenizer, AddedScan scan, Encoder *encode_plain,
+                            Place place, Tokens *out, Error *err)
+{
+    for (;; place = PLACE_INSIDE) {
+        Slice plain;
+        int32_t id = added_scan_next(&scan, &plain);
+        TRY(encode_plain(tokenizer, plain, place, out, err));
+        if (id < 0)
+            return OK;
+        tokens_push(out, id);
+    }
+}
+
+static Status encode_words(const Tokenizer *tokenizer, Slice text, Place place, Tokens *out,
+                           Error *err)
+{
+    Pieces words = {0};
+    pieces_add(&words, text);
+    Status status = pipeline_run(&tokenizer->pre_tokenizer, &words, place, err);
+    for (size_t i = 0; !status && i < words.n; i++)
+        status = tokenizer->model.encode(&tokenizer->model, pieces_get(&words, i), out, err);
+    pieces_free(&words);
+    return status;
+}
+
+static Status encode_normalized(const Tokenizer *tokenizer, Slice text, Place place, Tokens *out,
+                                Error *err)
+{
+    Pieces normal = {0};
+    pieces_add(&normal, text);
+    Status status = pipeline_run(&tokenizer->normalizer, &normal, place, err);
+    AddedScan scan = {&tokenizer->added.normalized, slice_of(&normal.text)};
+    if (!status)
+        status = encode_around(tokenizer, scan, encode_words, place, out, err);
+    pieces_free(&normal);
+    return status;
+}
+
+static Status encode_text(const Tokenizer *tokenizer, Slice text, Place place, Tokens *out,
+                          Error *err)
+{
+    if (text.length > MAX_TEXT_BYTES)
+        return bad_input(err, "a text of %zu bytes is past the tokenizer's limit of %d",
+                         text.length, MAX_TEXT_BYTES);
+    size_t valid = utf8_valid_length(text);
+    if (valid < text.length)
+        return bad_input(err, "the text is not valid UTF-8 at byte %zu", valid);
+    return encode_around(tokenizer, (AddedScan){&tokenizer->added.raw, text}, encode_normalized,
+                         place, out, err);
+}
+
+Status tokenizer_encode(const Tokenizer *tokenizer, const Text *text, bool add_special, Tokens *out,
+                        Error *err)
+{
+    bool was_cut;
+    return add_special ? tokenizer_encode_truncated(tokenizer, text, INT_MAX, out, &was_cut, err)
+                       : encode_text(tokenizer, slice_of(text), PLACE_TEXT_START, out, err);
+}
+
+Status tokenizer_encode_truncated(const Tokenizer *tokenizer, const Text *text, int max_tokens,
+                                  Tokens *out, bool *was_cut, Error *err)
+{
+    const Tokens *leading = &tokenizer->post_processor.leading,
+                 *trailing = &tokenizer->post_processor.trailing;
+    if (max_tokens < leading->n + trailing->n)
+        return bad_input(
+            err, "a limit of %d tokens leaves no room for the tokenizer's %d special tokens",
+            max_tokens, leading->n + trailing->n);
+    int start = out->n, room = max_tokens - trailing->n;
+    tokens_append(out, leading->ids, leading->n);
+    TRY(encode_text(tokenizer, slice_of(text), PLACE_TEXT_START, out, err));
+    *was_cut = out->n - start > room;
+    if (*was_cut)
+        out->n = start + room;
+    tokens_append(out, trailing->ids, trailing->n);
+    return OK;
+}
+
+static bool occurs_at(const Tokens *tokens, int at, const Tokens *run)
+{
+    return run->n > 0 && tokens->n - at >= run->n &&
+           memcmp(tokens->ids + at, run->ids, (size_t)run->n * sizeof *run->ids) == 0;
+}
+
+Status tokenizer_encode_prompt(const Tokenizer *tokenizer, const Text *text, Tokens *out,
+                               Error *err)
+{
+    const Tokens *leading = &tokenizer->post_processor.leading;
+    Tokens own = {0};
+    Status status = encode_text(tokenizer, slice_of(text), PLACE_TEXT_START, &own, err);
+    int at = 0;
+    while (occurs_at(&own, at, leading))
+        at += leading->n;
+    tokens_append(out, leading->ids, leading->n);
+    if (at < own.n)
+        tokens_append(out, own.ids + at, own.n - at);
+    tokens_free(&own);
+    return status;
+}
+
+Status tokenizer_encode_reply(const Tokenizer *tokenizer, const Text *text, int32_t eos,
+                              Tokens *out, Error *err)
+{
+    assert(eos >= 0);
+    /* Older Llama 2 files match EOS only after a space, so its text is removed as well as its id.
+     */
+    Slice reply = slice_of(text), eos_text = vocabulary_text(&tokenizer->added.vocabulary, eos);
+    while (eos_text.length && slice_ends_with(reply, eos_text))
+        reply.length -= eos_text.length;
+    int start = out->n;
+    TRY(encode_text(tokenizer, reply, PLACE_REPLY_START, out, err));
+    while (out->n > start && out->ids[out->n - 1] == eos)
+        out->n--;
+    tokens_push(out, eos);
+    return OK;
+}
+
+/* Empty for special tokens and for ids that the tokenizer lacks. */
+static Slice visible_text(const Tokenizer *tokenizer, int32_t id)
+{
+    const AddedToken *added = added_token_with_id(&tokenizer->added, id);
+    if (added)
+        return added->special ? slice_from("") : slice_of(&added->pattern);
+    return vocabulary_text(&tokenizer->model.vocabulary, id);
+}
+
+void tokenizer_decode_reply(const Tokenizer *tokenizer, const int32_t *ids, int n, Text *out)
+{
+    /* Decoders treat a text's first token apart, so a letter stands in for the prompt. */
+    Slice prompt = slice_from("a");
+    Pieces tokens = {0};
+    pieces_add(&tokens, prompt);
+    for (int i = 0; i < n; i++) {
+        Slice token = visible_text(tokenizer, ids[i]);
+        if (token.length && !tokenizer->has_decoder)
+            text_append(&tokens.text, " ", 1);
+        pieces_add(&tokens, token);
+    }
+    Error err;
+    if (pipeline_run(&tokenizer->decoder, &tokens, PLACE_TEXT_START, &err))
+        log_warning("a reply was decoded only in part: %s", err.message);
+    Slice text = slice_of(&tokens.text);
+    slice_append(
+        out, slice_part(text, slice_starts_with(text, prompt) ? prompt.length : 0, text.length));
+    pieces_free(&tokens);
+}
+
+int tokenizer_size(const Tokenizer *tokenizer)
+{
+    return (int)MAX(tokenizer->model.vocabulary.n_ids, tokenizer->added.vocabulary.n_ids);
+}
+
+int32_t tokenizer_eos(const Tokenizer *tokenizer)
+{
+    return tokenizer->eos;
+}
+
+int32_t tokenizer_added_id(const Tokenizer *tokenizer, const char *text)
+{
+    return vocabulary_id(&tokenizer->added.vocabulary, slice_from(text));
+}
+
+bool tokenizer_has_chat_template(const Tokenizer *tokenizer)
+{
+    return tokenizer->has_chat_template;
+}
+
+uint64_t tokenizer_fingerprint(const Tokenizer *tokenizer)
+{
+    uint64_t hash = 0;
+    for (int32_t id = 0; id < tokenizer_size(tokenizer); id++) {
+        Slice text = vocabulary_text(&tokenizer->added.vocabulary, id);
+        if (!text.length)
+            text = vocabulary_text(&tokenizer->model.vocabulary, id);
+        hash = XXH3_64bits_withSeed(text.bytes, text.length, hash);
+    }
+    return hash;
+}

@@ -1,0 +1,185 @@
+#include "engines/text/tokenizer_files.h"
+
+#include <dirent.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "engines/text/added_tokens.h"
+#include "engines/text/tokenizer.h"
+
+enum { MAX_VOCAB_BYTES = 64 << 20 };
+
+static Status read_if_present(const char *folder, const char *name, json_t **out, Error *err)
+{
+    Path path = path_join(folder, name);
+    if (is_file(path.text))
+        return json_read_object(path.text, out, err);
+    *out = json_object();
+    return OK;
+}
+
+/* transformers reads these two files only if the settings lack added_tokens_decoder. */
+static Status merge_older_files(json_t *settings, const char *folder, Error *err)
+{
+    json_t *special, *added;
+    bool superseded = option_get(settings, "added_tokens_decoder");
+    TRY(read_if_present(folder, "special_tokens_map.json", &special, err));
+    (superseded ? json_object_update_missing : json_object_update)(settings, special);
+    json_decref(special);
+    if (superseded)
+        return OK;
+    TRY(read_if_present(folder, "added_tokens.json", &added, err));
+    json_t *by_id = json_object(), *id;
+    const char *content;
+    json_object_foreach(added, content, id)
+    {
+        char *key = string_format("%d", option_count(added, content, -1));
+        json_object_set_new(by_id, key, json_string(content));
+        free(key);
+    }
+    json_object_set_new(settings, "added_tokens_decoder", by_id);
+    json_decref(added);
+    return OK;
+}
+
+static Status read_vocab_lines(const char *path, json_t *vocab, Error *err)
+{
+    Text content;
+    TRY(file_read(path, MAX_VOCAB_BYTES, &content, err));
+    Slice text = slice_of(&content);
+    Status status = OK;
+    size_t start = starts_with(content.data, "\xEF\xBB\xBF") ? 3 : 0;
+    for (int id = 0; !status && start < text.length; id++) {
+        const char *newline = memchr(text.bytes + start, '\n', text.length - start);
+        Slice line =
+            slice_part(text, start, newline ? (size_t)(newline - text.bytes) : text.length);
+        start += line.length + 1;
+        if (utf8_valid_length(line) < line.length || memchr(line.bytes, '\0', line.length))
+            status = bad_input(err, "%s:%d: not UTF-8 text", path, id + 1);
+        else
+            json_object_setn_new(vocab, line.bytes, skip_spaces_back(line, line.length),
+                                 json_integer(id));
+    }
+    text_free(&content);
+    return status;
+}
+
+/* Other families also keep a vocab.txt, and read it in other ways. */
+static Status check_bert_settings(const json_t *settings, Error *err)
+{
+    static const char *const classes[] = {"BertTokenizer", "DistilBertTokenizer",
+                                          "ElectraTokenizer", "MobileBertTokenizer"};
+    const char *name = json_member_string(settings, "tokenizer_class");
+    bool is_bert = !name;
+    for (size_t i = 0; name && i < LENGTH(classes); i++)
+        is_bert |= starts_with(name, classes[i]);
+    if (!is_bert)
+        return bad_input(err, "tokenizer_class '%s' is not supported without a tokenizer.json",
+                         name);
+    if (!option_flag(settings, "do_basic_tokenize", true))
+        return bad_input(err, "do_basic_tokenize: false is not supported");
+    if (json_array_size(option_get(settings, "never_split")))
+        return bad_input(err, "never_split is not supported");
+    return OK;
+}
+
+/* A [text, id] pair, as BertProcessing takes it. */
+static json_t *marker_token(const json_t *settings, const char *role, const json_t *vocab)
+{
+    const char *content = token_content(option_get(settings, role)).bytes;
+    return json_pack("[s,O?]", content, json_object_get(vocab, content));
+}
+
+static Status describe_bert(TokenizerFiles *files, Error *err)
+{
+    json_t *settings = files->settings, *vocab = json_object();
+    json_object_update_missing_new(
+        settings, json_pack("{ss,ss,ss,ss,ss}", "unk_token", "[UNK]", "sep_token", "[SEP]",
+                            "pad_token", "[PAD]", "cls_token", "[CLS]", "mask_token", "[MASK]"));
+    json_t *model = json_pack("{ss,so,ss,ss,si}", "type", "WordPiece", "vocab", vocab, "unk_token",
+                              token_content(option_get(settings, "unk_token")).bytes,
+                              "continuing_subword_prefix", "##", "max_input_chars_per_word", 100);
+    files->description = json_pack("{so,s{ss},s{ss}}", "model", model, "pre_tokenizer", "type",
+                                   "BertPreTokenizer", "decoder", "type", "WordPiece");
+    TRY(read_vocab_lines(files->path.text, vocab, err));
+    json_t *normalizer = json_pack("{ss,sO?,sO?,sO?}", "type", "BertNormalizer", "lowercase",
+                                   option_get(settings, "do_lower_case"), "strip_accents",
+                                   option_get(settings, "strip_accents"), "handle_chinese_chars",
+                                   option_get(settings, "tokenize_chinese_chars"));
+    json_t *processor = json_pack("{ss,so,so}", "type", "BertProcessing", "cls",
+                                  marker_token(settings, "cls_token", vocab), "sep",
+                                  marker_token(settings, "sep_token", vocab));
+    json_object_set_new(files->description, "normalizer", normalizer);
+    json_object_set_new(files->description, "post_processor", processor);
+    return OK;
+}
+
+Status tokenizer_files_read(TokenizerFiles *files, const char *folder, Error *err)
+{
+    Path config = path_join(folder, "tokenizer_config.json");
+    TRY(read_if_present(folder, "tokenizer_config.json", &files->settings, err));
+    TRY(merge_older_files(files->settings, folder, err));
+    if (option_flag(files->settings, "split_special_tokens", false))
+        return bad_input(err, "%s: split_special_tokens: true is not supported", config.text);
+    files->has_chat_template = option_get(files->settings, "chat_template") ||
+                               is_file(path_join(folder, "chat_template.jinja").text);
+    files->path = path_join(folder, "tokenizer.json");
+    if (is_file(files->path.text))
+        return json_read_object(files->path.text, &files->description, err);
+    files->path = path_join(folder, "vocab.txt");
+    if (!is_file(files->path.text))
+        return bad_input(err,
+                         "%s has no tokenizer.json (or BERT vocab.txt); save_pretrained of a "
+                         "transformers tokenizer writes one",
+                         folder);
+    if (check_bert_settings(files->settings, err))
+        return error_wrap(BAD_INPUT, err, "%s", config.text);
+    return describe_bert(files, err);
+}
+
+void tokenizer_files_free(TokenizerFiles *files)
+{
+    json_decref(files->description);
+    json_decref(files->settings);
+}
+
+static Status copy_if_present(const char *from_folder, const char *to_folder, const char *name,
+                              Error *err)
+{
+    Path from = path_join(from_folder, name);
+    if (!is_file(from.text))
+        return OK;
+    TRY(folder_create(to_folder, err));
+    return file_copy(from.text, path_join(to_folder, name).text, err);
+}
+
+static Status copy_named_templates(const char *from_folder, const char *to_folder, Error *err)
+{
+    static const char name[] = "additional_chat_templates";
+    Path from = path_join(from_folder, name), to = path_join(to_folder, name);
+    DIR *listing = opendir(from.text);
+    if (!listing)
+        return OK;
+    Status status = OK;
+    for (const struct dirent *entry; !status && (entry = readdir(listing));)
+        status = copy_if_present(from.text, to.text, entry->d_name, err);
+    closedir(listing);
+    return status;
+}
+
+Status tokenizer_copy_files(const char *from_folder, const char *to_folder, Error *err)
+{
+    static const char *const names[] = {"tokenizer.json",
+                                        "tokenizer_config.json",
+                                        "special_tokens_map.json",
+                                        "added_tokens.json",
+                                        "vocab.txt",
+                                        "vocab.json",
+                                        "merges.txt",
+                                        "tokenizer.model",
+                                        "chat_template.jinja"};
+    for (size_t i = 0; i < LENGTH(names); i++)
+        TRY(copy_if_present(from_folder, to_folder, names[i], err));
+    return copy_named_templates(from_folder, to_folder, err);
+}

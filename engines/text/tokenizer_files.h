@@ -1,0 +1,17 @@
+/* Brings the layouts of a tokenizer's folder into one form. */
+#pragma once
+
+#include "base/files.h"
+#include "base/json.h"
+
+typedef struct {
+    json_t *description; /* tokenizer.json, or its equivalent for a vocab.txt. */
+    Path path;           /* Where the description came from. */
+    /* tokenizer_config.json, with special_tokens_map.json and added_tokens.json merged in. */
+    json_t *settings;
+    bool has_chat_template;
+} TokenizerFiles;
+
+/* The files need freeing even if this fails. */
+Status tokenizer_files_read(TokenizerFiles *files, const char *folder, Error *err);
+void tokenizer_files_free(TokenizerFiles *files);

@@ -1,0 +1,46 @@
+/* Characters of valid UTF-8, classed as the `tokenizers` library classes them. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/text.h"
+
+/* Borrowed bytes. */
+typedef struct {
+    const char *bytes;
+    size_t length;
+} Slice;
+
+Slice slice_of(const Text *text);
+Slice slice_from(const char *string);
+Slice slice_part(Slice slice, size_t start, size_t end);
+bool slice_starts_with(Slice slice, Slice prefix);
+bool slice_ends_with(Slice slice, Slice suffix);
+void slice_append(Text *out, Slice slice);
+
+size_t utf8_valid_length(Slice text); /* Where the first invalid byte is, or the length. */
+/* The character after or before *at, which moves across it. */
+int32_t utf8_next(Slice text, size_t *at);
+int32_t utf8_previous(Slice text, size_t *at);
+void utf8_append(Text *out, int32_t code);
+void utf8_append_lowercase(Text *out, int32_t code);
+
+typedef enum { FORM_NFC, FORM_NFD, FORM_NFKC, FORM_NFKD } NormalForm;
+void utf8_append_normalized(Text *out, Slice text, NormalForm form);
+
+/* The far end of the white space that starts, or ends, at `at`. */
+size_t skip_spaces(Slice text, size_t at);
+size_t skip_spaces_back(Slice text, size_t at);
+
+bool char_is_space(int32_t code);
+bool char_is_control(int32_t code); /* Also format and private-use characters. */
+bool char_is_number(int32_t code);
+bool char_is_punctuation(int32_t code); /* Also ASCII symbols. */
+bool char_is_mark(int32_t code);
+bool char_is_nonspacing_mark(int32_t code);
+bool char_is_word(int32_t code);
+bool char_is_chinese(int32_t code);
+
+/* Byte-level vocabularies spell each byte with a printable character. */
+int32_t byte_to_char(uint8_t byte);
+int char_to_byte(int32_t code); /* -1 if it spells none. */
