@@ -228,13 +228,15 @@ static Status read_elements(const Shard *shard, const StoredTensor *tensor, size
         return read_at(shard->fd, offset, count * size, out, err);
 
     bool is_bf16 = string_is(tensor->dtype, "BF16");
-    uint16_t narrow[WIDEN_CHUNK];
-    for (size_t done = 0; done < count; done += WIDEN_CHUNK) {
+    uint16_t *narrow = NEW(uint16_t, MIN(count, WIDEN_CHUNK));
+    Status status = OK;
+    for (size_t done = 0; done < count && status == OK; done += WIDEN_CHUNK) {
         size_t n = MIN(count - done, WIDEN_CHUNK);
-        TRY(read_at(shard->fd, offset + done * size, n * size, narrow, err));
+        status = read_at(shard->fd, offset + done * size, n * size, narrow, err);
         (is_bf16 ? widen_bf16 : widen_f16)(narrow, n, out + done);
     }
-    return OK;
+    free(narrow);
+    return status;
 }
 
 Status shard_read(const Shard *shard, const StoredTensor *tensor, size_t first, size_t count,
