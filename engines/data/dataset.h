@@ -22,6 +22,7 @@ typedef struct {
     Overlong overlong;
     OnInvalid on_invalid;
     bool needs_label;
+    Status (*check_label)(const Text *label, Error *err); /* May be NULL. */
 } DataOptions;
 
 typedef struct {

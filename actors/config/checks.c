@@ -1,0 +1,212 @@
+#include "actors/config/checks.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/spelling.h"
+
+enum { MAX_SAMPLES = 1 << 20, SURE_DISTANCE = 2 };
+
+static const char *last_part(const char *name)
+{
+    const char *dot = strrchr(name, '.');
+    return dot ? dot + 1 : name;
+}
+
+/* Offers a key and the sections that hold it. */
+static void offer_with_sections(Suggestion *suggestion, const Key *key)
+{
+    Key section = *key;
+    suggestion_offer(suggestion, key->name);
+    for (char *dot; (dot = strrchr(section.name, '.'));) {
+        *dot = '\0';
+        suggestion_offer(suggestion, section.name);
+    }
+}
+
+/* Lists the names directly beneath a section, given with its dot; "" is the top. */
+static void list_section(const KeyTable *table, const char *section, size_t length, Text *out)
+{
+    const char *previous = "";
+    for (const Key *key = table->keys; key < table->keys + table->n; key++) {
+        if (key->spec->type == TYPE_UNSUPPORTED || strncmp(key->name, section, length) != 0)
+            continue;
+        const char *name = key->name + length;
+        size_t n = strcspn(name, ".");
+        if (strncmp(name, previous, n + 1) != 0)
+            text_appendf(out, "%s%.*s", out->length ? ", " : "", (int)n, name);
+        previous = name;
+    }
+}
+
+static Status refuse_unknown(const KeyTable *table, const char *name, Error *err)
+{
+    if (string_is(name, "generator.model"))
+        return bad_input(err,
+                         "unknown key generator.model: the generator always runs policy.model");
+    Suggestion suggestion = {.typed = name};
+    const char *namesake = NULL; /* The right key in the wrong section. */
+    for (const Key *key = table->keys; key < table->keys + table->n; key++) {
+        offer_with_sections(&suggestion, key);
+        if (!namesake && key->spec->type != TYPE_UNSUPPORTED &&
+            string_is(last_part(key->name), last_part(name)))
+            namesake = key->name;
+    }
+    if (suggestion.nearest[0] && suggestion.distance <= SURE_DISTANCE)
+        return bad_input(err, "unknown key %s; did you mean %s?", name, suggestion.nearest);
+    Text hint = {0}, neighbours = {0};
+    const char *guess = namesake ? namesake : suggestion.nearest;
+    list_section(table, name, (size_t)(last_part(name) - name), &neighbours);
+    if (!neighbours.length)
+        list_section(table, "", 0, &neighbours);
+    if (guess[0])
+        text_appendf(&hint, "; did you mean %s? The keys", guess);
+    else
+        text_appendf(&hint, "; the keys");
+    error_set(err, "unknown key %s%s at that level are %s", name, hint.data, neighbours.data);
+    text_free(&neighbours);
+    text_free(&hint);
+    return BAD_INPUT;
+}
+
+static Status check_unsupported(const Key *key, const Setting *setting, Error *err)
+{
+    bool exact = string_is(key->name, setting->key);
+    if (setting->shape == SHAPE_NULL || (exact && value_is_harmless(key->spec, setting)))
+        return OK;
+    if (key->spec->fallback)
+        return bad_input(err, "%s other than %s is not supported by this version", key->name,
+                         key->spec->fallback);
+    return bad_input(err, "%s is not supported by this version", key->name);
+}
+
+static Status check_name(const KeyTable *table, const Setting *setting, Error *err)
+{
+    const Key *member = NULL;
+    for (const Key *key = table->keys; key < table->keys + table->n; key++) {
+        bool exact = string_is(setting->key, key->name);
+        if (exact || key_is_beneath(setting->key, key->name)) {
+            if (key->spec->type == TYPE_UNSUPPORTED)
+                return check_unsupported(key, setting, err);
+            Config scratch = {0}; /* A map where a value belongs is refused before it is stored. */
+            return exact ? OK : value_read(key, setting, &scratch, err);
+        }
+        if (!member && key_is_beneath(key->name, setting->key))
+            member = key;
+    }
+    if (!member)
+        return refuse_unknown(table, setting->key, err);
+    if (setting->shape == SHAPE_NULL || setting->shape == SHAPE_EMPTY_MAP)
+        return OK;
+    return bad_input(err, "%s is a section, not a value; set a key in it, such as %s", setting->key,
+                     member->name);
+}
+
+Status check_names(const KeyTable *table, const Settings *settings, Error *err)
+{
+    for (size_t i = 0; i < settings->n; i++)
+        if (check_name(table, &settings->items[i], err) != OK)
+            return error_wrap(BAD_INPUT, err, "%s", settings->items[i].where);
+    return OK;
+}
+
+typedef struct {
+    const Settings *settings;
+    const char *source;
+    Error *err;
+} Context;
+
+/* Where section + name was set. */
+static const char *place_of(const Context *context, const char *section, const char *name)
+{
+    char key[MAX_KEY_NAME];
+    snprintf(key, sizeof key, "%s%s", section, name);
+    const Setting *setting = settings_find(context->settings, key);
+    return setting ? setting->where : context->source;
+}
+
+#define conflict(context, section, name, ...) \
+    (error_set((context)->err, __VA_ARGS__),  \
+     error_wrap(BAD_INPUT, (context)->err, "%s", place_of(context, section, name)))
+
+static Status check_sampling(const Context *context, const char *section,
+                             const SamplingConfig *sampling, int max_length)
+{
+    if (sampling->min_new_tokens > sampling->max_new_tokens)
+        return conflict(context, section, "min_new_tokens",
+                        "%smin_new_tokens (%d) exceeds %smax_new_tokens (%d)", section,
+                        sampling->min_new_tokens, section, sampling->max_new_tokens);
+    if (sampling->max_new_tokens >= max_length)
+        return conflict(context, section, "max_new_tokens",
+                        "%smax_new_tokens (%d) leaves no room for a prompt in data.max_length (%d)",
+                        section, sampling->max_new_tokens, max_length);
+    return OK;
+}
+
+static Status check_schedule(const Context *context, const char *section,
+                             const TrainerConfig *trainer)
+{
+    double warmup = trainer->schedule.warmup;
+    if (warmup > 1 && warmup != floor(warmup))
+        return conflict(context, section, "schedule.warmup",
+                        "%sschedule.warmup must be whole steps or a fraction below 1, not %g",
+                        section, warmup);
+    return OK;
+}
+
+static Status check_reward(const Context *context, const Config *config)
+{
+    bool has_model = config->reward.model.name, is_regex = config->reward.rule == RULE_REGEX;
+    if (!has_model && !config->reward.rule)
+        return conflict(context, "", "reward", "%s needs reward.model or reward.rule",
+                        algorithm_name(config->algorithm));
+    if (has_model && config->reward.rule)
+        return conflict(context, "reward.", "rule",
+                        "reward.model and reward.rule are both set; to "
+                        "replace the file's reward, give reward=null before the new one");
+    if (config->reward.label && !has_model)
+        return conflict(context, "reward.", "label",
+                        "reward.label names an output of reward.model, which "
+                        "is not set; a rule reads its labels from the field data.fields.label");
+    if (config->reward.pattern && !is_regex)
+        return conflict(context, "reward.", "pattern", "reward.pattern needs reward.rule: regex");
+    if (!is_regex)
+        return OK;
+    if (!config->reward.pattern)
+        return conflict(context, "reward.", "rule", "reward.rule: regex needs reward.pattern");
+    Rule *rule;
+    if (rule_create(&rule, RULE_REGEX, config->reward.pattern, context->err) != OK)
+        return error_wrap(BAD_INPUT, context->err, "%s: reward.pattern",
+                          place_of(context, "reward.", "pattern"));
+    rule_destroy(rule);
+    return OK;
+}
+
+Status check_run(const Config *config, const Settings *settings, const char *source, Error *err)
+{
+    const Context *context = &(Context){settings, source, err};
+    TRY(check_schedule(context, "policy.", &config->policy));
+    TRY(check_schedule(context, "critic.", &config->critic));
+    if (config->algorithm == ALGORITHM_DPO)
+        return OK;
+    TRY(check_reward(context, config));
+    TRY(check_sampling(context, "generator.", &config->generator.sampling,
+                       config->data.max_length));
+    TRY(check_sampling(context, "eval.generator.", &config->eval.generator,
+                       config->data.max_length));
+    if (config->rl.kl_target > 0 && config->rl.kl_coef == 0)
+        return conflict(context, "rl.", "kl_target",
+                        "rl.kl_target needs rl.kl_coef above 0 to start from");
+    if ((int64_t)config->batch_size * config->rl.samples_per_prompt > MAX_SAMPLES)
+        return conflict(
+            context, "rl.", "samples_per_prompt",
+            "batch_size times rl.samples_per_prompt exceeds the limit of %d samples a step",
+            MAX_SAMPLES);
+    return OK;
+}
+
+Status check_generate(const Config *config, const Settings *settings, Error *err)
+{
+    return check_sampling(&(Context){settings, "overrides", err}, "", &config->generator.sampling,
+                          ALL);
+}

@@ -1,0 +1,10 @@
+/* What is checked beyond each value's type and range. */
+#pragma once
+
+#include "actors/config/values.h"
+
+/* Every setting is of a key that exists and is supported. */
+Status check_names(const KeyTable *table, const Settings *settings, Error *err);
+/* The values agree with each other. Errors start with the place of a setting, or else `source`. */
+Status check_run(const Config *config, const Settings *settings, const char *source, Error *err);
+Status check_generate(const Config *config, const Settings *settings, Error *err);

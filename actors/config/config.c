@@ -1,0 +1,155 @@
+#include "actors/config/config.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "actors/config/checks.h"
+#include "base/files.h"
+#include "base/log.h"
+
+static Status resolve_key(const Key *key, const Settings *settings, const char *source,
+                          Config *config, Error *err)
+{
+    if (key->spec->type == TYPE_UNSUPPORTED)
+        return OK;
+    const Setting *setting = settings_find(settings, key->name);
+    if (setting) {
+        if (value_read(key, setting, config, err) != OK)
+            return error_wrap(BAD_INPUT, err, "%s", setting->where);
+        if (value_is_used(key, config))
+            return OK;
+        /* An unused setting is checked, but must not reach code that algorithms share. */
+        value_free(key, config);
+    }
+    if (key->spec->required)
+        return bad_input(err, "%s: %s is required", source, key->name);
+    const Key *unless = key->parent_unless;
+    if (key->parent &&
+        !(unless && value_is_used(unless, config) && settings_find(settings, unless->name)))
+        value_inherit(key, config);
+    else
+        value_set_default(key, config);
+    return OK;
+}
+
+/* One warning for each cause: `cause` is the key whose value leaves the others unused, or NULL for
+ * the algorithm. */
+static void warn_unused(const KeyTable *table, const Settings *settings, const Config *config,
+                        const Key *cause)
+{
+    Text names = {0};
+    const char *value = NULL;
+    for (const Key *key = table->keys; key < table->keys + table->n; key++) {
+        bool in_algorithm = key->algorithms & 1U << config->algorithm;
+        if ((in_algorithm ? key->unused_if_key : NULL) != cause ||
+            key->spec->type == TYPE_UNSUPPORTED || !settings_find(settings, key->name) ||
+            value_is_used(key, config))
+            continue;
+        text_appendf(&names, "%s%s", names.length ? ", " : "", key->name);
+        value = key->unused_if_value;
+    }
+    if (names.length && cause)
+        log_warning("not used while %s is %s: %s", cause->name,
+                    string_is(value, "null") ? "not set" : value, names.data);
+    else if (names.length)
+        log_warning("not used by %s: %s", algorithm_name(config->algorithm), names.data);
+    text_free(&names);
+}
+
+static Status resolve(const KeyTable *table, KeyScope scope, const Settings *settings,
+                      const char *source, Config *config, Error *err)
+{
+    /* Another algorithm's file is refused for its algorithm, not for that algorithm's keys. */
+    if (scope == KEYS_RUN && settings_find(settings, "algorithm"))
+        TRY(resolve_key(key_find(table, "algorithm"), settings, source, config, err));
+    TRY(check_names(table, settings, err));
+    for (int i = 0; i < table->n; i++)
+        TRY(resolve_key(&table->keys[i], settings, source, config, err));
+    if (scope != KEYS_RUN)
+        return check_generate(config, settings, err);
+    TRY(check_run(config, settings, source, err));
+    warn_unused(table, settings, config, NULL);
+    for (int i = 0; i < table->n; i++)
+        warn_unused(table, settings, config, &table->keys[i]);
+    return OK;
+}
+
+static Status build(Config *out, KeyScope scope, const char *source, const Text *yaml,
+                    char *const *overrides, int n_overrides, Error *err)
+{
+    memset(out, 0, sizeof *out);
+    Settings settings = {0};
+    KeyTable *table = key_table_create(scope);
+    Status status = yaml ? settings_add_yaml(&settings, source, yaml, err) : OK;
+    for (int i = 0; i < n_overrides && status == OK; i++)
+        status = settings_add_override(&settings, overrides[i], err);
+    if (status == OK)
+        status = resolve(table, scope, &settings, source, out, err);
+    if (status)
+        config_free(out);
+    free(table);
+    settings_free(&settings);
+    return status;
+}
+
+Status config_load(Config *out, const char *path, char *const *overrides, int n_overrides,
+                   Error *err)
+{
+    Text yaml;
+    memset(out, 0, sizeof *out);
+    TRY(file_read(path, MAX_CONFIG_BYTES, &yaml, err));
+    Status status = build(out, KEYS_RUN, path, &yaml, overrides, n_overrides, err);
+    text_free(&yaml);
+    return status;
+}
+
+Status config_parse(Config *out, const char *yaml, Error *err)
+{
+    Text text = text_from(yaml, strlen(yaml));
+    Status status = build(out, KEYS_RUN, "config", &text, NULL, 0, err);
+    text_free(&text);
+    return status;
+}
+
+Status config_for_command(Config *out, bool sampling, char *const *overrides, int n_overrides,
+                          Error *err)
+{
+    return build(out, sampling ? KEYS_GENERATE : KEYS_SCORE, "overrides", NULL, overrides,
+                 n_overrides, err);
+}
+
+void config_free(Config *config)
+{
+    KeyTable *table = key_table_create(KEYS_RUN);
+    for (int i = 0; i < table->n; i++)
+        value_free(&table->keys[i], config);
+    free(table);
+}
+
+/* Opens the sections of `name` that `previous` is not in, then writes its last part. */
+static void dump_name(const char *name, const char *previous, Text *out)
+{
+    int indent = 0;
+    const char *part = name;
+    for (const char *dot; (dot = strchr(part, '.')); part = dot + 1, indent += 2)
+        if (strncmp(name, previous, (size_t)(dot - name) + 1) != 0)
+            text_appendf(out, "%*s%.*s:\n", indent, "", (int)(dot - part), part);
+    text_appendf(out, "%*s%s: ", indent, "", part);
+}
+
+char *config_dump(const Config *config)
+{
+    KeyTable *table = key_table_create(KEYS_RUN);
+    Text yaml = {0};
+    const char *previous = "";
+    for (const Key *key = table->keys; key < table->keys + table->n; key++) {
+        if (!value_is_used(key, config))
+            continue;
+        dump_name(key->name, previous, &yaml);
+        value_format(key, config, &yaml);
+        text_appendf(&yaml, "\n");
+        previous = key->name;
+    }
+    free(table);
+    return yaml.data;
+}

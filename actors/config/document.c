@@ -1,0 +1,67 @@
+#include "actors/config/document.h"
+
+static void start_parser(yaml_parser_t *parser, const Text *yaml)
+{
+    if (!yaml_parser_initialize(parser))
+        abort();
+    yaml_parser_set_input_string(parser, (const unsigned char *)yaml->data, yaml->length);
+}
+
+static Status syntax_error(const yaml_parser_t *parser, const Text *yaml, size_t *line, Error *err)
+{
+    *line = parser->problem_mark.line + 1;
+    if (parser->error == YAML_READER_ERROR) {
+        for (size_t i = 0; i < parser->problem_offset && i < yaml->length; i++)
+            *line += yaml->data[i] == '\n';
+        return bad_input(err, "not UTF-8 text: %s", parser->problem);
+    }
+    size_t context_line = parser->context_mark.line + 1;
+    if (parser->context && context_line != *line)
+        return bad_input(err, "not valid YAML: %s, %s from line %zu", parser->problem,
+                         parser->context, context_line);
+    if (string_is(parser->problem, "found character that cannot start any token"))
+        return bad_input(err,
+                         "not valid YAML: %s (indent with spaces, not tabs; quote text that starts "
+                         "with @, %% or `)",
+                         parser->problem);
+    return bad_input(err, "not valid YAML: %s",
+                     parser->problem ? parser->problem : "out of memory");
+}
+
+/* libyaml takes quadratic time over nesting and anchors, so limits are checked before loading. */
+static Status check_limits(yaml_parser_t *parser, const Text *yaml, size_t *line, Error *err)
+{
+    int depth = 0, n_nodes = 0, n_documents = 0;
+    for (yaml_event_type_t type = YAML_NO_EVENT; type != YAML_STREAM_END_EVENT;) {
+        yaml_event_t event;
+        if (!yaml_parser_parse(parser, &event))
+            return syntax_error(parser, yaml, line, err);
+        type = event.type;
+        *line = event.start_mark.line + 1;
+        bool opens = type == YAML_MAPPING_START_EVENT || type == YAML_SEQUENCE_START_EVENT;
+        bool is_content = opens || (type == YAML_SCALAR_EVENT && event.data.scalar.length > 0);
+        yaml_event_delete(&event);
+        depth += opens - (type == YAML_MAPPING_END_EVENT || type == YAML_SEQUENCE_END_EVENT);
+        n_documents += type == YAML_DOCUMENT_START_EVENT;
+        if (n_documents > 1 && is_content)
+            return bad_input(err, "a second YAML document; remove the --- before it");
+        if (depth > MAX_YAML_DEPTH)
+            return bad_input(err, "nested deeper than the limit of %d levels", MAX_YAML_DEPTH);
+        if (++n_nodes > MAX_YAML_NODES)
+            return bad_input(err, "more than the limit of %d keys and values", MAX_YAML_NODES);
+    }
+    return OK;
+}
+
+Status document_load(yaml_document_t *out, const Text *yaml, size_t *line, Error *err)
+{
+    yaml_parser_t parser;
+    start_parser(&parser, yaml);
+    Status status = check_limits(&parser, yaml, line, err);
+    yaml_parser_delete(&parser);
+    TRY(status);
+    start_parser(&parser, yaml);
+    status = yaml_parser_load(&parser, out) ? OK : syntax_error(&parser, yaml, line, err);
+    yaml_parser_delete(&parser);
+    return status;
+}

@@ -1,0 +1,72 @@
+/* The table of config keys. */
+#pragma once
+
+#include "actors/config/config.h"
+
+enum { N_ALGORITHMS = ALGORITHM_DPO + 1, MAX_KEYS = 256, MAX_KEY_NAME = 48 };
+
+typedef enum {
+    TYPE_INT,
+    TYPE_INT64,
+    TYPE_NUMBER,
+    TYPE_NUMBER_PAIR,
+    TYPE_BOOL,
+    TYPE_CHOICE,
+    TYPE_STRING,
+    TYPE_PATH, /* A string in which a leading ~/ is the home folder. */
+    TYPE_STRINGS,
+    TYPE_TOKENS,
+    TYPE_UNSUPPORTED, /* Refused with all beneath it, unless set to its `fallback`. */
+} KeyType;
+
+typedef struct {
+    double min, max;
+    bool above_min, below_max; /* The bound itself is excluded. */
+} Range;
+
+/* Holds when that key has that value, as config_dump writes it. */
+typedef struct {
+    const char *key, *value;
+} Condition;
+
+/* A key within its group. Keys that it names are of the same group, and come before it. */
+typedef struct {
+    const char *name;
+    KeyType type;
+    size_t offset;
+    const char *fallback; /* The default; a list's values are separated by ", ". */
+    const char *help;
+    const char *fallback_for[N_ALGORITHMS];
+    const char *same_as; /* The key whose value is the default. */
+    bool required;
+    Range range;
+    const char *word;           /* "auto" or "all", which an integer key takes too. */
+    const char *const *choices; /* In the enum's order, to a NULL; "" stands for not set. */
+    const char *const *unsupported_choices;
+    const char *unsupported_forms; /* Said when a value is refused. */
+    unsigned algorithms;           /* One bit for each that uses it; 0 is all. */
+    Condition unused_if;
+} KeySpec;
+
+typedef struct Key {
+    char name[MAX_KEY_NAME]; /* Dotted. */
+    const KeySpec *spec;
+    size_t offset; /* In Config. */
+    unsigned algorithms;
+    const struct Key *parent;        /* Gives the default, */
+    const struct Key *parent_unless; /* unless this key is set. */
+    const struct Key *unused_if_key;
+    const char *unused_if_value;
+} Key;
+
+/* A key comes after all that it points to, and a section's keys are neighbours. */
+typedef struct {
+    Key keys[MAX_KEYS];
+    int n;
+} KeyTable;
+
+typedef enum { KEYS_RUN, KEYS_GENERATE, KEYS_SCORE } KeyScope;
+
+KeyTable *key_table_create(KeyScope scope);                   /* The caller frees it. */
+const Key *key_find(const KeyTable *table, const char *name); /* NULL if unknown. */
+const char *algorithm_name(AlgorithmKind algorithm);

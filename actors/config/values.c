@@ -1,0 +1,388 @@
+#include "actors/config/values.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <float.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <utf8proc.h>
+
+#include "base/memory.h"
+
+enum { MAX_NUMBER_TEXT = 64, MAX_LIST_ITEMS = 256 };
+
+static void *field_of(const Key *key, const Config *config)
+{
+    return (char *)config + key->offset;
+}
+
+static int word_value(const KeySpec *spec)
+{
+    return string_is(spec->word, "all") ? ALL : AUTO;
+}
+
+static int word_index(const char *const *words, const char *text)
+{
+    for (int i = 0; words && words[i]; i++)
+        if (text[0] && strcasecmp(words[i], text) == 0)
+            return i;
+    return -1;
+}
+
+/* YAML's spellings of a boolean become "true" and "false". */
+static const char *canonical(const char *text)
+{
+    static const char *const WORDS[] = {"false", "true", "no", "yes", "off", "on", NULL};
+    int index = word_index(WORDS, text);
+    return index < 0 ? text : WORDS[index % 2];
+}
+
+/* Decimal only. *whole is the exact value if that is an integer from 0 to INT64_MAX, else -1. */
+static bool parse_number(const char *text, double *number, int64_t *whole)
+{
+    char digits[MAX_NUMBER_TEXT] = {0}, *end;
+    if (strlen(text) >= sizeof digits || text[strspn(text, "0123456789+-.eE_")])
+        return false;
+    for (size_t n = 0; *text; text++)
+        if (*text != '_')
+            digits[n++] = *text;
+    *number = strtod(digits, &end);
+    if (end == digits || *end)
+        return false;
+    errno = 0;
+    *whole = strtoll(digits, &end, 10);
+    if (*end || errno)
+        *whole = *number == floor(*number) && fabs(*number) < 0x1p53 ? (int64_t)*number : -1;
+    return true;
+}
+
+static bool in_range(const Range *range, double number)
+{
+    return (range->above_min ? number > range->min : number >= range->min) &&
+           (range->below_max ? number < range->max : number <= range->max);
+}
+
+static bool parse_real(const KeySpec *spec, const char *text, double *out)
+{
+    int64_t whole;
+    return parse_number(text, out, &whole) && in_range(&spec->range, *out);
+}
+
+/* -1 if the text is no integer in the key's range. */
+static int64_t parse_integer(const KeySpec *spec, const char *text)
+{
+    if (spec->word && strcasecmp(text, spec->word) == 0)
+        return word_value(spec);
+    double number;
+    int64_t whole;
+    return parse_number(text, &number, &whole) && in_range(&spec->range, number) ? whole : -1;
+}
+
+static char *expand_home(const char *path)
+{
+    const char *home = getenv("HOME");
+    if (!home || !starts_with(path, "~/"))
+        return string_copy(path);
+    Text expanded = {0};
+    text_append_lossy(&expanded, home, strlen(home));
+    text_appendf(&expanded, "%s", path + 1);
+    return expanded.data;
+}
+
+static void string_list_push(StringList *list, const char *text)
+{
+    list->items = alloc_resized(list->items, (size_t)list->n + 1, sizeof *list->items);
+    list->items[list->n++] = string_copy(text);
+}
+
+/* Stores a scalar, or the next item of a list. */
+static bool store_item(const KeySpec *spec, const char *text, int index, void *field)
+{
+    switch (spec->type) {
+    case TYPE_INT: return (*(int *)field = (int)parse_integer(spec, text)) >= 0;
+    case TYPE_INT64: return (*(int64_t *)field = parse_integer(spec, text)) >= 0;
+    case TYPE_NUMBER:
+    case TYPE_NUMBER_PAIR: return parse_real(spec, text, (double *)field + index);
+    case TYPE_BOOL:
+        *(bool *)field = string_is(canonical(text), "true");
+        return *(bool *)field || string_is(canonical(text), "false");
+    case TYPE_CHOICE: return (*(int *)field = word_index(spec->choices, canonical(text))) >= 0;
+    case TYPE_STRING: *(char **)field = string_copy(text); return text[0];
+    case TYPE_PATH: *(char **)field = expand_home(text); return text[0];
+    case TYPE_STRINGS: string_list_push(field, text); return text[0];
+    case TYPE_TOKENS:
+        tokens_push(field, (int32_t)parse_integer(spec, text));
+        return parse_integer(spec, text) >= 0;
+    default: return false;
+    }
+}
+
+static bool is_list(const KeySpec *spec)
+{
+    return spec->type == TYPE_STRINGS || spec->type == TYPE_TOKENS;
+}
+
+static Status refuse_value(const Key *key, const char *before, const char *got, Error *err)
+{
+    const char *forms = key->spec->unsupported_forms;
+    Text expected = {0}, shown = {0};
+    value_describe(key->spec, &expected);
+    text_append_lossy(&shown, got, strnlen(got, 100));
+    error_set(err, "%s must be %s, not %s%s%s%s%s", key->name, expected.data, before, shown.data,
+              before, forms ? "; " : "", forms ? forms : "");
+    text_free(&shown);
+    text_free(&expected);
+    return BAD_INPUT;
+}
+
+static Status check_shape(const Key *key, const Setting *setting, Error *err)
+{
+    const KeySpec *spec = key->spec;
+    bool is_text = spec->type == TYPE_STRING || spec->type == TYPE_STRINGS;
+    if (setting->shape == SHAPE_EMPTY_MAP || !string_is(setting->key, key->name))
+        return refuse_value(key, "", is_text ? "a map (quote text that holds a colon)" : "a map",
+                            err);
+    if (setting->shape == SHAPE_NESTED_LIST)
+        return refuse_value(key, "",
+                            is_text ? "a list of maps, lists or nulls (quote each text)"
+                                    : "a list of maps, lists or nulls",
+                            err);
+    if (spec->type == TYPE_NUMBER_PAIR)
+        return setting->values.n == 2
+                   ? OK
+                   : refuse_value(key, "", setting->values.n < 2 ? "fewer" : "more", err);
+    if (setting->shape == SHAPE_LIST && !is_list(spec))
+        return refuse_value(key, "", is_text ? "a list (quote text that starts with [)" : "a list",
+                            err);
+    if (setting->values.n > MAX_LIST_ITEMS)
+        return bad_input(err, "%s has more than the limit of %d items", key->name, MAX_LIST_ITEMS);
+    return OK;
+}
+
+Status value_read(const Key *key, const Setting *setting, Config *config, Error *err)
+{
+    TRY(check_shape(key, setting, err));
+    for (int i = 0; i < setting->values.n; i++) {
+        const char *text = setting->values.items[i];
+        if (store_item(key->spec, text, i, field_of(key, config)))
+            continue;
+        if (word_index(key->spec->unsupported_choices, canonical(text)) < 0)
+            return refuse_value(key, "\"", text, err);
+        Text choices = {0};
+        value_describe(key->spec, &choices);
+        error_set(err, "%s: %s is not supported by this version; use %s", key->name, text,
+                  choices.data);
+        text_free(&choices);
+        return BAD_INPUT;
+    }
+    return OK;
+}
+
+static size_t field_size(KeyType type)
+{
+    switch (type) {
+    case TYPE_INT:
+    case TYPE_CHOICE: return sizeof(int);
+    case TYPE_INT64: return sizeof(int64_t);
+    case TYPE_NUMBER: return sizeof(double);
+    case TYPE_NUMBER_PAIR: return 2 * sizeof(double);
+    case TYPE_BOOL: return sizeof(bool);
+    case TYPE_STRING:
+    case TYPE_PATH: return sizeof(char *);
+    case TYPE_STRINGS: return sizeof(StringList);
+    case TYPE_TOKENS: return sizeof(Tokens);
+    default: return 0;
+    }
+}
+
+void value_free(const Key *key, Config *config)
+{
+    KeyType type = key->spec->type;
+    void *field = field_of(key, config);
+    if (type == TYPE_STRING || type == TYPE_PATH)
+        free(*(char **)field);
+    else if (type == TYPE_STRINGS)
+        string_list_free(field);
+    else if (type == TYPE_TOKENS)
+        tokens_free(field);
+    memset(field, 0, field_size(type));
+}
+
+void value_set_default(const Key *key, Config *config)
+{
+    const KeySpec *spec = key->spec;
+    const char *special = spec->fallback_for[config->algorithm];
+    char *items = string_copy(special ? special : spec->fallback), *rest = NULL;
+    if (!items)
+        return;
+    int index = 0;
+    for (char *item = strtok_r(items, ", ", &rest); item; item = strtok_r(NULL, ", ", &rest)) {
+        bool valid = store_item(spec, item, index++, field_of(key, config));
+        assert(valid);
+    }
+    free(items);
+}
+
+void value_inherit(const Key *key, Config *config)
+{
+    KeyType type = key->spec->type;
+    void *field = field_of(key, config), *source = field_of(key->parent, config);
+    if (type == TYPE_STRING || type == TYPE_PATH) {
+        *(char **)field = string_copy(*(char **)source);
+    } else if (type == TYPE_STRINGS) {
+        const StringList *list = source;
+        for (int i = 0; i < list->n; i++)
+            string_list_push(field, list->items[i]);
+    } else if (type == TYPE_TOKENS) {
+        *(Tokens *)field = tokens_copy(source);
+    } else {
+        memcpy(field, source, field_size(type));
+    }
+}
+
+/* The fewest digits that give the same double, with the point that YAML 1.1 needs in "1.0e-05". */
+static void format_real(double number, Text *out)
+{
+    char digits[MAX_NUMBER_TEXT];
+    for (int precision = DBL_DIG; precision <= DBL_DECIMAL_DIG; precision++) {
+        snprintf(digits, sizeof digits, "%.*g", precision, number);
+        if (strtod(digits, NULL) == number)
+            break;
+    }
+    int mantissa = (int)strcspn(digits, "e");
+    bool needs_point = digits[mantissa] && !strchr(digits, '.');
+    text_appendf(out, "%.*s%s%s", mantissa, digits, needs_point ? ".0" : "", digits + mantissa);
+}
+
+static void format_string(const char *string, Text *out)
+{
+    text_appendf(out, "\"");
+    while (*string) {
+        utf8proc_int32_t code;
+        utf8proc_ssize_t size = utf8proc_iterate((const utf8proc_uint8_t *)string, -1, &code);
+        assert(size > 0);
+        bool unprintable = code < 0x20 || (code >= 0x7F && code < 0xA0) || code == 0x2028 ||
+                           code == 0x2029 || code == 0xFEFF || code == 0xFFFE || code == 0xFFFF;
+        if (code == '"' || code == '\\' || code == '\n')
+            text_appendf(out, "\\%c", code == '\n' ? 'n' : code);
+        else if (unprintable)
+            text_appendf(out, "\\u%04X", code);
+        else
+            text_append(out, string, (size_t)size);
+        string += size;
+    }
+    text_appendf(out, "\"");
+}
+
+static void format_list(KeyType type, const void *field, Text *out)
+{
+    const StringList *strings = field;
+    const Tokens *tokens = field;
+    int n = type == TYPE_STRINGS ? strings->n : type == TYPE_TOKENS ? tokens->n : 2;
+    text_appendf(out, "[");
+    for (int i = 0; i < n; i++) {
+        text_appendf(out, "%s", i ? ", " : "");
+        if (type == TYPE_STRINGS)
+            format_string(strings->items[i], out);
+        else if (type == TYPE_TOKENS)
+            text_appendf(out, "%d", tokens->ids[i]);
+        else
+            format_real(((const double *)field)[i], out);
+    }
+    text_appendf(out, "]");
+}
+
+/* A key with no default holds zero while it is not set. */
+static bool is_unset(const KeySpec *spec, const void *field)
+{
+    static const char ZEROS[sizeof(Tokens)];
+    bool is_zero = memcmp(field, ZEROS, field_size(spec->type)) == 0;
+    return is_zero && !spec->fallback && !(spec->choices && spec->choices[0][0]);
+}
+
+void value_format(const Key *key, const Config *config, Text *out)
+{
+    const KeySpec *spec = key->spec;
+    const void *field = field_of(key, config);
+    if (is_unset(spec, field))
+        text_appendf(out, "null");
+    else if (spec->word && *(const int *)field == word_value(spec))
+        text_appendf(out, "%s", spec->word);
+    else if (spec->type == TYPE_INT)
+        text_appendf(out, "%d", *(const int *)field);
+    else if (spec->type == TYPE_INT64)
+        text_appendf(out, "%" PRId64, *(const int64_t *)field);
+    else if (spec->type == TYPE_NUMBER)
+        format_real(*(const double *)field, out);
+    else if (spec->type == TYPE_BOOL)
+        text_appendf(out, "%s", *(const bool *)field ? "true" : "false");
+    else if (spec->type == TYPE_CHOICE)
+        text_appendf(out, "%s", spec->choices[*(const int *)field]);
+    else if (spec->type == TYPE_STRING || spec->type == TYPE_PATH)
+        format_string(*(char *const *)field, out);
+    else
+        format_list(spec->type, field, out);
+}
+
+static void describe_range(const char *noun, const Range *range, Text *out)
+{
+    if (range->max == FLT_MAX)
+        text_appendf(out, "%s %s %.10g", noun, range->above_min ? "above" : "of at least",
+                     range->min);
+    else if (range->above_min)
+        text_appendf(out, "%s above %.10g, up to %.10g", noun, range->min, range->max);
+    else
+        text_appendf(out, "%s from %.10g to %s%.10g", noun, range->min,
+                     range->below_max ? "below " : "", range->max);
+}
+
+void value_describe(const KeySpec *spec, Text *out)
+{
+    if (spec->word)
+        text_appendf(out, "%s or ", spec->word);
+    switch (spec->type) {
+    case TYPE_INT: describe_range("an integer", &spec->range, out); break;
+    case TYPE_INT64: text_appendf(out, "an integer from 0 to 2^63 - 1"); break;
+    case TYPE_NUMBER: describe_range("a number", &spec->range, out); break;
+    case TYPE_NUMBER_PAIR: describe_range("a list of two numbers", &spec->range, out); break;
+    case TYPE_BOOL: text_appendf(out, "true or false"); break;
+    case TYPE_STRINGS: text_appendf(out, "a list of non-empty strings"); break;
+    case TYPE_TOKENS: text_appendf(out, "a list of token ids"); break;
+    case TYPE_CHOICE:
+        for (const char *const *choice = spec->choices; *choice; choice++)
+            if (**choice)
+                text_appendf(out, "%s%s", *choice, !choice[1] ? "" : choice[2] ? ", " : " or ");
+        break;
+    default: text_appendf(out, "a non-empty string");
+    }
+}
+
+bool value_is_used(const Key *key, const Config *config)
+{
+    if (key->spec->type == TYPE_UNSUPPORTED || !(key->algorithms & 1U << config->algorithm))
+        return false;
+    if (!key->unused_if_key)
+        return true;
+    Text value = {0};
+    value_format(key->unused_if_key, config, &value);
+    bool used = !string_is(value.data, key->unused_if_value);
+    text_free(&value);
+    return used;
+}
+
+bool value_is_harmless(const KeySpec *spec, const Setting *setting)
+{
+    if (setting->shape != SHAPE_SCALAR)
+        return setting->shape != SHAPE_NESTED_LIST && setting->values.n == 0;
+    if (!spec->fallback)
+        return false;
+    const char *text = setting->values.items[0];
+    double given, harmless;
+    int64_t whole;
+    if (parse_number(text, &given, &whole) && parse_number(spec->fallback, &harmless, &whole))
+        return given == harmless;
+    return strcasecmp(canonical(text), spec->fallback) == 0;
+}

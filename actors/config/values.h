@@ -1,0 +1,20 @@
+/* One key's value, between text and its field in Config. */
+#pragma once
+
+#include "actors/config/keys.h"
+#include "actors/config/settings.h"
+
+/* These three expect the field to own nothing. After a failure it may need value_free. */
+Status value_read(const Key *key, const Setting *setting, Config *config, Error *err);
+void value_set_default(const Key *key, Config *config);
+void value_inherit(const Key *key, Config *config); /* From key->parent. */
+void value_free(const Key *key, Config *config);
+
+/* These append. */
+void value_format(const Key *key, const Config *config, Text *out); /* As YAML. */
+void value_describe(const KeySpec *spec, Text *out); /* What it may be: "a number from 0 to 1". */
+
+/* Whether the key has any effect, given the keys before it. */
+bool value_is_used(const Key *key, const Config *config);
+/* Whether a setting of an unsupported key asks for nothing. */
+bool value_is_harmless(const KeySpec *spec, const Setting *setting);

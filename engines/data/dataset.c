@@ -1,0 +1,361 @@
+#include "engines/data/dataset.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/files.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "engines/data/jsonl.h"
+
+enum { MAX_LINES_NAMED = 5, MAX_ROWS = 100000000 };
+
+typedef enum {
+    DROPPED_INVALID,
+    DROPPED_OVERLONG,
+    DROPPED_IDENTICAL,
+    DROPPED_SAME_AFTER_CUT,
+    CUT_PROMPT,
+    CUT_REPLY,
+    REPEATS_PROMPT,
+    N_FAULTS,
+} Fault;
+
+typedef struct {
+    int64_t n, lines[MAX_LINES_NAMED];
+} Tally;
+
+typedef struct {
+    const DataOptions *options;
+    const Tokenizer *tokenizer;
+    RowReader *reader;
+    const json_t *json; /* The latest row. */
+    int prompt_limit;
+    Tokens leading; /* What the tokenizer puts before every prompt. */
+    int64_t n_read;
+    Tally tallies[N_FAULTS];
+    Error first_invalid;
+} Loader;
+
+static void row_free(Row *row)
+{
+    text_free(&row->prompt);
+    text_free(&row->label);
+    tokens_free(&row->prompt_ids);
+    tokens_free(&row->chosen);
+    tokens_free(&row->rejected);
+}
+
+void dataset_free(Dataset *dataset)
+{
+    for (int i = 0; i < dataset->n; i++)
+        row_free(&dataset->rows[i]);
+    free(dataset->rows);
+    *dataset = (Dataset){0};
+}
+
+static void tally(Loader *loader, Fault fault)
+{
+    Tally *entry = &loader->tallies[fault];
+    if (entry->n < MAX_LINES_NAMED)
+        entry->lines[entry->n] = row_reader_line(loader->reader);
+    entry->n++;
+}
+
+static Status at_row(const Loader *loader, Status status, Error *err)
+{
+    return status ? error_wrap(status, err, "%s", row_reader_where(loader->reader)) : OK;
+}
+
+/* `usual` is the field's name unless data.fields gives another. */
+static Status refuse_missing(const Loader *loader, const char *usual, const char *name, Error *err)
+{
+    Error cause;
+    row_reader_missing(loader->reader, name, &cause);
+    bool is_chat =
+        json_object_get(loader->json, "messages") || json_object_get(loader->json, "conversations");
+    return bad_input(
+        err, "%s; %sname the field that holds it with data.fields.%s", cause.message,
+        is_chat ? "lists of messages are not supported by this version, so give a string and " : "",
+        usual);
+}
+
+static Status read_text(const Loader *loader, const char *usual, const char *named, Text *out,
+                        Error *err)
+{
+    const char *name = named ? named : usual;
+    if (!json_object_get(loader->json, name))
+        return refuse_missing(loader, usual, name, err);
+    return row_reader_text(loader->reader, name, out, err);
+}
+
+/* With 15 digits where they suffice, so that 0.1 stays "0.1". */
+static Text serialize(const json_t *value)
+{
+    char *dump = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    json_t *again = json_loads(dump, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+    if (!json_equal(value, again)) {
+        free(dump);
+        dump = json_dumps(value, JSON_ENCODE_ANY);
+    }
+    Text text = text_from(dump, strlen(dump));
+    json_decref(again);
+    free(dump);
+    return text;
+}
+
+static Status read_label(const Loader *loader, Text *out, Error *err)
+{
+    const DataOptions *options = loader->options;
+    const char *name = options->fields.label ? options->fields.label : "label";
+    const json_t *value = json_object_get(loader->json, name);
+    if (!value && (options->needs_label || options->fields.label))
+        return refuse_missing(loader, "label", name, err);
+    if (json_is_null(value) && options->needs_label)
+        return at_row(loader,
+                      bad_input(err, "field \"%s\" is null, and the reward needs a label", name),
+                      err);
+    if (!value || json_is_null(value))
+        return OK;
+    *out = json_is_string(value) ? text_from(json_string_value(value), json_string_length(value))
+                                 : serialize(value);
+    return options->check_label ? at_row(loader, options->check_label(out, err), err) : OK;
+}
+
+static Status read_reply(const Loader *loader, const char *usual, const char *named,
+                         const Text *prompt, Tokens *out, bool *repeats_prompt, Error *err)
+{
+    Text text = {0};
+    Status status = read_text(loader, usual, named, &text, err);
+    if (status == OK) {
+        *repeats_prompt =
+            text.length > prompt->length && !memcmp(text.data, prompt->data, prompt->length);
+        status = at_row(
+            loader,
+            tokenizer_encode_reply(loader->tokenizer, &text, loader->options->eos, out, err), err);
+    }
+    text_free(&text);
+    return status;
+}
+
+static Status read_row(Loader *loader, Row *row, Error *err)
+{
+    const FieldNames *fields = &loader->options->fields;
+    TRY(read_text(loader, "prompt", fields->prompt, &row->prompt, err));
+    TRY(at_row(loader,
+               tokenizer_encode_prompt(loader->tokenizer, &row->prompt, &row->prompt_ids, err),
+               err));
+    if (row->prompt.length == 0 || row->prompt_ids.n == 0)
+        return at_row(loader,
+                      bad_input(err, "field \"%s\" %s", fields->prompt ? fields->prompt : "prompt",
+                                row->prompt.length ? "gives no tokens" : "is empty"),
+                      err);
+    if (!loader->options->pairs)
+        return read_label(loader, &row->label, err);
+    bool repeats[2] = {false, false};
+    TRY(read_reply(loader, "chosen", fields->chosen, &row->prompt, &row->chosen, &repeats[0], err));
+    TRY(read_reply(loader, "rejected", fields->rejected, &row->prompt, &row->rejected, &repeats[1],
+                   err));
+    if (repeats[0] && repeats[1])
+        tally(loader, REPEATS_PROMPT);
+    return OK;
+}
+
+static void cut_prompt(const Loader *loader, Row *row, int limit)
+{
+    Tokens *ids = &row->prompt_ids;
+    if (loader->options->overlong == OVERLONG_KEEP_END) {
+        int n_leading = MIN(loader->leading.n, limit - 1), n_tail = limit - n_leading;
+        memmove(ids->ids + n_leading, ids->ids + ids->n - n_tail,
+                (size_t)n_tail * sizeof *ids->ids);
+    }
+    ids->n = limit;
+    /* Rewards and logs must see the text that the policy saw. */
+    text_truncate(&row->prompt, 0);
+    tokenizer_decode_reply(loader->tokenizer, ids->ids, ids->n, &row->prompt);
+}
+
+/* Long replies take room from the prompt first, but leave it half. False if the row is dropped. */
+static bool cut_row(Loader *loader, Row *row, int longest_reply)
+{
+    int max_length = loader->options->max_length;
+    int limit = MIN(loader->prompt_limit, MAX(max_length - longest_reply, CEIL_DIV(max_length, 2)));
+    int room = max_length - MIN(row->prompt_ids.n, limit);
+    row->chosen.n = MIN(row->chosen.n, room);
+    row->rejected.n = MIN(row->rejected.n, room);
+    if (loader->options->pairs && tokens_equal(&row->chosen, &row->rejected)) {
+        tally(loader, DROPPED_SAME_AFTER_CUT);
+        return false;
+    }
+    if (row->prompt_ids.n > limit) {
+        cut_prompt(loader, row, limit);
+        tally(loader, CUT_PROMPT);
+    }
+    if (longest_reply > room)
+        tally(loader, CUT_REPLY);
+    return true;
+}
+
+static void describe_limit(const Loader *loader, Text *out)
+{
+    const DataOptions *options = loader->options;
+    bool own_limit = loader->prompt_limit == options->max_prompt_length;
+    if (options->pairs)
+        text_appendf(out, "data.max_length %d for prompt plus reply%s", options->max_length,
+                     own_limit ? ", " : "");
+    if (own_limit)
+        text_appendf(out, "data.max_prompt_length %d", options->max_prompt_length);
+    else if (!options->pairs)
+        text_appendf(out, "%d tokens: data.max_length %d less %d for the reply",
+                     loader->prompt_limit, options->max_length, options->reply_room);
+}
+
+static Status refuse_overlong(const Loader *loader, int n_prompt, int n_reply, Error *err)
+{
+    Text text = {0};
+    if (n_reply)
+        text_appendf(&text, " and the longer reply %d", n_reply);
+    text_appendf(&text, ", over the limit (");
+    describe_limit(loader, &text);
+    error_set(err, "the prompt has %d tokens%s); raise it or change data.overlong", n_prompt,
+              text.data);
+    text_free(&text);
+    return at_row(loader, BAD_INPUT, err);
+}
+
+static Status fit_row(Loader *loader, Row *row, bool *keep, Error *err)
+{
+    const DataOptions *options = loader->options;
+    int n_prompt = row->prompt_ids.n, longest_reply = MAX(row->chosen.n, row->rejected.n);
+    if (options->pairs && tokens_equal(&row->chosen, &row->rejected))
+        tally(loader, DROPPED_IDENTICAL);
+    else if (n_prompt <= loader->prompt_limit && longest_reply <= options->max_length - n_prompt)
+        *keep = true;
+    else if (options->overlong == OVERLONG_ERROR)
+        return refuse_overlong(loader, n_prompt, longest_reply, err);
+    else if (options->overlong == OVERLONG_DROP)
+        tally(loader, DROPPED_OVERLONG);
+    else
+        *keep = cut_row(loader, row, longest_reply);
+    return OK;
+}
+
+static Status skip_invalid(Loader *loader, Status status, Error *err)
+{
+    if (status != BAD_INPUT || loader->options->on_invalid != INVALID_SKIP ||
+        !row_reader_can_continue(loader->reader))
+        return status;
+    if (loader->tallies[DROPPED_INVALID].n == 0)
+        loader->first_invalid = *err;
+    tally(loader, DROPPED_INVALID);
+    return OK;
+}
+
+static Status read_rows(Loader *loader, Dataset *dataset, Error *err)
+{
+    size_t capacity = 0;
+    TRY(tokenizer_encode_prompt(loader->tokenizer, &(Text){.data = ""}, &loader->leading, err));
+    while (!loader->options->max_rows || dataset->n < loader->options->max_rows) {
+        Status status = row_reader_next(loader->reader, &loader->json, err);
+        if (status == OK && !loader->json)
+            break;
+        if (++loader->n_read > MAX_ROWS)
+            return at_row(loader, bad_input(err, "more than the limit of %d rows", MAX_ROWS), err);
+        Row row = {0};
+        bool keep = false;
+        if (status == OK)
+            status = read_row(loader, &row, err);
+        status = status ? skip_invalid(loader, status, err) : fit_row(loader, &row, &keep, err);
+        if (!keep) {
+            row_free(&row);
+            TRY(status);
+            continue;
+        }
+        RESERVE(dataset->rows, capacity, (size_t)dataset->n + 1);
+        dataset->rows[dataset->n++] = row;
+    }
+    return OK;
+}
+
+static void describe_fault(const Loader *loader, Fault fault, Text *out)
+{
+    static const struct {
+        const char *action, *cause;
+        bool names_limit;
+    } WORDING[N_FAULTS] = {
+        [DROPPED_INVALID] = {"skipped", "as invalid"},
+        [DROPPED_OVERLONG] = {"dropped", "as too long", true},
+        [DROPPED_IDENTICAL] = {"dropped", "whose replies are identical"},
+        [DROPPED_SAME_AFTER_CUT] = {"dropped", "whose replies differ only past the limit", true},
+        [CUT_PROMPT] = {"cut the prompt of", "to the limit", true},
+        [CUT_REPLY] = {"cut a reply of", "to the limit", true},
+        [REPEATS_PROMPT] = {"found",
+                            "whose replies both repeat the prompt, which is then read twice"},
+    };
+    const Tally *entry = &loader->tallies[fault];
+    text_appendf(out, "%s %" PRId64 " of %" PRId64 " rows %s", WORDING[fault].action, entry->n,
+                 loader->n_read, WORDING[fault].cause);
+    if (WORDING[fault].names_limit) {
+        text_appendf(out, " (");
+        describe_limit(loader, out);
+        text_appendf(out, ")");
+    }
+    text_appendf(out, ": line%s", entry->n > 1 ? "s" : "");
+    for (int i = 0; i < MIN(entry->n, MAX_LINES_NAMED); i++)
+        text_appendf(out, "%s %" PRId64, i ? "," : "", entry->lines[i]);
+    text_appendf(out, "%s", entry->n > MAX_LINES_NAMED ? ", ..." : "");
+    if (fault == DROPPED_INVALID)
+        text_appendf(out, "; the first is %s", loader->first_invalid.message);
+    if (fault == DROPPED_OVERLONG)
+        text_appendf(out, "; data.overlong can cut them instead");
+}
+
+/* Warns of each fault; if no row is left, they are the error. */
+static Status report(const Loader *loader, const char *path, int n_kept, Error *err)
+{
+    Text causes = {0};
+    for (Fault fault = 0; fault < N_FAULTS; fault++) {
+        if (loader->tallies[fault].n == 0)
+            continue;
+        Text text = {0};
+        describe_fault(loader, fault, &text);
+        if (n_kept)
+            log_warning("%s: %s", path, text.data);
+        text_appendf(&causes, "; %s", text.data);
+        text_free(&text);
+    }
+    Status status = n_kept
+                        ? OK
+                        : bad_input(err, "%s: no rows%s%s", path, loader->n_read ? " are left" : "",
+                                    causes.length ? causes.data : "");
+    text_free(&causes);
+    return status;
+}
+
+Status dataset_load(Dataset *out, const char *path, const DataOptions *options,
+                    const Tokenizer *tokenizer, Error *err)
+{
+    *out = (Dataset){0};
+    if (is_folder(path))
+        return bad_input(
+            err, "%s: a folder of data is not supported by this version; name one file", path);
+    int room = options->max_length - (options->pairs ? 1 : options->reply_room);
+    if (room < 1)
+        return bad_input(
+            err, "a length limit of %d tokens leaves no room for a prompt beside %d for the reply",
+            options->max_length, options->max_length - room);
+    Loader loader = {.options = options,
+                     .tokenizer = tokenizer,
+                     .prompt_limit =
+                         options->max_prompt_length ? MIN(options->max_prompt_length, room) : room};
+    TRY(row_reader_open(&loader.reader, path, err));
+    Status status = read_rows(&loader, out, err);
+    if (status == OK)
+        status = report(&loader, path, out->n, err);
+    if (status)
+        dataset_free(out);
+    tokens_free(&loader.leading);
+    row_reader_close(loader.reader);
+    return status;
+}
