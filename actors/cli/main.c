@@ -14,6 +14,7 @@ typedef struct {
 } Command;
 
 static const Command COMMANDS[] = {
+    {"tokenize", command_tokenize, "Print the token ids of each row of a file"},
     {0},
 };
 
