@@ -7,25 +7,29 @@ static void start_parser(yaml_parser_t *parser, const Text *yaml)
     yaml_parser_set_input_string(parser, (const unsigned char *)yaml->data, yaml->length);
 }
 
+static const char *advice(const char *problem, const Text *yaml)
+{
+    if (string_is(problem, "found character that cannot start any token"))
+        return " (indent with spaces, not tabs; quote text that starts with @, % or `)";
+    if (strstr(yaml->data, "\xC2\xA0"))
+        return " (the text holds a no-break space, which YAML does not take for a space)";
+    return "";
+}
+
 static Status syntax_error(const yaml_parser_t *parser, const Text *yaml, size_t *line, Error *err)
 {
+    const char *problem = parser->problem ? parser->problem : "out of memory";
     *line = parser->problem_mark.line + 1;
     if (parser->error == YAML_READER_ERROR) {
         for (size_t i = 0; i < parser->problem_offset && i < yaml->length; i++)
             *line += yaml->data[i] == '\n';
-        return bad_input(err, "not UTF-8 text: %s", parser->problem);
+        return bad_input(err, "not UTF-8 text: %s", problem);
     }
     size_t context_line = parser->context_mark.line + 1;
     if (parser->context && context_line != *line)
-        return bad_input(err, "not valid YAML: %s, %s from line %zu", parser->problem,
-                         parser->context, context_line);
-    if (string_is(parser->problem, "found character that cannot start any token"))
-        return bad_input(err,
-                         "not valid YAML: %s (indent with spaces, not tabs; quote text that starts "
-                         "with @, %% or `)",
-                         parser->problem);
-    return bad_input(err, "not valid YAML: %s",
-                     parser->problem ? parser->problem : "out of memory");
+        return bad_input(err, "not valid YAML: %s, %s from line %zu%s", problem, parser->context,
+                         context_line, advice(problem, yaml));
+    return bad_input(err, "not valid YAML: %s%s", problem, advice(problem, yaml));
 }
 
 /* libyaml takes quadratic time over nesting and anchors, so limits are checked before loading. */

@@ -172,6 +172,8 @@ static const char *advice(const RowReader *reader, const json_error_t *problem)
         return "; save the file as UTF-8";
     if (json_error_code(problem) == json_error_premature_end_of_input && reader->next == EOF)
         return "; is the file cut short?";
+    if (strstr(problem->text, "'NaN'") || strstr(problem->text, "'Infinity'"))
+        return "; JSON has no NaN or Infinity, so write null";
     return reader->position == IN_LINES ? "; each line must hold one JSON object" : "";
 }
 

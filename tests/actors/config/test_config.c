@@ -1,0 +1,279 @@
+#include "actors/config/config.h"
+
+#include "base/memory.h"
+#include "tests/captured_log.h"
+
+#define DPO "algorithm: dpo\noutput: out\ndata.train: rows\npolicy.model: base\n"
+#define PPO \
+    "algorithm: ppo\noutput: out\ndata.train: rows\npolicy.model: base\nreward.rule: length\n"
+#define LOAD(yaml, ...) load(yaml, (char *[]){__VA_ARGS__, NULL})
+
+static Config config;
+static Error err;
+
+static Status load(const char *yaml, char **overrides)
+{
+    int n = 0;
+    while (overrides[n])
+        n++;
+    put_text("run.yaml", yaml);
+    capture_log();
+    config_free(&config);
+    return config_load(&config, path_join(scratch.text, "run.yaml").text, overrides, n, &err);
+}
+
+static void defaults_depend_on_the_algorithm(void **state)
+{
+    (void)state;
+    assert_ok(LOAD(PPO, NULL));
+    assert_logged(NULL);
+    assert_true(config.policy.lr == 3e-6 && config.critic.lr == 1e-5);
+    assert_true(config.rl.gamma == 1 && config.rl.score_clip == 0 && config.rl.whiten);
+    assert_true(config.steps == 0 && config.epochs == 0 && config.batch_size == 16);
+    assert_true(config.rl.minibatch_size == ALL && config.generator.cache_tokens == AUTO);
+    assert_true(config.critic.optimizer.betas[0] == 0.9 &&
+                config.critic.optimizer.betas[1] == 0.95);
+    assert_ok(LOAD(PPO, "algorithm=remax"));
+    assert_true(config.policy.lr == 1e-6 && config.rl.gamma == 0.99 && config.rl.score_clip == 5);
+    assert_ok(LOAD(DPO, NULL));
+    assert_true(config.policy.lr == 1e-6 && config.dpo.beta == 0.1);
+}
+
+static void values_are_inherited(void **state)
+{
+    (void)state;
+    assert_ok(LOAD(PPO, "threads=3", "critic.threads=auto", "rl.clip=0.3", "data.eval=held",
+                   "policy={init: random, revision: v1}", "critic.model=other",
+                   "generator={top_k: 5, stop: [a, b], stop_token_ids: 7}",
+                   "eval.generator={temperature: 0, stop: []}"));
+    assert_true(config.generator.placement.threads == 3 && config.critic.placement.threads == AUTO);
+    assert_true(config.rl.clip_high == 0.3);
+    assert_string_equal(config.reference.model.name, "base");
+    assert_string_equal(config.reference.model.revision, "v1");
+    assert_int_equal(config.reference.model.init, INIT_RANDOM);
+    assert_true(!config.critic.model.revision && config.critic.model.init == INIT_PRETRAINED);
+    const SamplingConfig *eval = &config.eval.generator;
+    assert_true(eval->top_k == 5 && eval->temperature == 0 && eval->stop.n == 0);
+    assert_true(eval->stop_token_ids.n == 1 && eval->stop_token_ids.ids[0] == 7);
+    assert_true(config.generator.sampling.temperature == 1 &&
+                config.generator.sampling.stop.n == 2);
+}
+
+static void overrides_merge_and_reset(void **state)
+{
+    (void)state;
+    const char *yaml = PPO
+        "steps: 5\ndevice: cuda\npolicy: {lr: 1, optimizer: {weight_decay: 0.5}, lora: {rank: 4}}";
+    assert_ok(LOAD(yaml, "policy.optimizer={name: sgd}", "policy.lr=null", "steps=7", "steps=1_000",
+                   "device=cpu", "policy.lora=null", "reward=null", "reward.model=judge",
+                   "policy={}"));
+    assert_true(config.policy.optimizer.name == OPTIMIZER_SGD &&
+                config.policy.optimizer.weight_decay == 0.5);
+    assert_true(config.policy.lr == 3e-6 && config.steps == 1000 &&
+                config.reward.rule == RULE_NONE);
+    setenv("HOME", "/home/x", 1);
+    assert_ok(LOAD(PPO, "policy.lr=1e-5", "seed=9223372036854775807", "data.shuffle=No",
+                   "data.chat=off", "output=~/a=b", "epochs=.5"));
+    assert_true(config.policy.lr == 1e-5 && config.seed == INT64_MAX && config.epochs == 0.5);
+    assert_true(!config.data.shuffle && config.data.chat == CHAT_OFF);
+    assert_string_equal(config.output, "/home/x/a=b");
+    static char *const STOPS[][2] = {{"generator.stop=###", "###"},
+                                     {"generator.stop=---", "---"},
+                                     {"generator.stop=a #b", "a #b"},
+                                     {"generator.stop=\"\\n\"", "\n"},
+                                     {"generator.stop='null'", "null"}};
+    for (size_t i = 0; i < LENGTH(STOPS); i++) {
+        assert_ok(LOAD(PPO, STOPS[i][0]));
+        assert_int_equal(config.generator.sampling.stop.n, 1);
+        assert_string_equal(config.generator.sampling.stop.items[0], STOPS[i][1]);
+    }
+}
+
+static void anchors_and_merges_work(void **state)
+{
+    (void)state;
+    assert_ok(LOAD("\xEF\xBB\xBF---\r\n" PPO
+                   "policy: &p {lr: &r 0.5, grad_clip: 2, optimizer: {eps: 1}}\r\n"
+                   "critic: {<<: *p, grad_clip: 3, optimizer: {weight_decay: *r}}\r\n---\r\n",
+                   NULL));
+    assert_true(config.critic.lr == 0.5 && config.critic.grad_clip == 3);
+    assert_true(config.critic.optimizer.weight_decay == 0.5 && config.critic.optimizer.eps == 1e-8);
+}
+
+static void unused_settings_warn_and_do_nothing(void **state)
+{
+    (void)state;
+    assert_ok(LOAD(PPO, "algorithm=remax", "rl.passes=4", "critic.lr=1", "eval.every=3",
+                   "rl.kl_horizon=5", "reward.threads=1"));
+    assert_logged("not used by remax: critic.lr, rl.passes\n");
+    assert_logged("not used while data.eval is not set: eval.every\n");
+    assert_logged("not used while rl.kl_target is 0: rl.kl_horizon\n");
+    assert_logged("not used while reward.model is not set: reward.threads\n");
+    assert_true(config.rl.passes == 1 && config.eval.every == 0);
+}
+
+static void defaults_of_unsupported_keys_are_accepted(void **state)
+{
+    (void)state;
+    assert_ok(LOAD(PPO "data: {header: true, system: null, chat_template: null}\ncritic: {}\n"
+                       "policy: {recompute: false, offload: none, parallel: {data: 1, tensor: 1, "
+                       "pipeline: 1, context: 1, expert: 1, zero: 0}}\n"
+                       "reference: {replicas: 1}\ngenerator: {replicas: 1, stop: []}\n"
+                       "rl: {max_staleness: 0, kl_in: reward, loss_average: token}\n"
+                       "logging: {tensorboard: false, trace: false}\ncluster: {launcher: local}",
+                   NULL));
+    assert_logged(NULL);
+}
+
+static void unsupported_settings_are_refused_by_name(void **state)
+{
+    (void)state;
+    static char *const CASES[][2] = {
+        {"algorithm=grpo", "algorithm: grpo is"},
+        {"critic.device=cuda", "critic.device: cuda is"},
+        {"precision=bf16", "precision: bf16 is"},
+        {"resume=force", "resume: force is"},
+        {"resume=out/checkpoint-5", "a checkpoint's path is"},
+        {"data.chat=true", "data.chat: true is"},
+        {"policy.lora.rank=8", "policy.lora is"},
+        {"policy.ema=0.99", "policy.ema is"},
+        {"policy.parallel={tensor: 2}", "policy.parallel.tensor other than 1 is"},
+        {"checkpoint.keep=3", "checkpoint is"},
+        {"logging.wandb.project=p", "logging.wandb is"},
+        {"reward.url=somewhere", "reward.url is"},
+        {"reward.sources=[{rule: length}]", "reward.sources is"},
+        {"data.train={hub: a/b}", "Hub data sets are"},
+        {"data.train=[a, b]", "Hub data sets are"},
+    };
+    for (size_t i = 0; i < LENGTH(CASES); i++) {
+        assert_refused(LOAD(PPO, CASES[i][0]), CASES[i][1]);
+        assert_non_null(strstr(err.message, " not supported by this version"));
+    }
+}
+
+static void bad_overrides_are_explained(void **state)
+{
+    (void)state;
+    static char *const CASES[][2] = {
+        {"polcy.lr=1", "override \"polcy.lr=1\": unknown key polcy.lr; did you mean policy.lr?"},
+        {"temperature=1", "did you mean generator.temperature?"},
+        {"policy.learning_rate=1",
+         "are model, revision, init, lr, optimizer, schedule, grad_clip,"},
+        {"generator.model=x", "always runs policy.model"},
+        {"policy.optimizer=sgd", "such as policy.optimizer.name"},
+        {"steps", "expected key=value"},
+        {"steps=0", "steps must be an integer from 1 to 1000000000, not \"0\""},
+        {"steps=1.5", "an integer"},
+        {"steps=4294967297", "an integer"},
+        {"seed=9223372036854775808", "an integer"},
+        {"policy.lr=nan", "a number"},
+        {"policy.lr=1e999", "a number"},
+        {"policy.lr=0,5", "a number"},
+        {"generator.top_p=0", "above 0, up to 1"},
+        {"policy.optimizer.betas=0.9", "two numbers"},
+        {"policy.optimizer.betas=[0.9, 1]", "to below 1"},
+        {"generator.stop=[a, '']", "non-empty"},
+        {"generator.stop=User:", "quote text that holds a colon"},
+        {"generator.stop=\"\\0\"", "NUL"},
+        {"generator.stop_token_ids=[-1]", "token ids"},
+        {"reward.pattern=[0-9]+", "quote it inside the argument"},
+        {"data.shuffle=2", "true or false"},
+        {"dpo.beta=-1", "dpo.beta must be"},
+        {"output=", "output is required"},
+        {"reward=null", "ppo needs reward.model or reward.rule"},
+        {"reward.model=m", "both set"},
+        {"reward.label=GOOD", "reward.label names an output"},
+        {"reward.pattern=a", "needs reward.rule: regex"},
+        {"reward.rule=regex", "needs reward.pattern"},
+        {"reward={rule: regex, pattern: (}", "reward.pattern: "},
+        {"generator.min_new_tokens=300", "exceeds generator.max_new_tokens (256)"},
+        {"data.max_length=256", "leaves no room for a prompt"},
+        {"rl={kl_coef: 0, kl_target: 6}", "needs rl.kl_coef"},
+        {"critic.schedule.warmup=2.5", "whole steps"},
+    };
+    for (size_t i = 0; i < LENGTH(CASES); i++)
+        assert_refused(LOAD(PPO, CASES[i][0]), CASES[i][1]);
+}
+
+static void bad_files_give_the_line(void **state)
+{
+    (void)state;
+    static const char *const CASES[][2] = {
+        {"", "run.yaml: algorithm is required"},
+        {"- a", "run.yaml:1: expected lines of the form"},
+        {DPO "\nstepz: 1", "run.yaml:6: unknown key stepz; did you mean steps?"},
+        {DPO "dpo:\n  beta: x", "run.yaml:6: dpo.beta must be"},
+        {DPO "dpo: {beta: 1}\ndpo: {loss: sigmoid}", "run.yaml:6: dpo is set twice"},
+        {DPO "policy:\n  model: b", "run.yaml:6: policy.model is set twice, first at"},
+        {DPO "dpo:\n\tbeta: 1", "run.yaml:6: not valid YAML"},
+        {DPO "seed:\xC2\xA0"
+             "1\nsteps: 1",
+         "no-break space"},
+        {DPO "seed: caf\xE9\n", "run.yaml:5: not UTF-8"},
+        {DPO "seed: !include x", "tag !include"},
+        {DPO "---\nseed: 1", "run.yaml:6: a second YAML document"},
+        {DPO "seed: *x", "undefined alias"},
+        {"a: &a {b: *a}", "aliases nest deeper"},
+        {"a: &a {<<: *a}", "aliases nest deeper"},
+        {"a: [[[[[[[[[[[[[[[[[[[[", "limit of 16 levels"},
+    };
+    for (size_t i = 0; i < LENGTH(CASES); i++)
+        assert_refused(LOAD(CASES[i][0], NULL), CASES[i][1]);
+    Text bomb = {0};
+    text_appendf(&bomb, "k0: &k0 1\n");
+    for (int i = 0; i < 14; i++)
+        text_appendf(&bomb, "k%d: &k%d {a: *k%d, b: *k%d, c: *k%d, d: *k%d}\n", i + 1, i + 1, i, i,
+                     i, i);
+    assert_refused(LOAD(bomb.data, NULL), "expands past the limit");
+    text_free(&bomb);
+}
+
+static void commands_take_unprefixed_keys(void **state)
+{
+    (void)state;
+    char *keys[] = {"threads=2", "temperature=0", "seed=4", "max_new_tokens=5000",
+                    "generator.top_k=1"};
+    config_free(&config);
+    assert_ok(config_for_command(&config, true, keys, 4, &err));
+    assert_true(config.generator.placement.threads == 2 && config.seed == 4);
+    assert_true(config.generator.sampling.temperature == 0 && config.generator.sampling.top_p == 1);
+    config_free(&config);
+    assert_refused(config_for_command(&config, true, keys, 5, &err), "did you mean top_k?");
+    assert_refused(config_for_command(&config, false, keys, 2, &err), "unknown key temperature");
+    assert_ok(config_for_command(&config, false, keys, 1, &err));
+    assert_int_equal(config.generator.placement.threads, 2);
+}
+
+static void the_reference_page_is_current(void **state)
+{
+    (void)state;
+    Text page, expected = {0};
+    FILE *file = open_memstream(&expected.data, &expected.length);
+    config_print_reference(file);
+    fclose(file);
+    assert_ok(file_read("docs/config.md", 1 << 20, &page, &err));
+    if (!string_is(page.data, expected.data))
+        fail_msg("run `build/troupe run --help-markdown > docs/config.md`");
+    text_free(&page);
+    text_free(&expected);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        SCRATCH_TEST(defaults_depend_on_the_algorithm),
+        SCRATCH_TEST(values_are_inherited),
+        SCRATCH_TEST(overrides_merge_and_reset),
+        SCRATCH_TEST(anchors_and_merges_work),
+        SCRATCH_TEST(unused_settings_warn_and_do_nothing),
+        SCRATCH_TEST(defaults_of_unsupported_keys_are_accepted),
+        SCRATCH_TEST(unsupported_settings_are_refused_by_name),
+        SCRATCH_TEST(bad_overrides_are_explained),
+        SCRATCH_TEST(bad_files_give_the_line),
+        SCRATCH_TEST(commands_take_unprefixed_keys),
+        SCRATCH_TEST(the_reference_page_is_current),
+    };
+    int failed = cmocka_run_group_tests(tests, NULL, NULL);
+    config_free(&config);
+    return failed;
+}

@@ -1,0 +1,138 @@
+/* Actors get their settings as config_dump's text, so it must carry every bit. */
+#include <math.h>
+
+#include "actors/config/keys.h"
+#include "base/memory.h"
+#include "base/random.h"
+#include "tests/captured_log.h"
+
+static uint64_t draw(uint64_t n)
+{
+    static uint64_t counter;
+    return random_bits(1, counter++) % n;
+}
+
+/* A YAML string in double quotes. */
+static void append_string(Text *out)
+{
+    static const char *const PIECES[] = {
+        "a",     " ",     "\\n",   "\\r",     "\\t",     "\\\"",    "\\\\",        "'",       "#",
+        ": ",    "null",  "~",     "1e3",     "[",       "*",       "%",           "---",     "\\e",
+        "\\x7F", "\\x85", "\\xA0", "\\u2028", "\\uFEFF", "\\uFFFF", "\\U0001F642", "\xC3\xA9"};
+    text_appendf(out, "\"");
+    for (uint64_t n = 1 + draw(4); n > 0; n--)
+        text_appendf(out, "%s", PIECES[draw(LENGTH(PIECES))]);
+    text_appendf(out, "\"");
+}
+
+static void append_number(const Range *range, Text *out)
+{
+    double fraction = ldexp((double)(1 + draw(1ULL << 52)), -53 - (int)(draw(2) * draw(1000)));
+    text_appendf(out, "%.17g", range->min + fraction);
+}
+
+static void append_item(const KeySpec *spec, Text *out)
+{
+    uint64_t n_choices = 1;
+    while (spec->choices && spec->choices[n_choices])
+        n_choices++;
+    if (spec->word && draw(2))
+        text_appendf(out, "%s", spec->word);
+    else if (spec->choices)
+        text_appendf(out, "%s", spec->choices[draw(n_choices)]);
+    else if (spec->type == TYPE_INT || spec->type == TYPE_TOKENS)
+        text_appendf(out, "%d", (int)spec->range.min + (int)draw(200));
+    else if (spec->type == TYPE_INT64)
+        text_appendf(out, "%llu", (unsigned long long)draw(INT64_MAX));
+    else if (spec->type == TYPE_BOOL)
+        text_appendf(out, "%s", draw(2) ? "true" : "false");
+    else if (spec->type == TYPE_NUMBER || spec->type == TYPE_NUMBER_PAIR)
+        append_number(&spec->range, out);
+    else
+        append_string(out);
+}
+
+static char *random_yaml(const KeyTable *table)
+{
+    Text yaml = {0};
+    for (const Key *key = table->keys; key < table->keys + table->n; key++) {
+        KeyType type = key->spec->type;
+        if (type == TYPE_UNSUPPORTED || (!key->spec->required && draw(3)))
+            continue;
+        bool is_list = type == TYPE_STRINGS || type == TYPE_TOKENS || type == TYPE_NUMBER_PAIR;
+        text_appendf(&yaml, "%s: %s", key->name, is_list ? "[" : "");
+        for (uint64_t n = type == TYPE_NUMBER_PAIR ? 2 : is_list ? draw(3) : 1; n > 0; n--) {
+            append_item(key->spec, &yaml);
+            text_appendf(&yaml, "%s", n > 1 ? ", " : "");
+        }
+        text_appendf(&yaml, "%s\n", is_list ? "]" : "");
+    }
+    return yaml.data;
+}
+
+/* Compares what the field points to, then clears it so that the rest can be compared as bytes. */
+static void compare_and_clear(KeyType type, void *a, void *b)
+{
+    size_t size = 0;
+    if (type == TYPE_STRING || type == TYPE_PATH) {
+        char *first = *(char **)a, *second = *(char **)b;
+        assert_true(first == second || string_is(first, second));
+        size = sizeof(char *);
+    } else if (type == TYPE_STRINGS) {
+        const StringList *first = a, *second = b;
+        assert_int_equal(first->n, second->n);
+        for (int i = 0; i < first->n; i++)
+            assert_string_equal(first->items[i], second->items[i]);
+        size = sizeof(StringList);
+    } else if (type == TYPE_TOKENS) {
+        assert_true(tokens_equal(a, b));
+        size = sizeof(Tokens);
+    }
+    memset(a, 0, size);
+    memset(b, 0, size);
+}
+
+static void assert_same(const KeyTable *table, const Config *first, const Config *second)
+{
+    Config copies[2];
+    memcpy(&copies[0], first, sizeof(Config));
+    memcpy(&copies[1], second, sizeof(Config));
+    for (const Key *key = table->keys; key < table->keys + table->n; key++)
+        compare_and_clear(key->spec->type, (char *)&copies[0] + key->offset,
+                          (char *)&copies[1] + key->offset);
+    assert_memory_equal(&copies[0], &copies[1], sizeof(Config));
+}
+
+static void a_dump_loads_to_the_same_config(void **state)
+{
+    (void)state;
+    KeyTable *table = key_table_create(KEYS_RUN);
+    int n_valid[N_ALGORITHMS] = {0};
+    for (int attempt = 0; attempt < 600; attempt++) {
+        Error err;
+        Config first, second;
+        char *yaml = random_yaml(table);
+        Status status = config_parse(&first, yaml, &err);
+        free(yaml);
+        if (status) /* Random settings often contradict each other. */
+            continue;
+        n_valid[first.algorithm]++;
+        char *dump = config_dump(&first);
+        capture_log();
+        assert_ok(config_parse(&second, dump, &err));
+        assert_logged(NULL);
+        assert_same(table, &first, &second);
+        free(dump);
+        config_free(&first);
+        config_free(&second);
+    }
+    for (int i = 0; i < N_ALGORITHMS; i++)
+        assert_in_range(n_valid[i], 10, 600);
+    free(table);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {SCRATCH_TEST(a_dump_loads_to_the_same_config)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
