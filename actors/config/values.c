@@ -2,27 +2,14 @@
 
 #include <assert.h>
 #include <errno.h>
-#include <float.h>
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <utf8proc.h>
 
 #include "base/memory.h"
 
 enum { MAX_NUMBER_TEXT = 64, MAX_LIST_ITEMS = 256 };
-
-static void *field_of(const Key *key, const Config *config)
-{
-    return (char *)config + key->offset;
-}
-
-static int word_value(const KeySpec *spec)
-{
-    return string_is(spec->word, "all") ? ALL : AUTO;
-}
 
 static int word_index(const char *const *words, const char *text)
 {
@@ -120,6 +107,23 @@ static bool store_item(const KeySpec *spec, const char *text, int index, void *f
     }
 }
 
+size_t field_size(KeyType type)
+{
+    switch (type) {
+    case TYPE_INT:
+    case TYPE_CHOICE: return sizeof(int);
+    case TYPE_INT64: return sizeof(int64_t);
+    case TYPE_NUMBER: return sizeof(double);
+    case TYPE_NUMBER_PAIR: return 2 * sizeof(double);
+    case TYPE_BOOL: return sizeof(bool);
+    case TYPE_STRING:
+    case TYPE_PATH: return sizeof(char *);
+    case TYPE_STRINGS: return sizeof(StringList);
+    case TYPE_TOKENS: return sizeof(Tokens);
+    default: return 0;
+    }
+}
+
 static bool is_list(const KeySpec *spec)
 {
     return spec->type == TYPE_STRINGS || spec->type == TYPE_TOKENS;
@@ -181,23 +185,6 @@ Status value_read(const Key *key, const Setting *setting, Config *config, Error 
     return OK;
 }
 
-static size_t field_size(KeyType type)
-{
-    switch (type) {
-    case TYPE_INT:
-    case TYPE_CHOICE: return sizeof(int);
-    case TYPE_INT64: return sizeof(int64_t);
-    case TYPE_NUMBER: return sizeof(double);
-    case TYPE_NUMBER_PAIR: return 2 * sizeof(double);
-    case TYPE_BOOL: return sizeof(bool);
-    case TYPE_STRING:
-    case TYPE_PATH: return sizeof(char *);
-    case TYPE_STRINGS: return sizeof(StringList);
-    case TYPE_TOKENS: return sizeof(Tokens);
-    default: return 0;
-    }
-}
-
 void value_free(const Key *key, Config *config)
 {
     KeyType type = key->spec->type;
@@ -240,123 +227,6 @@ void value_inherit(const Key *key, Config *config)
         *(Tokens *)field = tokens_copy(source);
     } else {
         memcpy(field, source, field_size(type));
-    }
-}
-
-/* The fewest digits that give the same double, with the point that YAML 1.1 needs in "1.0e-05". */
-static void format_real(double number, Text *out)
-{
-    char digits[MAX_NUMBER_TEXT];
-    for (int precision = DBL_DIG; precision <= DBL_DECIMAL_DIG; precision++) {
-        snprintf(digits, sizeof digits, "%.*g", precision, number);
-        if (strtod(digits, NULL) == number)
-            break;
-    }
-    int mantissa = (int)strcspn(digits, "e");
-    bool needs_point = digits[mantissa] && !strchr(digits, '.');
-    text_appendf(out, "%.*s%s%s", mantissa, digits, needs_point ? ".0" : "", digits + mantissa);
-}
-
-static void format_string(const char *string, Text *out)
-{
-    text_appendf(out, "\"");
-    while (*string) {
-        utf8proc_int32_t code;
-        utf8proc_ssize_t size = utf8proc_iterate((const utf8proc_uint8_t *)string, -1, &code);
-        assert(size > 0);
-        bool unprintable = code < 0x20 || (code >= 0x7F && code < 0xA0) || code == 0x2028 ||
-                           code == 0x2029 || code == 0xFEFF || code == 0xFFFE || code == 0xFFFF;
-        if (code == '"' || code == '\\' || code == '\n')
-            text_appendf(out, "\\%c", code == '\n' ? 'n' : code);
-        else if (unprintable)
-            text_appendf(out, "\\u%04X", code);
-        else
-            text_append(out, string, (size_t)size);
-        string += size;
-    }
-    text_appendf(out, "\"");
-}
-
-static void format_list(KeyType type, const void *field, Text *out)
-{
-    const StringList *strings = field;
-    const Tokens *tokens = field;
-    int n = type == TYPE_STRINGS ? strings->n : type == TYPE_TOKENS ? tokens->n : 2;
-    text_appendf(out, "[");
-    for (int i = 0; i < n; i++) {
-        text_appendf(out, "%s", i ? ", " : "");
-        if (type == TYPE_STRINGS)
-            format_string(strings->items[i], out);
-        else if (type == TYPE_TOKENS)
-            text_appendf(out, "%d", tokens->ids[i]);
-        else
-            format_real(((const double *)field)[i], out);
-    }
-    text_appendf(out, "]");
-}
-
-/* A key with no default holds zero while it is not set. */
-static bool is_unset(const KeySpec *spec, const void *field)
-{
-    static const char ZEROS[sizeof(Tokens)];
-    bool is_zero = memcmp(field, ZEROS, field_size(spec->type)) == 0;
-    return is_zero && !spec->fallback && !(spec->choices && spec->choices[0][0]);
-}
-
-void value_format(const Key *key, const Config *config, Text *out)
-{
-    const KeySpec *spec = key->spec;
-    const void *field = field_of(key, config);
-    if (is_unset(spec, field))
-        text_appendf(out, "null");
-    else if (spec->word && *(const int *)field == word_value(spec))
-        text_appendf(out, "%s", spec->word);
-    else if (spec->type == TYPE_INT)
-        text_appendf(out, "%d", *(const int *)field);
-    else if (spec->type == TYPE_INT64)
-        text_appendf(out, "%" PRId64, *(const int64_t *)field);
-    else if (spec->type == TYPE_NUMBER)
-        format_real(*(const double *)field, out);
-    else if (spec->type == TYPE_BOOL)
-        text_appendf(out, "%s", *(const bool *)field ? "true" : "false");
-    else if (spec->type == TYPE_CHOICE)
-        text_appendf(out, "%s", spec->choices[*(const int *)field]);
-    else if (spec->type == TYPE_STRING || spec->type == TYPE_PATH)
-        format_string(*(char *const *)field, out);
-    else
-        format_list(spec->type, field, out);
-}
-
-static void describe_range(const char *noun, const Range *range, Text *out)
-{
-    if (range->max == FLT_MAX)
-        text_appendf(out, "%s %s %.10g", noun, range->above_min ? "above" : "of at least",
-                     range->min);
-    else if (range->above_min)
-        text_appendf(out, "%s above %.10g, up to %.10g", noun, range->min, range->max);
-    else
-        text_appendf(out, "%s from %.10g to %s%.10g", noun, range->min,
-                     range->below_max ? "below " : "", range->max);
-}
-
-void value_describe(const KeySpec *spec, Text *out)
-{
-    if (spec->word)
-        text_appendf(out, "%s or ", spec->word);
-    switch (spec->type) {
-    case TYPE_INT: describe_range("an integer", &spec->range, out); break;
-    case TYPE_INT64: text_appendf(out, "an integer from 0 to 2^63 - 1"); break;
-    case TYPE_NUMBER: describe_range("a number", &spec->range, out); break;
-    case TYPE_NUMBER_PAIR: describe_range("a list of two numbers", &spec->range, out); break;
-    case TYPE_BOOL: text_appendf(out, "true or false"); break;
-    case TYPE_STRINGS: text_appendf(out, "a list of non-empty strings"); break;
-    case TYPE_TOKENS: text_appendf(out, "a list of token ids"); break;
-    case TYPE_CHOICE:
-        for (const char *const *choice = spec->choices; *choice; choice++)
-            if (**choice)
-                text_appendf(out, "%s%s", *choice, !choice[1] ? "" : choice[2] ? ", " : " or ");
-        break;
-    default: text_appendf(out, "a non-empty string");
     }
 }
 

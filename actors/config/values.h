@@ -4,6 +4,19 @@
 #include "actors/config/keys.h"
 #include "actors/config/settings.h"
 
+static inline void *field_of(const Key *key, const Config *config)
+{
+    return (char *)config + key->offset;
+}
+
+size_t field_size(KeyType type);
+
+/* The integer that the key's word stands for. */
+static inline int word_value(const KeySpec *spec)
+{
+    return string_is(spec->word, "all") ? ALL : AUTO;
+}
+
 /* These three expect the field to own nothing. After a failure it may need value_free. */
 Status value_read(const Key *key, const Setting *setting, Config *config, Error *err);
 void value_set_default(const Key *key, Config *config);

@@ -110,9 +110,7 @@ static Status take_element(RowReader *reader, Error *err)
             quoted = !quoted;
         else if (!quoted && (byte == '{' || byte == '['))
             depth++;
-        else if (!quoted && (byte == '}' || byte == ']') && --depth <= 0)
-            break;
-        else if (quoted && byte == '\n')
+        else if (quoted ? byte == '\n' : (byte == '}' || byte == ']') && --depth <= 0)
             break;
         escaped = quoted && byte == '\\' && !escaped;
     }
