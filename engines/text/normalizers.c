@@ -1,3 +1,4 @@
+#include "engines/text/normal_forms.h"
 #include "engines/text/pipeline.h"
 
 static Status normal_form(const Step *step, Slice piece)

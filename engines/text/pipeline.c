@@ -136,8 +136,9 @@ Status pipeline_run(const Pipeline *pipeline, Pieces *pieces, Place place, Error
     for (size_t i = 0; !status && i < pipeline->n; i++) {
         Pieces out = {0};
         status = run_stage(&pipeline->stages[i], pieces, place, &out, err);
-        pieces_free(pieces);
+        Pieces in = *pieces;
         *pieces = out;
+        pieces_free(&in);
     }
     return status;
 }

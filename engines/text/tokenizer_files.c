@@ -84,11 +84,17 @@ static Status check_bert_settings(const json_t *settings, Error *err)
     return OK;
 }
 
-/* A [text, id] pair, as BertProcessing takes it. */
-static json_t *marker_token(const json_t *settings, const char *role, const json_t *vocab)
+/* Sets the processor's `member` to the [text, id] pair of the token in that role. */
+static Status set_marker(const TokenizerFiles *files, const char *member, const char *role,
+                         Error *err)
 {
-    const char *content = token_content(option_get(settings, role)).bytes;
-    return json_pack("[s,O?]", content, json_object_get(vocab, content));
+    const char *content = token_content(option_get(files->settings, role)).bytes;
+    json_t *id = option_get(option_get(option_get(files->description, "model"), "vocab"), content);
+    if (!id)
+        return bad_input(err, "%s lacks the %s '%s'", files->path.text, role, content);
+    json_object_set_new(option_get(files->description, "post_processor"), member,
+                        json_pack("[s,O]", content, id));
+    return OK;
 }
 
 static Status describe_bert(TokenizerFiles *files, Error *err)
@@ -100,19 +106,17 @@ static Status describe_bert(TokenizerFiles *files, Error *err)
     json_t *model = json_pack("{ss,so,ss,ss,si}", "type", "WordPiece", "vocab", vocab, "unk_token",
                               token_content(option_get(settings, "unk_token")).bytes,
                               "continuing_subword_prefix", "##", "max_input_chars_per_word", 100);
-    files->description = json_pack("{so,s{ss},s{ss}}", "model", model, "pre_tokenizer", "type",
-                                   "BertPreTokenizer", "decoder", "type", "WordPiece");
-    TRY(read_vocab_lines(files->path.text, vocab, err));
     json_t *normalizer = json_pack("{ss,sO?,sO?,sO?}", "type", "BertNormalizer", "lowercase",
                                    option_get(settings, "do_lower_case"), "strip_accents",
                                    option_get(settings, "strip_accents"), "handle_chinese_chars",
                                    option_get(settings, "tokenize_chinese_chars"));
-    json_t *processor = json_pack("{ss,so,so}", "type", "BertProcessing", "cls",
-                                  marker_token(settings, "cls_token", vocab), "sep",
-                                  marker_token(settings, "sep_token", vocab));
-    json_object_set_new(files->description, "normalizer", normalizer);
-    json_object_set_new(files->description, "post_processor", processor);
-    return OK;
+    files->description =
+        json_pack("{so,so,s{ss},s{ss},s{ss}}", "model", model, "normalizer", normalizer,
+                  "pre_tokenizer", "type", "BertPreTokenizer", "post_processor", "type",
+                  "BertProcessing", "decoder", "type", "WordPiece");
+    TRY(read_vocab_lines(files->path.text, vocab, err));
+    TRY(set_marker(files, "cls", "cls_token", err));
+    return set_marker(files, "sep", "sep_token", err);
 }
 
 Status tokenizer_files_read(TokenizerFiles *files, const char *folder, Error *err)

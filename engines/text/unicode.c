@@ -1,7 +1,6 @@
 #include "engines/text/unicode.h"
 
 #include <assert.h>
-#include <stdlib.h>
 #include <string.h>
 #include <utf8proc.h>
 
@@ -85,23 +84,6 @@ void utf8_append_lowercase(Text *out, int32_t code)
     utf8_append(out, utf8proc_tolower(code));
     if (code == CAPITAL_I_WITH_DOT) /* The one letter whose lower case is two characters. */
         utf8_append(out, COMBINING_DOT);
-}
-
-void utf8_append_normalized(Text *out, Slice text, NormalForm form)
-{
-    static const utf8proc_option_t options[] = {
-        [FORM_NFC] = UTF8PROC_COMPOSE,
-        [FORM_NFD] = UTF8PROC_DECOMPOSE,
-        [FORM_NFKC] = UTF8PROC_COMPOSE | UTF8PROC_COMPAT,
-        [FORM_NFKD] = UTF8PROC_DECOMPOSE | UTF8PROC_COMPAT,
-    };
-    utf8proc_uint8_t *result;
-    utf8proc_ssize_t length =
-        utf8proc_map((const utf8proc_uint8_t *)text.bytes, (utf8proc_ssize_t)text.length, &result,
-                     options[form] | UTF8PROC_STABLE);
-    assert(length >= 0);
-    text_append(out, (char *)result, (size_t)length);
-    free(result);
 }
 
 size_t skip_spaces(Slice text, size_t at)

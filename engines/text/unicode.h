@@ -25,9 +25,6 @@ int32_t utf8_previous(Slice text, size_t *at);
 void utf8_append(Text *out, int32_t code);
 void utf8_append_lowercase(Text *out, int32_t code);
 
-typedef enum { FORM_NFC, FORM_NFD, FORM_NFKC, FORM_NFKD } NormalForm;
-void utf8_append_normalized(Text *out, Slice text, NormalForm form);
-
 /* The far end of the white space that starts, or ends, at `at`. */
 size_t skip_spaces(Slice text, size_t at);
 size_t skip_spaces_back(Slice text, size_t at);
