@@ -12,7 +12,14 @@ include(cmake/Flags.cmake)
 include(cmake/Libraries.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS base/*.c kernels/*.c protocol/*.c engines/*.c actors/*.c)
-list(FILTER sources EXCLUDE REGEX "/actors/cli/|/kernels/cpu/simd/")
+list(FILTER sources EXCLUDE REGEX "/actors/cli/")
+# Only these files may use the wider instructions; the program picks among them when it runs.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set_source_files_properties(kernels/cpu/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
+  set_source_files_properties(kernels/cpu/avx512.c PROPERTIES COMPILE_OPTIONS "-mavx512f;-mfma")
+else()
+  list(FILTER sources EXCLUDE REGEX "/kernels/cpu/avx")
+endif()
 add_library(troupe_core STATIC ${sources})
 target_link_libraries(troupe_core PUBLIC troupe_libraries)
 

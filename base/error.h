@@ -2,6 +2,7 @@
 #pragma once
 
 #define PRINTF_LIKE(position) __attribute__((format(printf, position, (position) + 1)))
+#define UNUSED __attribute__((unused))
 
 /* The values are the program's exit statuses. */
 typedef enum { OK = 0, FAILED = 1, BAD_INPUT = 2 } Status;

@@ -1,0 +1,44 @@
+/* The table's memory entries, for every back end that computes in host memory. */
+#pragma once
+
+#include "kernels/device.h"
+
+void *host_allocate(size_t bytes);
+void host_release(void *data, size_t bytes);
+Status host_share(SharedMemory *out, size_t bytes, Error *err);
+Status host_attach(SharedMemory *out, const SharedAddress *address, size_t bytes, Error *err);
+void host_detach(SharedMemory *memory);
+void host_upload(Device *device, Tensor to, const void *host);
+void host_download(Device *device, void *host, Tensor from);
+void host_checksum(Device *device, uint64_t *host, Tensor x);
+void host_zero(Device *device, Tensor x);
+void host_copy(Device *device, Tensor to, Tensor from);
+void host_rotary_angles(Device *device, Tensor angles, Tensor positions, Tensor frequencies);
+
+#define HOST_KERNELS \
+    .allocate = host_allocate, .release = host_release, .share = host_share, \
+    .attach = host_attach, .detach = host_detach, .upload = host_upload, \
+    .download = host_download, .checksum = host_checksum, .zero = host_zero, .copy = host_copy, \
+    .rotary_angles = host_rotary_angles
+
+/* Scratch for one kernel call, with unspecified content. Not for use inside a parallel loop. */
+float *host_workspace(Device *device, size_t floats);
+
+static inline float *row_of(Tensor tensor, int row)
+{
+    return (float *)tensor.data + (size_t)row * (size_t)tensor.cols;
+}
+
+/* Waking threads costs microseconds, so small jobs stay on the caller's. */
+static inline int threads_for(const Device *device, size_t operations)
+{
+    return operations < 32768 ? 1 : device->threads;
+}
+
+#define PRAGMA(text) _Pragma(#text)
+/* Put before a loop whose iterations write disjoint outputs. */
+#define PARALLEL_FOR(device, operations) \
+    PRAGMA(omp parallel for schedule(guided) num_threads(threads_for(device, operations)))
+/* The same, for few iterations of uneven cost. */
+#define PARALLEL_TASKS(device, operations) \
+    PRAGMA(omp parallel for schedule(dynamic) num_threads(threads_for(device, operations)))

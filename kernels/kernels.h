@@ -1,0 +1,148 @@
+/* The kernel table. A back end fills it and passes the shared cases in tests/kernels.
+ *
+ * Every forward kernel is batch-invariant: a row's bits depend on neither its neighbours nor the
+ * thread count. Backward kernels depend on the batch, but not on the thread count. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/error.h"
+#include "kernels/tensor.h"
+
+typedef struct Device Device;
+
+typedef enum { GELU_TANH, GELU_ERF, RELU, SILU, TANH } Activation;
+
+/* Normalizes `groups` runs of a row, each as wide as the weight, from first_col on. */
+typedef struct {
+    bool centred; /* LayerNorm; otherwise RMSNorm. */
+    float eps;
+    int first_col, groups;
+} Norm;
+
+/* A row of qkv holds `queries` query heads, then `keys` key heads, then as many value heads. */
+typedef struct {
+    int queries, keys, width;
+} Heads;
+
+/* Consecutive rows of one sequence, at positions past, past + 1, ... The earlier positions are in
+ * the cache if there is one, and `source` indexes the span's first page in `pages`. Otherwise they
+ * are the rows from `source` on: a shared prompt, whose span is the nearest before with no past. */
+typedef struct {
+    int32_t row, length, past, source;
+} Span;
+
+enum { PAGE_TOKENS = 16 };
+
+typedef struct {
+    Heads heads;
+    float scale;
+    bool causal;
+    int longest;  /* At least the largest past + length. */
+    Tensor spans; /* A Span a row. */
+    Tensor pages; /* I32 page numbers. */
+    Tensor cache; /* A page a row; the kernel adds the spans' keys and values. */
+} Attention;
+
+/* What `logprobs` gives for a row; the last two serve its backward. */
+typedef struct {
+    float logprob, entropy, max, log_sum;
+} TokenStats;
+
+typedef struct {
+    float logprob, entropy;
+} TokenGradient;
+
+/* How `sample` picks a row's token. Tokens tied at a top_k or top_p threshold all stay. */
+typedef struct {
+    float uniform; /* In [0, 1). */
+    float top_p;
+    int32_t top_k; /* 0 is off. */
+    bool greedy, ban;
+} Draw;
+
+typedef struct {
+    float lr, weight_decay, gradient_scale;
+    double beta1, beta2, eps; /* AdamW only, as is step. */
+    int step;                 /* From 1. */
+} Update;
+
+/* Names memory that another process on this host can map. */
+typedef struct {
+    char text[96];
+} SharedAddress;
+
+typedef struct {
+    void *data;
+    size_t bytes;
+    int handle;
+    SharedAddress address;
+} SharedMemory;
+
+typedef struct {
+    const char *name;
+    bool shapes_only; /* Has sizes and nothing else; LAUNCH skips it. */
+
+    /* Sizes, in elements. */
+    size_t (*packed_size)(int rows, int cols);
+    int (*page_size)(Heads heads);
+
+    /* Memory. New memory reads as zeros; allocate gives NULL when there is none left. */
+    void (*start)(Device *);
+    void *(*allocate)(size_t bytes);
+    void (*release)(void *data, size_t bytes);
+    Status (*share)(SharedMemory *out, size_t bytes, Error *err);
+    Status (*attach)(SharedMemory *out, const SharedAddress *, size_t bytes, Error *err);
+    void (*detach)(SharedMemory *);
+    void (*upload)(Device *, Tensor to, const void *host);
+    void (*download)(Device *, void *host, Tensor from);
+    /* Rows of a packed matrix, from and to row-major fp32. */
+    void (*import_rows)(Device *, Tensor weight, int first, int count, const float *host);
+    void (*export_rows)(Device *, float *host, Tensor weight, int first, int count);
+    void (*checksum)(Device *, uint64_t *host, Tensor x);
+    void (*zero)(Device *, Tensor x);
+    void (*copy)(Device *, Tensor to, Tensor from);
+    void (*add)(Device *, Tensor to, Tensor from);
+
+    /* y[i] = table[ids[i]], or += that. The table may be packed. The backward accumulates. */
+    void (*gather)(Device *, Tensor y, Tensor table, Tensor ids, bool accumulate);
+    void (*gather_backward)(Device *, Tensor dtable, Tensor dy, Tensor ids);
+
+    /* y = x w' + bias + residual, the last two optional. */
+    void (*linear)(Device *, Tensor y, Tensor x, Tensor w, Tensor bias, Tensor residual);
+    void (*linear_backward)(Device *, Gradient dx, Gradient dw, Gradient dbias, Tensor dy, Tensor x,
+                            Tensor w);
+
+    /* Columns outside the groups are left alone. */
+    void (*norm)(Device *, Tensor y, Tensor x, Tensor w, Tensor bias, Norm);
+    void (*norm_backward)(Device *, Gradient dx, Gradient dw, Gradient dbias, Tensor dy, Tensor x,
+                          Tensor w, Norm);
+
+    /* y = f(x), or f(gate) * up if x = [gate, up] is twice as wide. dx is overwritten. */
+    void (*activate)(Device *, Tensor y, Tensor x, Activation);
+    void (*activate_backward)(Device *, Tensor dx, Tensor dy, Tensor x, Activation);
+
+    /* angles[i] = [cos, sin] of positions[i] * frequencies. `rotate` turns the query and key heads
+     * in place, pairing their halves; its inverse is its backward. */
+    void (*rotary_angles)(Device *, Tensor angles, Tensor positions, Tensor frequencies);
+    void (*rotate)(Device *, Tensor qkv, Tensor angles, Heads, bool inverse);
+
+    /* log_sum, [rows, query heads], is optional in the forward. dqkv is overwritten. */
+    void (*attention)(Device *, Tensor y, Tensor log_sum, Tensor qkv, const Attention *);
+    void (*attention_backward)(Device *, Tensor dqkv, Tensor dy, Tensor y, Tensor log_sum,
+                               Tensor qkv, const Attention *);
+
+    /* All three use softmax(logits[i] * scales[i]). The backward turns logits into their gradient,
+     * given a TokenGradient a row. */
+    void (*logprobs)(Device *, Tensor stats, Tensor logits, Tensor scales, Tensor targets);
+    void (*logprobs_backward)(Device *, Tensor logits, Tensor scales, Tensor targets, Tensor stats,
+                              Tensor dstats);
+    void (*sample)(Device *, Tensor ids, Tensor logits, Tensor scales, Tensor draws, Tensor banned);
+
+    void (*add_squares)(Device *, Tensor total, Tensor x); /* total is one F64. */
+    void (*adamw)(Device *, Tensor w, Tensor dw, Tensor mean, Tensor variance, const Update *);
+    void (*sgd)(Device *, Tensor w, Tensor dw, const Update *);
+} Kernels;
+
+extern const Kernels reference_kernels; /* Plain loops in double precision, row-major weights. */
+extern const Kernels portable_kernels, avx2_kernels, avx512_kernels; /* Identical bits. */

@@ -1,0 +1,35 @@
+/* The reference back end's kernels, as kernels.h defines them. */
+#pragma once
+
+#include "kernels/host.h"
+
+#define AT(tensor, row, col) (row_of(tensor, row)[col])
+
+static inline void put_gradient(Gradient to, int row, int col, double value)
+{
+    if (to.tensor.data)
+        AT(to.tensor, row, col) = (float)(value + (to.accumulate ? AT(to.tensor, row, col) : 0));
+}
+
+void reference_gather(Device *, Tensor y, Tensor table, Tensor ids, bool accumulate);
+void reference_gather_backward(Device *, Tensor dtable, Tensor dy, Tensor ids);
+void reference_linear(Device *, Tensor y, Tensor x, Tensor w, Tensor bias, Tensor residual);
+void reference_linear_backward(Device *, Gradient dx, Gradient dw, Gradient dbias, Tensor dy,
+                               Tensor x, Tensor w);
+void reference_norm(Device *, Tensor y, Tensor x, Tensor w, Tensor bias, Norm);
+void reference_norm_backward(Device *, Gradient dx, Gradient dw, Gradient dbias, Tensor dy,
+                             Tensor x, Tensor w, Norm);
+void reference_activate(Device *, Tensor y, Tensor x, Activation);
+void reference_activate_backward(Device *, Tensor dx, Tensor dy, Tensor x, Activation);
+
+int reference_page_size(Heads);
+void reference_rotate(Device *, Tensor qkv, Tensor angles, Heads, bool inverse);
+void reference_attention(Device *, Tensor y, Tensor log_sum, Tensor qkv, const Attention *);
+void reference_attention_backward(Device *, Tensor dqkv, Tensor dy, Tensor y, Tensor log_sum,
+                                  Tensor qkv, const Attention *);
+
+void reference_logprobs(Device *, Tensor stats, Tensor logits, Tensor scales, Tensor targets);
+void reference_logprobs_backward(Device *, Tensor logits, Tensor scales, Tensor targets,
+                                 Tensor stats, Tensor dstats);
+void reference_sample(Device *, Tensor ids, Tensor logits, Tensor scales, Tensor draws,
+                      Tensor banned);

@@ -1,0 +1,56 @@
+/* A view of device memory. Only kernels read or write through it. */
+#pragma once
+
+#include <assert.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/memory.h"
+
+typedef enum { F32, F64, I32, BYTES } DType;
+
+/* Row-major and dense, unless packed. A zeroed Tensor stands for "none". */
+typedef struct {
+    void *data;
+    int rows, cols;
+    size_t size; /* Elements stored, padding included. */
+    DType dtype;
+    bool packed; /* A weight matrix [outputs, inputs] in its back end's own layout. */
+} Tensor;
+
+/* Where a backward kernel puts a gradient. A first write overwrites, so nothing is zeroed. */
+typedef struct {
+    Tensor tensor;
+    bool accumulate;
+} Gradient;
+
+static inline size_t dtype_bytes(DType dtype)
+{
+    return dtype == BYTES ? 1 : dtype == F64 ? 8 : 4;
+}
+
+static inline size_t tensor_bytes(Tensor tensor)
+{
+    return size_product(tensor.size, dtype_bytes(tensor.dtype));
+}
+
+/* A shape that has no memory yet. */
+static inline Tensor tensor_shape(DType dtype, int rows, int cols)
+{
+    size_t size = size_product((size_t)rows, (size_t)cols);
+    return (Tensor){.rows = rows, .cols = cols, .size = size, .dtype = dtype};
+}
+
+/* `shape` placed `offset` bytes into `memory`, which is NULL on the shape-only back end. */
+static inline Tensor tensor_place(Tensor shape, void *memory, size_t offset)
+{
+    shape.data = memory ? (char *)memory + offset : NULL;
+    return shape;
+}
+
+static inline Tensor tensor_rows(Tensor tensor, int first, int count)
+{
+    assert(!tensor.packed && first >= 0 && first + count <= tensor.rows);
+    return tensor_place(tensor_shape(tensor.dtype, count, tensor.cols), tensor.data,
+                        tensor_bytes(tensor_shape(tensor.dtype, first, tensor.cols)));
+}
