@@ -12,6 +12,11 @@ typedef struct {
     size_t length, capacity;
 } Text;
 
+typedef struct {
+    char **items;
+    int n;
+} StringList;
+
 Text text_from(const char *bytes, size_t length);
 void text_append(Text *text, const char *bytes, size_t length);
 void text_appendf(Text *text, const char *format, ...) PRINTF_LIKE(2);

@@ -17,6 +17,7 @@ struct Device {
 /* Rises with every launch in this process, so that a heartbeat can tell slow from stuck. */
 extern atomic_uint_fast64_t kernel_launches;
 
+/* A shape-only device skips the kernel and its arguments, so those must take no memory. */
 #define LAUNCH(device, kernel, ...) \
     (device_will_run(device) ? (device)->kernels->kernel((device), __VA_ARGS__) : (void)0)
 

@@ -6,6 +6,7 @@
 
 #include "actors/rewards/rule.h"
 #include "engines/data/dataset.h"
+#include "protocol/batch.h"
 
 typedef enum { ALGORITHM_PPO, ALGORITHM_REMAX, ALGORITHM_DPO } AlgorithmKind;
 typedef enum { DEVICE_AUTO, DEVICE_CPU } DeviceChoice;
@@ -19,11 +20,6 @@ typedef enum { DPO_SIGMOID } DpoLoss;
 
 /* What the words `auto` and `all` stand for in an integer key. */
 enum { AUTO = 0, ALL = INT32_MAX };
-
-typedef struct {
-    char **items;
-    int n;
-} StringList;
 
 /* What every role has. After loading, device, precision and threads hold the role's own value or
  * else the run's. */
@@ -55,12 +51,7 @@ typedef struct {
     bool save; /* Critic only: also write critic/. */
 } TrainerConfig;
 
-typedef struct {
-    int max_new_tokens, min_new_tokens, top_k;
-    double temperature, top_p;
-    StringList stop;
-    Tokens stop_token_ids;
-} SamplingConfig;
+typedef Sampling SamplingConfig;
 
 typedef struct {
     AlgorithmKind algorithm;

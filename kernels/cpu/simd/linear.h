@@ -155,6 +155,8 @@ INLINE Tile rows_into(Tensor out, Tensor left, const float *addend)
 
 static void linear(Device *device, Tensor y, Tensor x, Tensor w, Tensor bias, Tensor residual)
 {
+    if (!y.rows)
+        return;
     Product product = {rows_into(y, x, residual.data), w, RIGHT_PACKED};
     product.whole.bias = bias.data;
     multiply(device, &product, NULL);

@@ -1,0 +1,37 @@
+/* Continuous batching: which sequences run, and what each feeds the model next. No device. */
+#pragma once
+
+#include "engines/generate/page_pool.h"
+#include "engines/models/packed.h"
+#include "protocol/batch.h"
+
+typedef struct {
+    Sample *sample;
+    Tokens pages;
+    int cached;    /* Positions whose keys are in the pages. */
+    int max_reply; /* Its pages are reserved for this many, so nothing is ever preempted. */
+    bool follows;  /* Waits for the sequence before it to finish their common prompt. */
+    bool finished;
+} Sequence;
+
+typedef struct {
+    int max_sequences, max_rows, max_length;
+    PagePool pool;
+    Sequence *running; /* In order of admission. */
+    int n_running;
+
+    /* The next forward pass. */
+    Packed packed;
+    Tokens drawing;     /* For each output, the index in `running` that draws from it. */
+    Tokens page_copies; /* Pairs (to, from) to copy once the pass has run. */
+} Sequences;
+
+/* n_pages must cover one sequence of max_length. */
+Sequences sequences_create(int max_sequences, int max_rows, int max_length, int n_pages);
+void sequences_destroy(Sequences *sequences);
+
+/* Starts as many of the waiting samples as fit, and returns how many. */
+int sequences_admit(Sequences *sequences, Sample *waiting, int n_waiting, int max_new_tokens);
+/* Fills the next pass: a token of each decoding sequence, then prompts while rows remain. */
+void sequences_plan(Sequences *sequences);
+void sequences_retire_finished(Sequences *sequences);

@@ -1,0 +1,190 @@
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/files.h"
+#include "engines/models/family.h"
+
+enum { MAX_BLOCKS = 4096, MAX_ATTENTION_WIDTH = 1 << 20 };
+
+static const Family *const families[] = {&gpt2_family,  &llama_family, &qwen2_family,
+                                         &qwen3_family, &bert_family,  &distilbert_family};
+
+static Status find_family(Architecture *shape, Error *err)
+{
+    const char *type = json_member_string(shape->config, "model_type");
+    for (size_t i = 0; i < LENGTH(families); i++) {
+        if (string_is(type, families[i]->model_type)) {
+            shape->family = families[i];
+            return OK;
+        }
+    }
+    Text known = {0};
+    for (size_t i = 0; i < LENGTH(families); i++)
+        text_appendf(&known, "%s%s", i ? ", " : "", families[i]->model_type);
+    if (type)
+        error_set(err, "model_type \"%s\" is not supported; use %s", type, known.data);
+    else
+        error_set(err, "model_type is missing; it must be one of %s", known.data);
+    text_free(&known);
+    return BAD_INPUT;
+}
+
+static void read_head(Settings *settings, Architecture *shape, ModelUse use)
+{
+    const Family *family = shape->family;
+    const char *stored =
+        json_string_value(json_array_get(json_object_get(shape->config, "architectures"), 0));
+    if (!stored)
+        stored = use == USE_AS_CLASSIFIER || !family->language_model ? family->classifier
+                                                                     : family->language_model;
+    if (string_is(stored, family->classifier)) {
+        int named = (int)json_object_size(json_object_get(shape->config, "id2label"));
+        shape->labels = named ? named : setting_size(settings, "num_labels", 2);
+    } else if (!string_is(stored, family->language_model)) {
+        settings_refuse(settings, "architecture %s is not supported; use %s%s%s", stored,
+                        family->classifier, family->language_model ? " or " : "",
+                        family->language_model ? family->language_model : "");
+    }
+
+    if (use == USE_AS_LANGUAGE_MODEL && shape->labels)
+        settings_refuse(settings, "%s is a classifier, and a language model is needed", stored);
+    if (use == USE_AS_CLASSIFIER && !shape->labels)
+        settings_refuse(settings, "%s is a language model; a reward model must be a %s", stored,
+                        family->classifier);
+    if (use == USE_AS_CRITIC && (!family->language_model || shape->labels > 1))
+        settings_refuse(settings,
+                        "a critic must be a language model or a decoder with one output, and this "
+                        "is a %s with %d",
+                        stored, shape->labels);
+    shape->new_head = use == USE_AS_CRITIC && !shape->labels;
+    if (shape->new_head)
+        shape->labels = 1;
+}
+
+/* Small configs often keep a default id that lies outside their vocabulary. */
+static int32_t token_id(const Architecture *shape, const json_t *value)
+{
+    double id = json_is_number(value) ? json_number_value(value) : -1;
+    return id >= 0 && id < shape->vocabulary ? (int32_t)id : -1;
+}
+
+static void add_eos(Architecture *shape, const json_t *config)
+{
+    const json_t *ids = json_object_get(config, "eos_token_id");
+    for (size_t i = 0; i < MAX(json_array_size(ids), 1); i++) {
+        int32_t id = token_id(shape, json_is_array(ids) ? json_array_get(ids, i) : ids);
+        if (id >= 0 && !tokens_contain(&shape->eos, id))
+            tokens_push(&shape->eos, id);
+    }
+}
+
+static Status read_config(Architecture *shape, ModelUse use, Error *err)
+{
+    TRY(find_family(shape, err));
+    Settings settings = {shape->config, err};
+    setting_must_be_off(&settings, "quantization_config");
+    setting_must_be_off(&settings, "pruned_heads");
+    setting_must_be_off(&settings, "add_cross_attention");
+    read_head(&settings, shape, use);
+    shape->init_deviation = (float)setting_positive(&settings, "initializer_range", 0.02);
+    shape->family->read(&settings, shape);
+    if (shape->blocks > MAX_BLOCKS)
+        settings_refuse(&settings, "more than %d layers", MAX_BLOCKS);
+    if ((int64_t)shape->heads.queries * shape->heads.width > MAX_ATTENTION_WIDTH)
+        settings_refuse(&settings, "attention is wider than %d", MAX_ATTENTION_WIDTH);
+    if (shape->attention_scale == 0)
+        shape->attention_scale = 1 / sqrtf((float)shape->heads.width);
+    shape->pad = token_id(shape, json_object_get(shape->config, "pad_token_id"));
+    add_eos(shape, shape->config);
+    return settings.status;
+}
+
+Status architecture_read(Architecture *out, const char *folder, ModelUse use, Error *err)
+{
+    *out = (Architecture){0};
+    Path path = path_join(folder, "config.json");
+    TRY(json_read_object(path.text, &out->config, err));
+    if (read_config(out, use, err))
+        return error_wrap(BAD_INPUT, err, "%s", path.text);
+
+    /* Only the end tokens: no sampling setting is inherited from a model folder. */
+    path = path_join(folder, "generation_config.json");
+    if (is_file(path.text)) {
+        json_t *generation;
+        TRY(json_read_object(path.text, &generation, err));
+        add_eos(out, generation);
+        json_decref(generation);
+    }
+    return OK;
+}
+
+void architecture_release(Architecture *shape)
+{
+    json_decref(shape->config);
+    free(shape->frequencies);
+    tokens_free(&shape->eos);
+    *shape = (Architecture){0};
+}
+
+bool architecture_is_causal(const Architecture *shape)
+{
+    return shape->family->language_model != NULL;
+}
+
+Status architecture_check_ids(const Architecture *shape, const Tokens *ids, Error *err)
+{
+    for (int i = 0; i < ids->n; i++)
+        if (ids->ids[i] < 0 || ids->ids[i] >= shape->vocabulary)
+            return bad_input(err, "token id %d is outside the model's vocabulary of %d",
+                             ids->ids[i], shape->vocabulary);
+    return OK;
+}
+
+Status architecture_find_label(const Architecture *shape, const char *label, int *index, Error *err)
+{
+    *index = !label && shape->labels == 1 ? 0 : -1;
+    Text known = {0};
+    for (int i = 0; i < shape->labels; i++) {
+        char number[16];
+        snprintf(number, sizeof number, "%d", i);
+        const char *name = json_member_string(json_object_get(shape->config, "id2label"), number);
+        if (string_is(label, name) || (*index < 0 && string_is(label, number)))
+            *index = i;
+        text_appendf(&known, "%s%s", i ? ", " : "", name ? name : number);
+    }
+    if (*index < 0 && label)
+        error_set(err, "the model has no label \"%s\"; it has %s", label, known.data);
+    else if (*index < 0)
+        error_set(err, "the model has several outputs; name one of %s", known.data);
+    text_free(&known);
+    return *index < 0 ? BAD_INPUT : OK;
+}
+
+/* A reader of the other form would silently use its default theta. */
+static void write_both_rotary_forms(json_t *config)
+{
+    json_t *parameters = json_object_get(config, "rope_parameters");
+    json_t *theta = json_object_get(parameters, "rope_theta");
+    if (!theta || json_is_object(json_object_get(config, "rope_scaling")))
+        return; /* The older form, which every version reads. */
+    json_object_set(config, "rope_theta", theta);
+    const char *type = json_member_string(parameters, "rope_type");
+    if (type && !string_is(type, "default"))
+        json_object_set(config, "rope_scaling", parameters);
+}
+
+json_t *architecture_export(const Architecture *shape)
+{
+    json_t *config = json_deep_copy(shape->config);
+    const char *name = shape->labels ? shape->family->classifier : shape->family->language_model;
+    json_object_set_new(config, "architectures", json_pack("[s]", name));
+    json_object_set_new(config, "dtype", json_string("float32"));
+    json_object_set_new(config, "torch_dtype", json_string("float32"));
+    if (shape->new_head) {
+        json_object_del(config, "num_labels");
+        json_object_set_new(config, "id2label", json_pack("{ss}", "0", "LABEL_0"));
+        json_object_set_new(config, "label2id", json_pack("{si}", "LABEL_0", 0));
+    }
+    write_both_rotary_forms(config);
+    return config;
+}

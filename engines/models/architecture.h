@@ -1,0 +1,43 @@
+/* What a model folder's config files say about its shape. Needs no weights. */
+#pragma once
+
+#include "base/json.h"
+#include "base/tokens.h"
+#include "kernels/kernels.h"
+
+typedef struct Family Family;
+
+/* What a role wants on top of the blocks. */
+typedef enum {
+    USE_AS_STORED,
+    USE_AS_LANGUAGE_MODEL,
+    USE_AS_CLASSIFIER,
+    USE_AS_CRITIC, /* One output a token: a stored one, or a new head of zeros. */
+} ModelUse;
+
+typedef struct {
+    const Family *family;
+    json_t *config; /* config.json as read. */
+    int vocabulary, width, blocks, mlp_width, max_positions, token_types;
+    Heads heads;
+    float norm_eps, attention_scale, init_deviation;
+    Activation activation;
+    float *frequencies; /* Rotary, heads.width / 2 of them; NULL if positions are learned. */
+    bool tied, qkv_bias, attention_out_bias, mlp_bias, head_norms;
+    int labels; /* 0 for a language model. */
+    bool new_head;
+    int32_t pad; /* -1 if none. */
+    Tokens eos;
+} Architecture;
+
+/* Refuses by name whatever it would not compute exactly. Release *out even after a failure. */
+Status architecture_read(Architecture *out, const char *folder, ModelUse use, Error *err);
+void architecture_release(Architecture *architecture);
+
+bool architecture_is_causal(const Architecture *architecture);
+Status architecture_check_ids(const Architecture *architecture, const Tokens *ids, Error *err);
+/* The output with this name or number; `label` may be NULL if there is only one. */
+Status architecture_find_label(const Architecture *architecture, const char *label, int *index,
+                               Error *err);
+/* The config.json of these weights saved in fp32. The caller owns it. */
+json_t *architecture_export(const Architecture *architecture);

@@ -1,0 +1,153 @@
+/* BERT (Devlin et al. 2019) and DistilBERT (Sanh et al. 2019), as classifiers. */
+#include "engines/models/family.h"
+
+static void read_shared(Settings *s, Architecture *a, const char *width_key, const char *heads_key)
+{
+    a->vocabulary = setting_size(s, "vocab_size", 30522);
+    a->max_positions = setting_size(s, "max_position_embeddings", 512);
+    a->width = setting_size(s, width_key, 768);
+    int heads = setting_size(s, heads_key, 12);
+    a->heads = (Heads){heads, heads, setting_quotient(s, width_key, a->width, heads_key, heads)};
+}
+
+static void read_bert(Settings *s, Architecture *a)
+{
+    read_shared(s, a, "hidden_size", "num_attention_heads");
+    a->blocks = setting_size(s, "num_hidden_layers", 12);
+    a->mlp_width = setting_size(s, "intermediate_size", 3072);
+    a->token_types = setting_size(s, "type_vocab_size", 2);
+    a->norm_eps = (float)setting_positive(s, "layer_norm_eps", 1e-12);
+    a->activation = setting_activation(s, "hidden_act", "gelu");
+    setting_must_be_off(s, "is_decoder");
+    const char *positions = setting_string(s, "position_embedding_type", "absolute");
+    if (!string_is(positions, "absolute"))
+        settings_refuse(s, "position_embedding_type \"%s\" is not supported", positions);
+}
+
+static void read_distilbert(Settings *s, Architecture *a)
+{
+    read_shared(s, a, "dim", "n_heads");
+    a->blocks = setting_size(s, "n_layers", 6);
+    a->mlp_width = setting_size(s, "hidden_dim", 3072);
+    a->norm_eps = 1e-12F;
+    a->activation = setting_activation(s, "activation", "gelu");
+}
+
+typedef struct {
+    const char *embeddings, *blocks, *query, *key, *value, *out, *attention_norm;
+    const char *up, *down, *mlp_norm, *pooler;
+} Names;
+
+static Layer declare_dense(Model *m, const char *scope, const char *name, int outputs, int inputs)
+{
+    return declare_layer(m, scope, (LayerSpec){MATRIX, {{name, outputs}}, inputs, .bias = true});
+}
+
+static void declare(Model *m, const Names *names)
+{
+    const Architecture *a = &m->shape;
+    int width = a->width;
+    LayerSpec qkv = {MATRIX,
+                     {{names->query, width}, {names->key, width}, {names->value, width}},
+                     width,
+                     .bias = true};
+    m->tokens = declare_table(m, names->embeddings, "word_embeddings", a->vocabulary);
+    m->positions = declare_table(m, names->embeddings, "position_embeddings", a->max_positions);
+    if (a->token_types)
+        m->token_types =
+            declare_table(m, names->embeddings, "token_type_embeddings", a->token_types);
+    m->embedding_norm = declare_norm(m, names->embeddings, "LayerNorm", width, true);
+    for (int i = 0; i < a->blocks; i++) {
+        Block *b = &m->blocks[i];
+        char scope[64];
+        snprintf(scope, sizeof scope, "%s%d.", names->blocks, i);
+        b->qkv = declare_layer(m, scope, qkv);
+        b->attention_out = declare_dense(m, scope, names->out, width, width);
+        b->attention_norm = declare_norm(m, scope, names->attention_norm, width, true);
+        b->up = declare_dense(m, scope, names->up, a->mlp_width, width);
+        b->down = declare_dense(m, scope, names->down, width, a->mlp_width);
+        b->mlp_norm = declare_norm(m, scope, names->mlp_norm, width, true);
+    }
+    m->pooler = declare_dense(m, "", names->pooler, width, width);
+    m->head = declare_dense(m, "", "classifier", a->labels, width);
+}
+
+static void declare_bert(Model *m)
+{
+    declare(m, &(Names){.embeddings = "bert.embeddings.",
+                        .blocks = "bert.encoder.layer.",
+                        .query = "attention.self.query",
+                        .key = "attention.self.key",
+                        .value = "attention.self.value",
+                        .out = "attention.output.dense",
+                        .attention_norm = "attention.output.LayerNorm",
+                        .up = "intermediate.dense",
+                        .down = "output.dense",
+                        .mlp_norm = "output.LayerNorm",
+                        .pooler = "bert.pooler.dense"});
+}
+
+static void declare_distilbert(Model *m)
+{
+    declare(m, &(Names){.embeddings = "distilbert.embeddings.",
+                        .blocks = "distilbert.transformer.layer.",
+                        .query = "attention.q_lin",
+                        .key = "attention.k_lin",
+                        .value = "attention.v_lin",
+                        .out = "attention.out_lin",
+                        .attention_norm = "sa_layer_norm",
+                        .up = "ffn.lin1",
+                        .down = "ffn.lin2",
+                        .mlp_norm = "output_layer_norm",
+                        .pooler = "pre_classifier"});
+}
+
+static Var *encode(Pass *p, const Model *m, const Inputs *in, Activation pooling)
+{
+    float eps = m->shape.norm_eps;
+    Var *x = gather(p, m->tokens, in->ids);
+    if (m->token_types) {
+        Tensor first_type = pass_lasting(p, in->ids);
+        LAUNCH(p->device, zero, first_type);
+        add_gathered(p, x, m->token_types, first_type);
+    }
+    add_gathered(p, x, m->positions, in->positions);
+    x = layer_norm(p, x, m->embedding_norm, eps);
+    for (int i = 0; i < m->shape.blocks; i++) {
+        const Block *b = &m->blocks[i];
+        pass_begin_block(p, x);
+        x = attention_sublayer(p, m, i, linear(p, x, b->qkv, NULL), x, in);
+        x = layer_norm(p, x, b->attention_norm, eps);
+        Var *up = activate(p, linear(p, x, b->up, NULL), m->shape.activation);
+        x = layer_norm(p, linear(p, up, b->down, x), b->mlp_norm, eps);
+    }
+    return activate(p, linear(p, x, m->pooler, NULL), pooling);
+}
+
+static Var *forward_bert(Pass *p, const Model *m, const Inputs *in)
+{
+    return encode(p, m, in, TANH);
+}
+
+static Var *forward_distilbert(Pass *p, const Model *m, const Inputs *in)
+{
+    return encode(p, m, in, RELU);
+}
+
+const Family bert_family = {
+    .model_type = "bert",
+    .prefix = "bert.",
+    .classifier = "BertForSequenceClassification",
+    .read = read_bert,
+    .declare = declare_bert,
+    .forward = forward_bert,
+};
+
+const Family distilbert_family = {
+    .model_type = "distilbert",
+    .prefix = "distilbert.",
+    .classifier = "DistilBertForSequenceClassification",
+    .read = read_distilbert,
+    .declare = declare_distilbert,
+    .forward = forward_distilbert,
+};

@@ -1,0 +1,52 @@
+/* A model family: how to read its config, its table of parameters, and its forward function. */
+#pragma once
+
+#include "engines/models/model.h"
+#include "engines/models/settings.h"
+
+/* A batch on the device. */
+typedef struct {
+    Tensor ids, positions, outputs;
+    Attention attention;
+    double attended_pairs;
+    const Tensor *caches; /* One a block, or NULL. */
+} Inputs;
+
+struct Family {
+    const char *model_type;
+    const char *prefix; /* Of the body's tensor names; files may leave it out. */
+    const char *language_model, *classifier; /* Class names; an encoder has no language model. */
+    void (*read)(Settings *, Architecture *);
+    void (*declare)(Model *);
+    /* What the head takes, for each of inputs->outputs. */
+    Var *(*forward)(Pass *, const Model *, const Inputs *);
+};
+
+extern const Family gpt2_family, llama_family, qwen2_family, qwen3_family, bert_family,
+    distilbert_family;
+
+typedef enum { MATRIX, NORM } LayerKind;
+
+/* A module of the checkpoint, or up to three whose outputs are computed as one. */
+typedef struct {
+    LayerKind kind;
+    struct {
+        const char *name;
+        int outputs;
+    } parts[MAX_SEGMENTS];
+    int inputs;
+    bool bias;
+    bool transposed; /* Stored as [inputs, outputs]. */
+} LayerSpec;
+
+/* `scope` goes before each part's name. */
+Layer declare_layer(Model *model, const char *scope, LayerSpec spec);
+Layer declare_norm(Model *model, const char *scope, const char *name, int width, bool bias);
+Var *declare_table(Model *model, const char *scope, const char *name, int rows);
+/* A decoder's lm_head or score. */
+void declare_decoder_head(Model *model);
+
+/* Attention and its output projection, plus the residual. In the last block only the rows that
+ * the head reads go on. */
+Var *attention_sublayer(Pass *pass, const Model *model, int block, Var *qkv, Var *residual,
+                        const Inputs *inputs);

@@ -1,0 +1,125 @@
+/* Llama (Touvron et al. 2023), and Qwen2 and Qwen3, which differ in biases and head norms. */
+#include "engines/models/family.h"
+#include "engines/models/rotary.h"
+
+/* The keys whose defaults differ between these families. */
+typedef struct {
+    int max_positions, key_heads, head_width; /* 0: derived from the others. */
+} Defaults;
+
+static void read_shared(Settings *s, Architecture *a, Defaults defaults)
+{
+    a->vocabulary = setting_size(s, "vocab_size", REQUIRED);
+    a->width = setting_size(s, "hidden_size", REQUIRED);
+    a->blocks = setting_size(s, "num_hidden_layers", REQUIRED);
+    a->mlp_width = setting_size(s, "intermediate_size", REQUIRED);
+    a->max_positions = setting_size(s, "max_position_embeddings", defaults.max_positions);
+    Heads *h = &a->heads;
+    h->queries = setting_size(s, "num_attention_heads", REQUIRED);
+    h->keys = setting_size(s, "num_key_value_heads",
+                           defaults.key_heads ? defaults.key_heads : h->queries);
+    h->width = setting_size(s, "head_dim",
+                            defaults.head_width ? defaults.head_width : a->width / h->queries);
+    setting_quotient(s, "num_attention_heads", h->queries, "num_key_value_heads", h->keys);
+    a->norm_eps = (float)setting_positive(s, "rms_norm_eps", 1e-6);
+    a->activation = setting_activation(s, "hidden_act", "silu");
+    a->tied = setting_flag(s, "tie_word_embeddings", false);
+    a->qkv_bias = a->attention_out_bias = setting_flag(s, "attention_bias", false);
+    a->frequencies = rotary_frequencies(s, h->width);
+
+    setting_must_be_off(s, "use_sliding_window");
+    const json_t *types = json_object_get(s->json, "layer_types");
+    for (size_t i = 0; i < json_array_size(types); i++) {
+        const char *type = json_string_value(json_array_get(types, i));
+        if (!string_is(type, "full_attention"))
+            settings_refuse(s, "layer_types \"%s\" is not supported", type ? type : "");
+    }
+}
+
+static void read_llama(Settings *s, Architecture *a)
+{
+    read_shared(s, a, (Defaults){.max_positions = 2048});
+    a->mlp_bias = setting_flag(s, "mlp_bias", false);
+}
+
+static void read_qwen2(Settings *s, Architecture *a)
+{
+    read_shared(s, a, (Defaults){.max_positions = 32768, .key_heads = 32});
+    a->qkv_bias = true;
+    a->attention_out_bias = false;
+}
+
+static void read_qwen3(Settings *s, Architecture *a)
+{
+    read_shared(s, a, (Defaults){.max_positions = 32768, .key_heads = 32, .head_width = 128});
+    a->head_norms = true;
+}
+
+static void declare(Model *m)
+{
+    const Architecture *a = &m->shape;
+    int width = a->width, mlp = a->mlp_width;
+    int queries = a->heads.queries * a->heads.width, keys = a->heads.keys * a->heads.width;
+    LayerSpec qkv = {
+        MATRIX,
+        {{"self_attn.q_proj", queries}, {"self_attn.k_proj", keys}, {"self_attn.v_proj", keys}},
+        width,
+        a->qkv_bias};
+    LayerSpec out = {MATRIX, {{"self_attn.o_proj", width}}, queries, a->attention_out_bias};
+    LayerSpec up = {MATRIX, {{"mlp.gate_proj", mlp}, {"mlp.up_proj", mlp}}, width, a->mlp_bias};
+    LayerSpec down = {MATRIX, {{"mlp.down_proj", width}}, mlp, a->mlp_bias};
+
+    m->tokens = declare_table(m, "model.", "embed_tokens", a->vocabulary);
+    for (int i = 0; i < a->blocks; i++) {
+        Block *b = &m->blocks[i];
+        char scope[64];
+        snprintf(scope, sizeof scope, "model.layers.%d.", i);
+        b->attention_norm = declare_norm(m, scope, "input_layernorm", width, false);
+        b->qkv = declare_layer(m, scope, qkv);
+        if (a->head_norms) {
+            b->query_norm = declare_norm(m, scope, "self_attn.q_norm", a->heads.width, false);
+            b->key_norm = declare_norm(m, scope, "self_attn.k_norm", a->heads.width, false);
+        }
+        b->attention_out = declare_layer(m, scope, out);
+        b->mlp_norm = declare_norm(m, scope, "post_attention_layernorm", width, false);
+        b->up = declare_layer(m, scope, up);
+        b->down = declare_layer(m, scope, down);
+    }
+    m->final_norm = declare_norm(m, "model.", "norm", width, false);
+    declare_decoder_head(m);
+}
+
+static Var *forward(Pass *p, const Model *m, const Inputs *in)
+{
+    const Architecture *a = &m->shape;
+    Tensor frequencies = pass_upload(p, tensor_shape(F32, 1, a->heads.width / 2), a->frequencies);
+    Tensor angles = pass_lasting(p, tensor_shape(F32, in->ids.rows, a->heads.width));
+    LAUNCH(p->device, rotary_angles, angles, in->positions, frequencies);
+
+    Var *x = gather(p, m->tokens, in->ids);
+    for (int i = 0; i < a->blocks; i++) {
+        const Block *b = &m->blocks[i];
+        pass_begin_block(p, x);
+        Var *qkv = linear(p, rms_norm(p, x, b->attention_norm, a->norm_eps), b->qkv, NULL);
+        if (a->head_norms)
+            qkv = head_norm(p, qkv, b->query_norm, b->key_norm, a->heads, a->norm_eps);
+        rotate(p, qkv, angles, a->heads);
+        x = attention_sublayer(p, m, i, qkv, x, in);
+        Var *up = linear(p, rms_norm(p, x, b->mlp_norm, a->norm_eps), b->up, NULL);
+        x = linear(p, gate(p, up, a->activation), b->down, x);
+    }
+    return rms_norm(p, x, m->final_norm, a->norm_eps);
+}
+
+#define LLAMA_LIKE(type, class_prefix) \
+    const Family type##_family = {.model_type = #type, \
+                                  .prefix = "model.", \
+                                  .language_model = class_prefix "ForCausalLM", \
+                                  .classifier = class_prefix "ForSequenceClassification", \
+                                  .read = read_##type, \
+                                  .declare = declare, \
+                                  .forward = forward}
+
+LLAMA_LIKE(llama, "Llama");
+LLAMA_LIKE(qwen2, "Qwen2");
+LLAMA_LIKE(qwen3, "Qwen3");

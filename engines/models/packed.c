@@ -1,0 +1,42 @@
+#include "engines/models/packed.h"
+
+#include <stdlib.h>
+
+void packed_open_span(Packed *packed, int past, int source)
+{
+    RESERVE(packed->spans, packed->span_capacity, (size_t)packed->n_spans + 1);
+    packed->spans[packed->n_spans++] = (Span){.row = packed->ids.n, .past = past, .source = source};
+}
+
+void packed_extend(Packed *packed, const int32_t *ids, int n)
+{
+    Span *span = &packed->spans[packed->n_spans - 1];
+    tokens_append(&packed->ids, ids, n);
+    for (int i = 0; i < n; i++)
+        tokens_push(&packed->positions, span->past + span->length++);
+    packed->longest = MAX(packed->longest, span->past + span->length);
+}
+
+void packed_clear(Packed *packed)
+{
+    packed->ids.n = packed->positions.n = packed->outputs.n = packed->pages.n = 0;
+    packed->n_spans = packed->longest = 0;
+}
+
+void packed_free(Packed *packed)
+{
+    tokens_free(&packed->ids);
+    tokens_free(&packed->positions);
+    tokens_free(&packed->outputs);
+    tokens_free(&packed->pages);
+    free(packed->spans);
+}
+
+Packed packed_worst_case(int rows, int outputs, int pages)
+{
+    return (Packed){.ids.n = rows,
+                    .positions.n = rows,
+                    .outputs.n = outputs,
+                    .pages.n = pages,
+                    .n_spans = rows};
+}

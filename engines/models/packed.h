@@ -1,0 +1,26 @@
+/* A batch as a model takes it: the rows of all sequences, end to end. */
+#pragma once
+
+#include "base/tokens.h"
+#include "kernels/kernels.h"
+
+/* Enough rows that products are bound by arithmetic, not by reading the weights. */
+enum { DEFAULT_MICRO_BATCH_TOKENS = 1024 };
+
+typedef struct {
+    Tokens ids, positions;
+    Tokens outputs; /* The rows that the head reads; they may repeat. */
+    Tokens pages;
+    Span *spans;
+    int n_spans, longest;
+    size_t span_capacity;
+} Packed;
+
+/* Starts a span, whose `past` and `source` are as in Span. */
+void packed_open_span(Packed *packed, int past, int source);
+void packed_extend(Packed *packed, const int32_t *ids, int n);
+void packed_clear(Packed *packed);
+void packed_free(Packed *packed);
+
+/* Sizes without content, to plan memory with. */
+Packed packed_worst_case(int rows, int outputs, int pages);

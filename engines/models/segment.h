@@ -1,0 +1,17 @@
+/* A checkpoint tensor's way to and from the device, in pieces of bounded size. */
+#pragma once
+
+#include "engines/models/model.h"
+#include "engines/store/safetensors.h"
+
+/* Elements [first, first + count) of the tensor, in the file's order. */
+typedef Status (*SegmentVisitor)(void *context, size_t first, size_t count, float *values,
+                                 Error *err);
+
+TensorInfo segment_info(const Param *param, const Segment *segment);
+/* `fill` supplies each piece. */
+Status segment_import(Device *device, const Param *param, const Segment *segment,
+                      SegmentVisitor fill, void *context, Error *err);
+/* `take` receives each piece. */
+Status segment_export(Device *device, const Param *param, const Segment *segment,
+                      SegmentVisitor take, void *context, Error *err);

@@ -1,0 +1,64 @@
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/files.h"
+#include "engines/models/segment.h"
+#include "engines/models/weights.h"
+#include "engines/text/tokenizer.h"
+
+static Status append(void *writer, size_t first UNUSED, size_t count, float *values, Error *err)
+{
+    return archive_writer_append(writer, values, count, err);
+}
+
+static Status append_all(const Model *model, ArchiveWriter *writer, Error *err)
+{
+    for (size_t i = 0; i < model->n_params; i++) {
+        const Param *param = model->params[i];
+        for (int s = 0; s < param->n_segments; s++)
+            TRY(segment_export(model->device, param, &param->segments[s], append, writer, err));
+    }
+    return archive_writer_commit(writer, err);
+}
+
+static Status write_tensors(const Model *model, const char *folder, Error *err)
+{
+    TensorInfo *tensors = NEW(TensorInfo, model->n_params * MAX_SEGMENTS);
+    int n = 0;
+    for (size_t i = 0; i < model->n_params; i++)
+        for (int s = 0; s < model->params[i]->n_segments; s++)
+            tensors[n++] = segment_info(model->params[i], &model->params[i]->segments[s]);
+    ArchiveWriter *writer;
+    Status status = archive_writer_open(&writer, folder, tensors, n, err);
+    if (status == OK) {
+        status = append_all(model, writer, err);
+        archive_writer_close(writer);
+    }
+    free(tensors);
+    return status;
+}
+
+static Status write_folder(const Model *model, const char *source, const char *folder, Error *err)
+{
+    TRY(folder_create(folder, err));
+    TRY(write_tensors(model, folder, err));
+    TRY(tokenizer_copy_files(source, folder, err));
+    Path generation = path_join(source, "generation_config.json");
+    if (!model->shape.labels && is_file(generation.text))
+        TRY(file_copy(generation.text, path_join(folder, "generation_config.json").text, err));
+    json_t *config = architecture_export(&model->shape);
+    Status status = json_write_object(path_join(folder, "config.json").text, config, err);
+    json_decref(config);
+    return status;
+}
+
+Status weights_export(const Model *model, const char *source, const char *folder, Error *err)
+{
+    char *partial = string_format("%s.partial", folder);
+    Status status = write_folder(model, source, partial, err);
+    if (status == OK && rename(partial, folder) != 0)
+        status = failure(err, "cannot rename %s to %s: %s", partial, folder, strerror(errno));
+    free(partial);
+    return status;
+}

@@ -1,0 +1,38 @@
+#include "engines/tensor/arena.h"
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#define MARK(what, data, bytes) ((data) ? ASAN_##what##_MEMORY_REGION(data, bytes) : (void)0)
+#else
+#define MARK(what, data, bytes) ((void)0)
+#endif
+
+enum { ALIGNMENT = 256 };
+
+Tensor arena_take(Arena *arena, Tensor shape)
+{
+    Tensor tensor = tensor_place(shape, arena->memory.data, arena->used);
+    arena->used += ROUND_UP(tensor_bytes(shape), ALIGNMENT);
+    arena->peak = MAX(arena->peak, arena->used);
+    assert(!arena->memory.data || arena->used <= arena->memory.size);
+    MARK(UNPOISON, tensor.data, tensor_bytes(tensor));
+    return tensor;
+}
+
+void arena_reset(Arena *arena)
+{
+    MARK(POISON, arena->memory.data, arena->used);
+    arena->used = 0;
+}
+
+Status arena_reserve(Arena *arena, Device *device, size_t bytes, Error *err)
+{
+    *arena = (Arena){.memory = {.size = bytes, .dtype = BYTES}};
+    return device_allocate(device, &arena->memory, err);
+}
+
+void arena_release(Arena *arena, Device *device)
+{
+    MARK(UNPOISON, arena->memory.data, arena->peak);
+    device_release(device, &arena->memory);
+}

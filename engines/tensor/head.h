@@ -1,0 +1,30 @@
+/* The language-model head, fused with its softmax and run in chunks of rows, so that the logits of
+ * a whole batch never exist. */
+#pragma once
+
+#include "engines/tensor/pass.h"
+
+typedef struct {
+    Pass *pass;
+    Var *hidden, *weight;
+    Tensor logits; /* One chunk's. */
+    Tensor scales, targets, stats, dstats;
+    Gradient dhidden;
+    int held_first, held_count; /* The rows whose logits are in place. */
+} Head;
+
+/* Row i has the distribution softmax(hidden[i] weight' * scales[i]). `targets` is NULL if
+ * head_sample will choose them. */
+Head head_begin(Pass *pass, Var *hidden, Var *weight, const float *scales, const int32_t *targets);
+
+/* How many of the remaining rows the next chunk takes. */
+int head_next_chunk(const Head *head, int remaining);
+
+/* These take arrays over all rows, and use rows [first, first + count). */
+void head_logprobs(Head *head, int first, int count, TokenStats *stats);
+/* Reuses the logits if the rows are one chunk that head_logprobs has just seen. Call it once for
+ * every row before pass_backward. */
+void head_backward(Head *head, int first, int count, const TokenGradient *gradients);
+
+/* Draws a token for every row. `banned` lists I32 ids. */
+void head_sample(Head *head, const Draw *draws, Tensor banned, int32_t *ids, TokenStats *stats);

@@ -1,0 +1,193 @@
+#include "engines/tensor/ops.h"
+
+/* For kernels that cannot accumulate: their input has this one consumer. */
+static Tensor sole_gradient(Pass *pass, Var *var)
+{
+    Gradient gradient = pass_gradient(pass, var);
+    assert(!gradient.accumulate);
+    return gradient.tensor;
+}
+
+static void gather_backward(Pass *pass, const Node *node)
+{
+    Gradient dtable = pass_gradient(pass, node->in[0]);
+    if (!dtable.tensor.size)
+        return;
+    if (!dtable.accumulate)
+        LAUNCH(pass->device, zero, dtable.tensor);
+    LAUNCH(pass->device, gather_backward, dtable.tensor, node->out->grad, node->saved);
+}
+
+static void gather_into(Pass *pass, Var *y, Var *table, Tensor ids, bool accumulate)
+{
+    LAUNCH(pass->device, gather, y->value, table->value, ids, accumulate);
+    pass_record(pass, (Node){.backward = gather_backward, .out = y, .in = {table}, .saved = ids});
+}
+
+Var *gather(Pass *pass, Var *table, Tensor ids)
+{
+    Var *y = pass_var(pass, ids.rows, table->value.cols);
+    gather_into(pass, y, table, ids, false);
+    return y;
+}
+
+void add_gathered(Pass *pass, Var *x, Var *table, Tensor ids)
+{
+    gather_into(pass, x, table, ids, true);
+}
+
+static void linear_backward(Pass *pass, const Node *node)
+{
+    Var *x = node->in[0], *weight = node->in[1], *residual = node->in[3];
+    Tensor dy = node->out->grad;
+    Gradient dx = pass_gradient(pass, x), dw = pass_gradient(pass, weight);
+    Gradient dbias = pass_gradient(pass, node->in[2]);
+    LAUNCH(pass->device, linear_backward, dx, dw, dbias, dy, x->value, weight->value);
+    pass->flops += 4.0 * (double)dy.size * x->value.cols;
+    if (residual && residual->grad_written) {
+        LAUNCH(pass->device, add, residual->grad, dy);
+    } else if (residual) {
+        residual->grad = dy; /* Nothing reads dy after this node. */
+        residual->grad_written = true;
+    }
+}
+
+Var *linear(Pass *pass, Var *x, Layer layer, Var *residual)
+{
+    Var *y = pass_var(pass, x->value.rows, layer.weight->value.rows);
+    LAUNCH(pass->device, linear, y->value, x->value, layer.weight->value, value_of(layer.bias),
+           value_of(residual));
+    pass->flops += 2.0 * (double)y->value.size * x->value.cols;
+    pass_record(pass, (Node){.backward = linear_backward,
+                             .out = y,
+                             .in = {x, layer.weight, layer.bias, residual}});
+    return y;
+}
+
+static void norm_backward(Pass *pass, const Node *node)
+{
+    Var *x = node->in[0], *weight = node->in[1];
+    Gradient dx = pass_gradient(pass, x), dw = pass_gradient(pass, weight);
+    Gradient dbias = pass_gradient(pass, node->in[2]);
+    LAUNCH(pass->device, norm_backward, dx, dw, dbias, node->out->grad, x->value, weight->value, node->norm);
+}
+
+static Var *normalize(Pass *pass, Var *x, Layer layer, Norm norm)
+{
+    Var *y = pass_var(pass, x->value.rows, x->value.cols);
+    LAUNCH(pass->device, norm, y->value, x->value, layer.weight->value, value_of(layer.bias), norm);
+    pass_record(pass, (Node){.backward = norm_backward,
+                             .out = y,
+                             .in = {x, layer.weight, layer.bias},
+                             .norm = norm});
+    return y;
+}
+
+Var *layer_norm(Pass *pass, Var *x, Layer layer, float eps)
+{
+    return normalize(pass, x, layer, (Norm){.centred = true, .eps = eps, .groups = 1});
+}
+
+Var *rms_norm(Pass *pass, Var *x, Layer layer, float eps)
+{
+    return normalize(pass, x, layer, (Norm){.eps = eps, .groups = 1});
+}
+
+/* The query heads' norm is `queries`; this is the key heads', which follow them. */
+static Norm key_norm(Norm queries, const Var *qkv, int width)
+{
+    int first = queries.groups * width;
+    return (Norm){
+        .eps = queries.eps, .first_col = first, .groups = (qkv->value.cols - first) / width / 2};
+}
+
+static void head_norm_backward(Pass *pass, const Node *node)
+{
+    Var *qkv = node->in[0];
+    Gradient dqkv = {sole_gradient(pass, qkv)};
+    Norm norms[] = {node->norm, key_norm(node->norm, qkv, node->in[1]->value.cols)};
+    LAUNCH(pass->device, copy, dqkv.tensor, node->out->grad);
+    for (int i = 0; i < 2; i++) {
+        Gradient dw = pass_gradient(pass, node->in[1 + i]);
+        LAUNCH(pass->device, norm_backward, dqkv, dw,
+               (Gradient){0}, node->out->grad, qkv->value, node->in[1 + i]->value, norms[i]);
+    }
+}
+
+Var *head_norm(Pass *pass, Var *qkv, Layer queries, Layer keys, Heads heads, float eps)
+{
+    Var *y = pass_var(pass, qkv->value.rows, qkv->value.cols);
+    Norm norm = {.eps = eps, .groups = heads.queries};
+    LAUNCH(pass->device, copy, y->value, qkv->value);
+    LAUNCH(pass->device, norm, y->value, qkv->value, queries.weight->value, (Tensor){0}, norm);
+    LAUNCH(pass->device, norm, y->value, qkv->value, keys.weight->value, (Tensor){0},
+           key_norm(norm, qkv, heads.width));
+    pass_record(pass, (Node){.backward = head_norm_backward,
+                             .out = y,
+                             .in = {qkv, queries.weight, keys.weight},
+                             .norm = norm});
+    return y;
+}
+
+static void activate_backward(Pass *pass, const Node *node)
+{
+    Tensor dx = sole_gradient(pass, node->in[0]);
+    LAUNCH(pass->device, activate_backward, dx, node->out->grad,
+           node->in[0]->value, node->activation);
+}
+
+static Var *activate_to_width(Pass *pass, Var *x, Activation activation, int width)
+{
+    Var *y = pass_var(pass, x->value.rows, width);
+    LAUNCH(pass->device, activate, y->value, x->value, activation);
+    pass_record(
+        pass, (Node){.backward = activate_backward, .out = y, .in = {x}, .activation = activation});
+    return y;
+}
+
+Var *activate(Pass *pass, Var *x, Activation activation)
+{
+    return activate_to_width(pass, x, activation, x->value.cols);
+}
+
+Var *gate(Pass *pass, Var *x, Activation activation)
+{
+    return activate_to_width(pass, x, activation, x->value.cols / 2);
+}
+
+static void rotate_backward(Pass *pass, const Node *node)
+{
+    LAUNCH(pass->device, rotate, node->out->grad, node->saved, node->attention.heads, true);
+}
+
+void rotate(Pass *pass, Var *qkv, Tensor angles, Heads heads)
+{
+    LAUNCH(pass->device, rotate, qkv->value, angles, heads, false);
+    pass_record(
+        pass,
+        (Node){.backward = rotate_backward, .out = qkv, .saved = angles, .attention.heads = heads});
+}
+
+static void attention_backward(Pass *pass, const Node *node)
+{
+    Tensor dx = sole_gradient(pass, node->in[0]);
+    LAUNCH(pass->device, attention_backward, dx, node->out->grad,
+           node->out->value, node->saved, node->in[0]->value, &node->attention);
+}
+
+Var *attention(Pass *pass, Var *qkv, const Attention *spec, double pairs)
+{
+    int rows = qkv->value.rows;
+    Var *y = pass_var(pass, rows, spec->heads.queries * spec->heads.width);
+    Tensor log_sum = {0};
+    if (pass->recording)
+        log_sum = pass_lasting(pass, tensor_shape(F32, rows, spec->heads.queries));
+    LAUNCH(pass->device, attention, y->value, log_sum, qkv->value, spec);
+    pass->flops += (pass->recording ? 12 : 4) * pairs * y->value.cols;
+    pass_record(pass, (Node){.backward = attention_backward,
+                             .out = y,
+                             .in = {qkv},
+                             .saved = log_sum,
+                             .attention = *spec});
+    return y;
+}

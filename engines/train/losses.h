@@ -1,0 +1,21 @@
+/* Losses: from per-token outputs to their gradients, on the host. */
+#pragma once
+
+#include "kernels/kernels.h"
+#include "protocol/batch.h"
+#include "protocol/loss.h"
+
+/* How many samples a micro-batch must keep together. */
+int loss_unit_samples(LossKind kind);
+/* Whether a token's gradient needs only that token's output. */
+bool loss_is_per_token(LossKind kind);
+/* Checks that the batch has the columns that the loss reads. */
+Status loss_check(const Loss *loss, const Batch *batch, Error *err);
+
+/* Each adds to *stats and returns or writes the gradient, already over the denominator. */
+TokenGradient token_loss(const Loss *loss, const Sample *sample, int token, TokenStats output,
+                         LossStats *stats);
+float value_loss(const Loss *loss, const Sample *sample, int token, float value, LossStats *stats);
+/* The arrays run over the chosen reply, then the rejected one. */
+void pair_loss(const Loss *loss, const Sample pair[2], const TokenStats *outputs,
+               TokenGradient *gradients, LossStats *stats);

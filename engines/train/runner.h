@@ -1,0 +1,31 @@
+/* Runs whole sequences through a model, to score them or to train on them. */
+#pragma once
+
+#include "engines/models/model.h"
+#include "protocol/batch.h"
+#include "protocol/loss.h"
+
+typedef struct {
+    int micro_batch_tokens; /* 0: the default. */
+    int max_length;         /* Of prompt plus reply. */
+    int unit_samples;       /* The most that a loss keeps together. */
+    bool trains;            /* The model's optimizer must exist already. */
+} RunnerLimits;
+
+typedef struct Runner Runner;
+
+/* Takes all the memory that it will need. The model must outlive it. */
+Status runner_create(Runner **out, const Model *model, RunnerLimits limits, Error *err);
+void runner_destroy(Runner *runner); /* Accepts NULL. */
+double runner_flops(const Runner *runner);
+
+/* Fills `column`: log-probabilities from a language model, values from a critic. */
+Status runner_score_tokens(Runner *runner, Batch *batch, double temperature, Column column,
+                           Error *err);
+/* logits is [samples, labels]. */
+Status runner_classify(Runner *runner, const Batch *batch, float *logits, Error *err);
+
+/* Adds the loss to *stats and, with `backward`, its gradient to the model's. The gap is measured on
+ * samples that weights of `version` drew. */
+Status runner_loss(Runner *runner, const Batch *batch, const Loss *loss, bool backward,
+                   int64_t version, LossStats *stats, Error *err);

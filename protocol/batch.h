@@ -1,0 +1,62 @@
+/* Experience: what actors exchange. Token ids with explicit lengths, never padded. */
+#pragma once
+
+#include "base/text.h"
+#include "base/tokens.h"
+
+/* One number for each reply token. */
+typedef enum {
+    SAMPLER_LOGPROB,
+    OLD_LOGPROB, /* The policy's before its update; the sampler's own where the gap is zero. */
+    REFERENCE_LOGPROB,
+    ENTROPY,
+    VALUE, /* Read at the position that predicts the token. */
+    ADVANTAGE,
+    RETURN,
+    N_COLUMNS,
+} Column;
+
+typedef struct {
+    float *at;
+    int n;
+} Floats;
+
+/* Owns all that it points to. */
+typedef struct {
+    int64_t id;      /* Unique in its batch; results are matched by it. */
+    uint64_t key;    /* Keys the random numbers that draw the reply. */
+    int64_t version; /* Of the weights that drew it. */
+    Tokens prompt, reply;
+    Text prompt_text, response, label;
+    bool greedy;    /* Decode at temperature 0, whatever the batch's settings. */
+    bool truncated; /* The reply ended at the length limit. */
+    float score;
+    Floats columns[N_COLUMNS];
+} Sample;
+
+/* Neighbours with equal prompts compute the prompt once. */
+typedef struct {
+    Sample *samples;
+    int n;
+    size_t capacity;
+} Batch;
+
+typedef struct {
+    int max_new_tokens, min_new_tokens, top_k;
+    double temperature, top_p; /* Temperature 0 is greedy, with unscaled log-probabilities. */
+    StringList stop;
+    Tokens stop_token_ids;
+} Sampling;
+
+static inline float logit_scale(double temperature)
+{
+    return temperature > 0 ? (float)(1 / temperature) : 1;
+}
+
+/* The column, made of zeros if the sample lacks it. */
+float *sample_column(Sample *sample, Column column);
+void sample_free(Sample *sample);
+
+Sample *batch_add(Batch *batch); /* Zeroed but for its id. Moves the other samples. */
+int64_t batch_reply_tokens(const Batch *batch);
+void batch_free(Batch *batch);
