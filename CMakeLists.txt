@@ -24,10 +24,8 @@ add_library(troupe_core STATIC ${sources})
 target_link_libraries(troupe_core PUBLIC troupe_libraries)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS actors/cli/*.c)
-if(cli_sources)
-  add_executable(troupe ${cli_sources})
-  target_link_libraries(troupe PRIVATE troupe_core)
-endif()
+add_executable(troupe ${cli_sources})
+target_link_libraries(troupe PRIVATE troupe_core)
 
 if(TROUPE_TESTS)
   enable_testing()

@@ -16,6 +16,11 @@ uint64_t random_bits(uint64_t key, uint64_t counter)
     return mix(mix(key + golden) + golden * (counter + 1));
 }
 
+uint64_t random_key(uint64_t seed, RandomStream stream, int64_t index)
+{
+    return random_bits(random_bits(seed, stream), (uint64_t)index);
+}
+
 float random_uniform(uint64_t key, uint64_t counter)
 {
     return (float)(random_bits(key, counter) >> 40) * 0x1p-24F;

@@ -13,7 +13,9 @@ typedef enum {
     STREAM_WEIGHTS = 5,
 } RandomStream;
 
-/* Also derives keys: random_bits(random_bits(seed, stream), step). */
+/* The key of one step's, or one epoch's, numbers. */
+uint64_t random_key(uint64_t seed, RandomStream stream, int64_t index);
+/* The result may serve as a key in turn. */
 uint64_t random_bits(uint64_t key, uint64_t counter);
 float random_uniform(uint64_t key, uint64_t counter); /* In [0, 1). */
 float random_normal(uint64_t key, uint64_t counter);

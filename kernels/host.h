@@ -15,9 +15,9 @@ void host_zero(Device *device, Tensor x);
 void host_copy(Device *device, Tensor to, Tensor from);
 void host_rotary_angles(Device *device, Tensor angles, Tensor positions, Tensor frequencies);
 
-#define HOST_KERNELS \
-    .allocate = host_allocate, .release = host_release, .share = host_share, \
-    .attach = host_attach, .detach = host_detach, .upload = host_upload, \
+#define HOST_KERNELS                                                                            \
+    .allocate = host_allocate, .release = host_release, .share = host_share,                    \
+    .attach = host_attach, .detach = host_detach, .upload = host_upload,                        \
     .download = host_download, .checksum = host_checksum, .zero = host_zero, .copy = host_copy, \
     .rotary_angles = host_rotary_angles
 

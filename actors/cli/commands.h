@@ -3,4 +3,8 @@
 
 #include "actors/cli/arguments.h"
 
+Status command_run(int argc, char **argv, Error *err);
+Status command_generate(int argc, char **argv, Error *err);
+Status command_score(int argc, char **argv, Error *err);
+Status command_actor(int argc, char **argv, Error *err);
 Status command_tokenize(int argc, char **argv, Error *err);

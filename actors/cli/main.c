@@ -14,7 +14,11 @@ typedef struct {
 } Command;
 
 static const Command COMMANDS[] = {
+    {"run", command_run, "Train with PPO, ReMax or DPO"},
+    {"generate", command_generate, "Draw replies from a model"},
+    {"score", command_score, "Print a model's log-probabilities or logits for each row of a file"},
     {"tokenize", command_tokenize, "Print the token ids of each row of a file"},
+    {"actor", command_actor, "Serve one role; `troupe run` starts these itself"},
     {0},
 };
 

@@ -129,8 +129,8 @@ static const char *place_of(const Context *context, const char *section, const c
     (error_set((context)->err, __VA_ARGS__),  \
      error_wrap(BAD_INPUT, (context)->err, "%s", place_of(context, section, name)))
 
-static Status check_sampling(const Context *context, const char *section,
-                             const SamplingConfig *sampling, int max_length)
+static Status check_sampling(const Context *context, const char *section, const Sampling *sampling,
+                             int max_length)
 {
     if (sampling->min_new_tokens > sampling->max_new_tokens)
         return conflict(context, section, "min_new_tokens",

@@ -51,8 +51,6 @@ typedef struct {
     bool save; /* Critic only: also write critic/. */
 } TrainerConfig;
 
-typedef Sampling SamplingConfig;
-
 typedef struct {
     AlgorithmKind algorithm;
     char *output;
@@ -82,7 +80,7 @@ typedef struct {
         Placement placement;
     } reference;
     struct {
-        SamplingConfig sampling;
+        Sampling sampling;
         Placement placement;
         int max_sequences, cache_tokens;
     } generator;
@@ -108,7 +106,7 @@ typedef struct {
     struct {
         int every, max_rows;
         bool at_start;
-        SamplingConfig generator; /* After loading, keys not set hold training's values. */
+        Sampling generator; /* After loading, keys not set hold training's values. */
     } eval;
     struct {
         int samples; /* Or ALL. */

@@ -12,7 +12,7 @@ enum { ONLINE = PPO | REMAX, MAX_TOKENS = 1 << 24, MAX_COUNT = 1000000000 };
 #define WORDS(...) (const char *const[]){__VA_ARGS__, NULL}
 #define IN_CONFIG(field) offsetof(Config, field)
 #define IN_TRAINER(field) offsetof(TrainerConfig, field)
-#define IN_SAMPLING(field) offsetof(SamplingConfig, field)
+#define IN_SAMPLING(field) offsetof(Sampling, field)
 #define AT_LEAST(low) .range = {low, FLT_MAX}
 #define POSITIVE .range = {0, FLT_MAX, .above_min = true}
 #define UNSUPPORTED(name, harmless) {name, TYPE_UNSUPPORTED, .fallback = (harmless)}

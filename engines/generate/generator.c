@@ -47,10 +47,13 @@ static void worst_case(Pass *pass, void *context)
 static Status prepare(Generator *g, GeneratorLimits limits, Error *err)
 {
     Device *device = g->model->device;
-    int blocks = g->model->shape.blocks, page_size = device->kernels->page_size(g->model->shape.heads);
+    int blocks = g->model->shape.blocks,
+        page_size = device->kernels->page_size(g->model->shape.heads);
     int64_t least = CEIL_DIV(limits.max_length, PAGE_TOKENS), most = least * limits.max_sequences;
-    int64_t pages = (int64_t)(DEFAULT_CACHE_BYTES / tensor_bytes(tensor_shape(F32, blocks, page_size)));
-    pages = limits.cache_tokens ? CEIL_DIV((int64_t)limits.cache_tokens, PAGE_TOKENS) : MAX(pages, least);
+    int64_t pages =
+        (int64_t)(DEFAULT_CACHE_BYTES / tensor_bytes(tensor_shape(F32, blocks, page_size)));
+    pages = limits.cache_tokens ? CEIL_DIV((int64_t)limits.cache_tokens, PAGE_TOKENS)
+                                : MAX(pages, least);
     if (pages < least)
         return bad_input(err, "cache_tokens (%d) must hold one sequence of %d tokens",
                          limits.cache_tokens, limits.max_length);

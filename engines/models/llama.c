@@ -111,13 +111,13 @@ static Var *forward(Pass *p, const Model *m, const Inputs *in)
     return rms_norm(p, x, m->final_norm, a->norm_eps);
 }
 
-#define LLAMA_LIKE(type, class_prefix) \
-    const Family type##_family = {.model_type = #type, \
-                                  .prefix = "model.", \
-                                  .language_model = class_prefix "ForCausalLM", \
+#define LLAMA_LIKE(type, class_prefix)                                                    \
+    const Family type##_family = {.model_type = #type,                                    \
+                                  .prefix = "model.",                                     \
+                                  .language_model = class_prefix "ForCausalLM",           \
                                   .classifier = class_prefix "ForSequenceClassification", \
-                                  .read = read_##type, \
-                                  .declare = declare, \
+                                  .read = read_##type,                                    \
+                                  .declare = declare,                                     \
                                   .forward = forward}
 
 LLAMA_LIKE(llama, "Llama");

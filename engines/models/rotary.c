@@ -41,8 +41,8 @@ float *rotary_frequencies(Settings *settings, int head_width)
         else if (string_is(type, "llama3"))
             frequencies[i] = llama3_scaled(frequencies[i], &rope);
         else if (!string_is(type, "default"))
-            settings_refuse(&rope, "rope type \"%s\" is not supported; use default, linear or llama3",
-                            type);
+            settings_refuse(
+                &rope, "rope type \"%s\" is not supported; use default, linear or llama3", type);
     }
     settings->status = rope.status;
     return frequencies;

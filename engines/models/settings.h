@@ -25,5 +25,5 @@ void setting_must_be_off(Settings *settings, const char *key);
 int setting_quotient(Settings *settings, const char *key, int value, const char *by_key, int by);
 
 #define settings_refuse(settings, ...) \
-    ((settings)->status = (settings)->status ? (settings)->status \
-                                             : bad_input((settings)->err, __VA_ARGS__))
+    ((settings)->status =              \
+         (settings)->status ? (settings)->status : bad_input((settings)->err, __VA_ARGS__))

@@ -40,7 +40,8 @@ static int find_tensor(const Loader *loader, const char *name)
 
 static Status check_shape(const Loader *loader, TensorInfo wanted, Error *err)
 {
-    const TensorInfo *found = archive_info(loader->archive, loader->index), *both[] = {found, &wanted};
+    const TensorInfo *found = archive_info(loader->archive, loader->index),
+                     *both[] = {found, &wanted};
     if (found->rank == wanted.rank &&
         memcmp(found->shape, wanted.shape, (size_t)wanted.rank * sizeof *wanted.shape) == 0)
         return OK;
@@ -158,13 +159,13 @@ static Status draw(void *context, size_t first, size_t count, float *values, Err
 
 void weights_randomize(Model *model, uint64_t seed)
 {
-    uint64_t key = random_bits(seed, STREAM_WEIGHTS), tensors = 0;
+    int64_t tensors = 0;
     for (size_t i = 0; i < model->n_params; i++) {
         const Param *param = model->params[i];
         for (int s = 0; s < param->n_segments && !is_new(model, param); s++) {
-            Distribution distribution = {random_bits(key, tensors++), param->kind == PARAM_GAIN,
-                                         param->kind == PARAM_MATRIX ? model->shape.init_deviation
-                                                                     : 0};
+            Distribution distribution = {
+                random_key(seed, STREAM_WEIGHTS, tensors++), param->kind == PARAM_GAIN,
+                param->kind == PARAM_MATRIX ? model->shape.init_deviation : 0};
             segment_import(model->device, param, &param->segments[s], draw, &distribution, NULL);
         }
     }

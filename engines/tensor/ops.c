@@ -69,7 +69,8 @@ static void norm_backward(Pass *pass, const Node *node)
     Var *x = node->in[0], *weight = node->in[1];
     Gradient dx = pass_gradient(pass, x), dw = pass_gradient(pass, weight);
     Gradient dbias = pass_gradient(pass, node->in[2]);
-    LAUNCH(pass->device, norm_backward, dx, dw, dbias, node->out->grad, x->value, weight->value, node->norm);
+    LAUNCH(pass->device, norm_backward, dx, dw, dbias, node->out->grad, x->value, weight->value,
+           node->norm);
 }
 
 static Var *normalize(Pass *pass, Var *x, Layer layer, Norm norm)
@@ -109,8 +110,8 @@ static void head_norm_backward(Pass *pass, const Node *node)
     LAUNCH(pass->device, copy, dqkv.tensor, node->out->grad);
     for (int i = 0; i < 2; i++) {
         Gradient dw = pass_gradient(pass, node->in[1 + i]);
-        LAUNCH(pass->device, norm_backward, dqkv, dw,
-               (Gradient){0}, node->out->grad, qkv->value, node->in[1 + i]->value, norms[i]);
+        LAUNCH(pass->device, norm_backward, dqkv, dw, (Gradient){0}, node->out->grad, qkv->value,
+               node->in[1 + i]->value, norms[i]);
     }
 }
 
@@ -132,8 +133,8 @@ Var *head_norm(Pass *pass, Var *qkv, Layer queries, Layer keys, Heads heads, flo
 static void activate_backward(Pass *pass, const Node *node)
 {
     Tensor dx = sole_gradient(pass, node->in[0]);
-    LAUNCH(pass->device, activate_backward, dx, node->out->grad,
-           node->in[0]->value, node->activation);
+    LAUNCH(pass->device, activate_backward, dx, node->out->grad, node->in[0]->value,
+           node->activation);
 }
 
 static Var *activate_to_width(Pass *pass, Var *x, Activation activation, int width)
@@ -171,8 +172,8 @@ void rotate(Pass *pass, Var *qkv, Tensor angles, Heads heads)
 static void attention_backward(Pass *pass, const Node *node)
 {
     Tensor dx = sole_gradient(pass, node->in[0]);
-    LAUNCH(pass->device, attention_backward, dx, node->out->grad,
-           node->out->value, node->saved, node->in[0]->value, &node->attention);
+    LAUNCH(pass->device, attention_backward, dx, node->out->grad, node->out->value, node->saved,
+           node->in[0]->value, &node->attention);
 }
 
 Var *attention(Pass *pass, Var *qkv, const Attention *spec, double pairs)

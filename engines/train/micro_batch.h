@@ -21,5 +21,6 @@ typedef struct {
     Tokens targets; /* For READ_REPLY, the token that each output predicts. */
 } MicroBatches;
 
-/* Moves to the next micro-batch of `batch`. After the last, frees its own memory and returns false. */
+/* Moves to the next micro-batch of `batch`. After the last, frees its own memory and returns false.
+ */
 bool micro_batches_next(MicroBatches *micro, const Batch *batch);

@@ -32,7 +32,8 @@ static Var *run_scalar_head(const Runner *runner, Pass *pass, const Packed *pack
                             bool recording)
 {
     pass_begin(pass, recording);
-    Var *y = linear(pass, model_forward(pass, runner->model, packed, NULL), runner->model->head, NULL);
+    Var *y =
+        linear(pass, model_forward(pass, runner->model, packed, NULL), runner->model->head, NULL);
     LAUNCH(pass->device, download, host, y->value);
     return y;
 }

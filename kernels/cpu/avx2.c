@@ -11,9 +11,9 @@ typedef struct {
     __m256 low, high;
 } Vec;
 
-#define BINARY(name, intrinsic) \
-    INLINE Vec name(Vec a, Vec b) \
-    { \
+#define BINARY(name, intrinsic)                                           \
+    INLINE Vec name(Vec a, Vec b)                                         \
+    {                                                                     \
         return (Vec){intrinsic(a.low, b.low), intrinsic(a.high, b.high)}; \
     }
 

@@ -13,13 +13,13 @@ typedef struct {
 } Vec;
 
 /* Loops, not inlined by force: the compiler vectorizes them where it can. */
-#define LANEWISE(signature, expression) \
-    static inline Vec signature \
-    { \
-        Vec result; \
-        for (int i = 0; i < LANES; i++) \
+#define LANEWISE(signature, expression)    \
+    static inline Vec signature            \
+    {                                      \
+        Vec result;                        \
+        for (int i = 0; i < LANES; i++)    \
             result.lane[i] = (expression); \
-        return result; \
+        return result;                     \
     }
 
 static inline float power_of_two(float biased)

@@ -29,7 +29,7 @@ void reference_rotate(Device *device UNUSED, Tensor qkv, Tensor angles, Heads he
 typedef struct {
     const Attention *attention;
     Span span;
-    int row, col;  /* Of the query in qkv, and of its result in y. */
+    int row, col;   /* Of the query in qkv, and of its result in y. */
     int key, value; /* Offsets from keys_at. */
     int n_keys;
 } Query;

@@ -222,7 +222,8 @@ static void attention(Device *device, Tensor y, Tensor log_sum, Tensor qkv, cons
         if (first >= end)
             continue;
         float *scratch = own_part(workspace, floats_each);
-        Blocks blocks = a->cache.data ? cached_blocks(&q) : scratch_blocks(a, scratch + tile_floats);
+        Blocks blocks =
+            a->cache.data ? cached_blocks(&q) : scratch_blocks(a, scratch + tile_floats);
         if (!a->cache.data) {
             store_blocks(&blocks, 0, qkv, q.span.source, q.span.past, q.key_col, q.value_col, h);
             store_blocks(&blocks, q.span.past, qkv, q.span.row,

@@ -10,10 +10,10 @@ enum { BACKWARD_ROWS = 8 * TILE_ROWS };
 
 typedef struct {
     Tensor dqkv, dy, y, log_sum, qkv;
-    Blocks blocks, swapped;   /* swapped: values in the key layout, keys in the value layout. */
-    float *dkeys, *dvalues;   /* [position][padded] */
+    Blocks blocks, swapped; /* swapped: values in the key layout, keys in the value layout. */
+    float *dkeys, *dvalues; /* [position][padded] */
     float *queries, *doutputs, *dqueries; /* [BACKWARD_ROWS][padded] */
-    float *weights, *dscores; /* [BACKWARD_ROWS][score stride] */
+    float *weights, *dscores;             /* [BACKWARD_ROWS][score stride] */
 } Backward;
 
 INLINE size_t backward_floats(const Attention *a)
@@ -91,7 +91,8 @@ static void span_backward(const Backward *b, const Queries *q)
     size_t own = (size_t)span.past * padded_width(h);
     size_t bytes = (size_t)span.length * padded_width(h) * sizeof(float);
     store_blocks(&b->blocks, span.past, b->qkv, span.row, span.length, q->key_col, q->value_col, h);
-    store_blocks(&b->swapped, span.past, b->qkv, span.row, span.length, q->value_col, q->key_col, h);
+    store_blocks(&b->swapped, span.past, b->qkv, span.row, span.length, q->value_col, q->key_col,
+                 h);
     memset(b->dkeys + own, 0, bytes);
     memset(b->dvalues + own, 0, bytes);
     for (int first = 0; first < span.length * q->group; first += BACKWARD_ROWS)

@@ -1,4 +1,5 @@
-/* LayerNorm and RMSNorm. The backward recomputes the moments, which costs less than storing them. */
+/* LayerNorm and RMSNorm. The backward recomputes the moments, which costs less than storing them.
+ */
 #pragma once
 
 #include "kernels/cpu/simd/linear.h"

@@ -7,7 +7,8 @@
 enum { TILE_ROWS = 6, TILE_COLS = TILE_PANELS * LANES };
 
 /* c[row][col] = sum over i of a[row][i] * b[i][col], then + bias[col] + addend[row][col].
- * Columns come in panels of LANES; b's last panel must be readable in full. Strides count floats. */
+ * Columns come in panels of LANES; b's last panel must be readable in full. Strides count floats.
+ */
 typedef struct {
     int rows, cols, depth;
     const float *a;

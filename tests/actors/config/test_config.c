@@ -52,7 +52,7 @@ static void values_are_inherited(void **state)
     assert_string_equal(config.reference.model.revision, "v1");
     assert_int_equal(config.reference.model.init, INIT_RANDOM);
     assert_true(!config.critic.model.revision && config.critic.model.init == INIT_PRETRAINED);
-    const SamplingConfig *eval = &config.eval.generator;
+    const Sampling *eval = &config.eval.generator;
     assert_true(eval->top_k == 5 && eval->temperature == 0 && eval->stop.n == 0);
     assert_true(eval->stop_token_ids.n == 1 && eval->stop_token_ids.ids[0] == 7);
     assert_true(config.generator.sampling.temperature == 1 &&

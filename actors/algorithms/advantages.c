@@ -1,0 +1,45 @@
+#include "actors/algorithms/advantages.h"
+
+#include <math.h>
+
+double clipped(double x, double limit)
+{
+    return limit > 0 ? fmax(-limit, fmin(x, limit)) : x;
+}
+
+void estimate_advantages(Sample *sample, double score, double kl_coef, double gamma, double lambda)
+{
+    const float *values = sample->columns[VALUE].at;
+    float *advantages = sample_column(sample, ADVANTAGE), *returns = sample_column(sample, RETURN);
+    double advantage = 0, next_value = 0;
+    for (int last = sample->reply.n - 1, t = last; t >= 0; t--) {
+        double reward = (t == last ? score : 0) - kl_coef * token_kl(sample, OLD_LOGPROB, t);
+        advantage = reward + gamma * next_value - values[t] + gamma * lambda * advantage;
+        advantages[t] = (float)advantage;
+        returns[t] = (float)(advantage + values[t]);
+        next_value = values[t];
+    }
+}
+
+/* Two passes in double precision, so that equal advantages become zeros and not noise. */
+void whiten_advantages(Batch *batch)
+{
+    const Sample *end = batch->samples + batch->n;
+    double n = (double)batch_reply_tokens(batch), sum = 0, squares = 0;
+    for (const Sample *s = batch->samples; s < end; s++)
+        for (int t = 0; t < s->reply.n; t++)
+            sum += s->columns[ADVANTAGE].at[t];
+    for (const Sample *s = batch->samples; s < end; s++)
+        for (int t = 0; t < s->reply.n; t++)
+            squares += pow(s->columns[ADVANTAGE].at[t] - sum / n, 2);
+    double scale = 1 / sqrt(squares / fmax(n - 1, 1) + 1e-8);
+    for (const Sample *s = batch->samples; s < end; s++)
+        for (int t = 0; t < s->reply.n; t++)
+            s->columns[ADVANTAGE].at[t] = (float)((s->columns[ADVANTAGE].at[t] - sum / n) * scale);
+}
+
+double adapted_kl_coef(double kl_coef, double kl, double target, double pace)
+{
+    /* The floor keeps a horizon far below the batch size from flipping the sign. */
+    return kl_coef * fmax(1 + clipped(kl / target - 1, 0.2) * pace, 0.1);
+}

@@ -1,0 +1,82 @@
+#include "actors/cli/local_model.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "engines/models/weights.h"
+#include "engines/store/locate.h"
+
+Status local_model_open(LocalModel *out, const Arguments *arguments, ModelUse use, Error *err)
+{
+    const Kernels *kernels;
+    TRY(config_for_command(&out->config, use == USE_AS_LANGUAGE_MODEL, arguments->overrides,
+                           arguments->n_overrides, err));
+    TRY(cpu_kernels(&kernels, err));
+    out->device = device_create(kernels, out->config.generator.placement.threads);
+    TRY(model_locate(arguments->operand, NULL, NEED_WEIGHTS, &out->folder, err));
+    return model_create(&out->model, out->device, out->folder.text, use, err);
+}
+
+Status local_model_tokenizer(LocalModel *local, Error *err)
+{
+    return local->tokenizer ? OK : tokenizer_load(&local->tokenizer, local->folder.text, err);
+}
+
+Status local_model_load_weights(LocalModel *local, Error *err)
+{
+    TRY(model_allocate(local->model, err));
+    return weights_load(local->model, local->folder.text, err);
+}
+
+void local_model_close(LocalModel *local)
+{
+    batch_free(&local->rows);
+    tokenizer_destroy(local->tokenizer);
+    model_destroy(local->model);
+    device_destroy(local->device);
+    config_free(&local->config);
+}
+
+static Status parse_rows(LocalModel *local, RowReader *reader, RowParser parse, Error *err)
+{
+    for (;;) {
+        const json_t *row;
+        TRY(row_reader_next(reader, &row, err));
+        if (!row)
+            return OK;
+        TRY(parse(local, reader, row, batch_add(&local->rows), err));
+    }
+}
+
+Status local_model_read_rows(LocalModel *local, const char *path, RowParser parse, Error *err)
+{
+    RowReader *reader;
+    TRY(row_reader_open(&reader, path, err));
+    Status status = parse_rows(local, reader, parse, err);
+    row_reader_close(reader);
+    return status;
+}
+
+Status local_model_admit(LocalModel *local, const Sample *sample, int room, Error *err)
+{
+    const Architecture *shape = &local->model->shape;
+    if (!sample->prompt.n)
+        return bad_input(err, "it has no tokens; give some text");
+    if (sample->prompt.n > shape->max_positions - room)
+        return bad_input(err, "it has %d tokens, and the model takes at most %d; shorten it",
+                         sample->prompt.n, shape->max_positions - room);
+    local->longest = MAX(local->longest, sample->prompt.n);
+    return architecture_check_ids(shape, &sample->prompt, err);
+}
+
+Batch local_model_rows_from(const LocalModel *local, int first)
+{
+    return (Batch){local->rows.samples + first, MIN(ROWS_AT_ONCE, local->rows.n - first)};
+}
+
+Status print_json_line(json_t *row, Error *err)
+{
+    bool written = json_write_line(stdout, row);
+    json_decref(row);
+    return written ? OK : failure(err, "cannot write to standard output: %s", strerror(errno));
+}

@@ -1,0 +1,39 @@
+/* A model in this process, and the rows that a command runs through it. */
+#pragma once
+
+#include "actors/cli/arguments.h"
+#include "actors/config/config.h"
+#include "base/files.h"
+#include "engines/data/jsonl.h"
+#include "engines/models/model.h"
+
+/* Rows are computed, and printed, this many at a time. */
+enum { ROWS_AT_ONCE = 1024 };
+
+typedef struct {
+    Config config;
+    Path folder;
+    Device *device;
+    Model *model;
+    Tokenizer *tokenizer;
+    Batch rows;
+    int longest; /* Prompt among the rows. */
+} LocalModel;
+
+/* Reads the config files. Close *out, which starts zeroed, even after a failure. */
+Status local_model_open(LocalModel *out, const Arguments *arguments, ModelUse use, Error *err);
+/* Loads local->tokenizer on first use: rows of ids need none. */
+Status local_model_tokenizer(LocalModel *local, Error *err);
+Status local_model_load_weights(LocalModel *local, Error *err);
+void local_model_close(LocalModel *local);
+
+/* Fills sample->prompt from a row. Its errors name the row. */
+typedef Status (*RowParser)(LocalModel *, const RowReader *, const json_t *row, Sample *, Error *);
+/* Reads the whole file first, so that a bad row costs no work. */
+Status local_model_read_rows(LocalModel *local, const char *path, RowParser parse, Error *err);
+/* Checks that the sample's prompt fits the model with `room` tokens to spare. */
+Status local_model_admit(LocalModel *local, const Sample *sample, int room, Error *err);
+/* A view of up to ROWS_AT_ONCE rows. */
+Batch local_model_rows_from(const LocalModel *local, int first);
+
+Status print_json_line(json_t *row, Error *err); /* Takes the row. */

@@ -1,0 +1,122 @@
+#include <stdlib.h>
+
+#include "actors/cli/commands.h"
+#include "actors/cli/local_model.h"
+#include "actors/telemetry/sample_json.h"
+#include "engines/train/runner.h"
+
+static const char HELP[] =
+    "Usage: troupe score MODEL --input FILE [key=value ...]\n\n"
+    "Prints a JSON line for each row of FILE: its ids, and a language model's logprobs of all but\n"
+    "the first, or a classifier's logits.\n\n"
+    "  MODEL         A Hugging Face folder, a Hub name or a run folder\n"
+    "  --input FILE  Rows with \"text\" or with \"ids\"; - is standard input\n\n";
+
+static Status read_ids(const json_t *array, Tokens *ids, Error *err)
+{
+    for (size_t i = 0; i < MAX(json_array_size(array), 1); i++) {
+        double id = json_is_number(json_array_get(array, i))
+                        ? json_number_value(json_array_get(array, i))
+                        : -1;
+        if (id < 0 || id > INT32_MAX || id != (int32_t)id)
+            return bad_input(err, "must be a list of token ids");
+        tokens_push(ids, (int32_t)id);
+    }
+    return OK;
+}
+
+static Status parse_row(LocalModel *local, const RowReader *reader, const json_t *row,
+                        Sample *sample, Error *err)
+{
+    const json_t *ids = json_object_get(row, "text") ? NULL : json_object_get(row, "ids");
+    if (!ids) {
+        TRY(row_reader_text(reader, "text", &sample->prompt_text, err));
+        TRY(local_model_tokenizer(local, err));
+    }
+    Status status =
+        ids ? read_ids(ids, &sample->prompt, err)
+            : tokenizer_encode(local->tokenizer, &sample->prompt_text, true, &sample->prompt, err);
+    if (status || local_model_admit(local, sample, 0, err))
+        return error_wrap(BAD_INPUT, err, "%s: \"%s\"", row_reader_where(reader),
+                          ids ? "ids" : "text");
+    return OK;
+}
+
+static Status print_row(const Sample *sample, const char *name, const float *values, int n,
+                        Error *err)
+{
+    return print_json_line(json_pack("{soso}", "ids", json_from_tokens(&sample->prompt), name,
+                                     json_from_floats(values, n)),
+                           err);
+}
+
+static Status print_logits(Runner *runner, const Batch *rows, int labels, Error *err)
+{
+    float *logits = NEW(float, size_product((size_t)rows->n, (size_t)labels));
+    Status status = runner_classify(runner, rows, logits, err);
+    for (int i = 0; i < rows->n && status == OK; i++)
+        status = print_row(&rows->samples[i], "logits", logits + (size_t)i * labels, labels, err);
+    free(logits);
+    return status;
+}
+
+/* The first token is the prompt and the others the reply. A row of one has nothing to predict. */
+static Status print_logprobs(Runner *runner, const Batch *rows, Error *err)
+{
+    Batch split = {0};
+    for (const Sample *row = rows->samples; row < rows->samples + rows->n; row++) {
+        if (row->prompt.n > 1) {
+            Sample *sample = batch_add(&split);
+            tokens_push(&sample->prompt, row->prompt.ids[0]);
+            tokens_append(&sample->reply, row->prompt.ids + 1, row->prompt.n - 1);
+        }
+    }
+    Status status = runner_score_tokens(runner, &split, 1, OLD_LOGPROB, err);
+    for (int i = 0, next = 0; i < rows->n && status == OK; i++) {
+        bool scored = rows->samples[i].prompt.n > 1 && next < split.n;
+        Floats logprobs = scored ? split.samples[next++].columns[OLD_LOGPROB] : (Floats){0};
+        status = print_row(&rows->samples[i], "logprobs", logprobs.at, logprobs.n, err);
+    }
+    batch_free(&split);
+    return status;
+}
+
+static Status score(LocalModel *local, const char *input, Error *err)
+{
+    TRY(local_model_read_rows(local, input, parse_row, err));
+    TRY(local_model_load_weights(local, err));
+    RunnerLimits limits = {local->config.generator.placement.micro_batch_tokens, local->longest,
+                           .unit_samples = 1};
+    Runner *runner;
+    TRY(runner_create(&runner, local->model, limits, err));
+    Status status = OK;
+    for (int first = 0; first < local->rows.n && status == OK; first += ROWS_AT_ONCE) {
+        Batch rows = local_model_rows_from(local, first);
+        int labels = local->model->shape.labels;
+        status =
+            labels ? print_logits(runner, &rows, labels, err) : print_logprobs(runner, &rows, err);
+    }
+    runner_destroy(runner);
+    return status;
+}
+
+Status command_score(int argc, char **argv, Error *err)
+{
+    const char *input = NULL;
+    const Flag flags[] = {{.name = "--input", .value = &input, .required = true}, {0}};
+    const Usage usage = {
+        .command = "score", .operand = "MODEL", .flags = flags, .takes_overrides = true};
+    Arguments arguments;
+    TRY(arguments_parse(&arguments, &usage, argc, argv, err));
+    if (arguments.help) {
+        fputs(HELP, stdout);
+        config_print_command_keys(stdout, false);
+        return OK;
+    }
+    LocalModel local = {0};
+    Status status = local_model_open(&local, &arguments, USE_AS_STORED, err);
+    if (status == OK)
+        status = score(&local, input, err);
+    local_model_close(&local);
+    return status;
+}

@@ -1,0 +1,48 @@
+/* An actor owns one model and answers requests. It knows no algorithm and no sockets. */
+#pragma once
+
+#include "actors/config/config.h"
+#include "engines/generate/generator.h"
+#include "engines/train/optimizer.h"
+#include "engines/train/runner.h"
+#include "protocol/message.h"
+
+/* Each role makes the parts that it needs when it loads. */
+typedef struct {
+    Role role;
+    bool loaded;
+    Config config;
+    char *folder; /* Where the model came from. */
+    int64_t version;
+
+    Device *device;
+    Model *model;
+    Tokenizer *tokenizer;
+    Runner *runner;
+    Optimizer *optimizer;
+    Generator *generator;
+    SharedMemory published; /* The policy writes it; the generator reads it. */
+    Rule *rule;
+    int label; /* The reward model's output that is the score. */
+} Actor;
+
+/* Results for a batch go into request->batch, and reply->parts names them. */
+typedef Status (*Handler)(Actor *actor, Message *request, Message *reply, Error *err);
+typedef Handler Handlers[N_MESSAGE_TYPES];
+
+extern const Handlers policy_handlers, critic_handlers, reference_handlers, reward_handlers,
+    generator_handlers;
+
+/* Always fills *reply, with the error if there is one. Takes the request's batch. */
+void actor_handle(Actor *actor, Message *request, Message *reply);
+void actor_release(Actor *actor);
+
+/* Shared by the roles. */
+const Placement *role_placement(const Config *config, Role role);
+const ModelSource *role_model(const Config *config, Role role);
+ModelUse role_model_use(Role role);
+Status actor_create_model(Actor *actor, Error *err);
+Status actor_fill_model(Actor *actor, Error *err);
+Status actor_create_runner(Actor *actor, const Message *load, Error *err);
+Status actor_check_version(const Actor *actor, const Message *request, Error *err);
+Status actor_read_out(Actor *actor, Message *request, Message *reply, Error *err);

@@ -1,0 +1,11 @@
+/* The reference: a frozen language model that gives log-probabilities. */
+#include "actors/roles/actor.h"
+
+static Status load(Actor *actor, Message *request, Message *reply UNUSED, Error *err)
+{
+    TRY(actor_create_model(actor, err));
+    TRY(actor_fill_model(actor, err));
+    return actor_create_runner(actor, request, err);
+}
+
+const Handlers reference_handlers = {[MESSAGE_LOAD] = load, [MESSAGE_READ_OUT] = actor_read_out};

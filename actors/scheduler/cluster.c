@@ -1,0 +1,234 @@
+#include "actors/scheduler/cluster.h"
+
+#include <errno.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "actors/scheduler/launcher.h"
+#include "base/files.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "protocol/transport.h"
+
+static const double POLL_SECONDS = 0.05, MAX_TICK_SECONDS = 0.5, STOP_SECONDS = 30;
+
+typedef struct {
+    Role role;
+    Child child;
+    bool joined;
+} Process;
+
+struct Cluster {
+    DispatchLimits limits;
+    Dispatch *dispatch;
+    Transport *transport;
+    char *log_folder, *socket_folder, *address;
+    Process *processes; /* Numbered as in dispatch. */
+    Call *calls;        /* Since the last wait; a request's id is its index. */
+    int n_processes, n_joined, n_calls, n_answered;
+    size_t processes_capacity, calls_capacity;
+    double time, last_reading, flops;
+};
+
+/* Only this user can enter the folder, so only this user's processes can connect. */
+static Status listen_privately(Cluster *c, Error *err)
+{
+    const size_t longest_socket_parent = 80;
+    const char *parent = getenv("TMPDIR");
+    if (!parent || !*parent || strlen(parent) > longest_socket_parent)
+        parent = "/tmp";
+    Path folder = path_join(parent, "troupe-XXXXXX");
+    if (!mkdtemp(folder.text))
+        return failure(err, "cannot create a folder in %s: %s", parent, strerror(errno));
+    c->socket_folder = string_copy(folder.text);
+    c->address = string_format("ipc://%s/socket", folder.text);
+    return transport_bind(&c->transport, c->address, err);
+}
+
+/* Done as soon as all have connected, so that even a killed scheduler leaves nothing behind. */
+static void remove_socket(Cluster *c)
+{
+    if (c->socket_folder)
+        folder_remove(c->socket_folder);
+    free(c->socket_folder);
+    c->socket_folder = NULL;
+}
+
+Status cluster_create(Cluster **out, DispatchLimits limits, const char *log_folder, Error *err)
+{
+    Cluster *c = NEW(Cluster, 1);
+    c->limits = limits;
+    c->dispatch = dispatch_create(limits);
+    c->log_folder = string_copy(log_folder);
+    c->last_reading = clock_seconds();
+    Status status = listen_privately(c, err);
+    if (status)
+        cluster_destroy(c);
+    else
+        *out = c;
+    return status;
+}
+
+static Path log_path(const Cluster *c, Role role)
+{
+    char name[32];
+    snprintf(name, sizeof name, "%s.log", role_name(role));
+    return path_join(c->log_folder, name);
+}
+
+Status cluster_launch(Cluster *c, Role role, int cores, Error *err)
+{
+    Process process = {.role = role};
+    TRY(child_start(&process.child, role, c->address, log_path(c, role).text, err));
+    RESERVE(c->processes, c->processes_capacity, (size_t)c->n_processes + 1);
+    c->processes[c->n_processes++] = process;
+    dispatch_add_actor(c->dispatch, role, cores, c->time);
+    return OK;
+}
+
+static Status report_lost(const Cluster *c, const Process *process, LossCause cause, Error *err)
+{
+    char *reason = cause == LOST_EXITED ? child_describe_end(&process->child)
+                   : cause == LOST_SILENT
+                       ? string_format("was silent for %g s (cluster.heartbeat_timeout)",
+                                       c->limits.heartbeat_timeout)
+                       : string_format("made no progress for %g s (cluster.stall_timeout)",
+                                       c->limits.stall_timeout);
+    error_set(err, "the %s (rank 0, process %d) %s; see %s", role_name(process->role),
+              (int)process->child.pid, reason, log_path(c, process->role).text);
+    free(reason);
+    return FAILED;
+}
+
+static Status complete(Cluster *c, const Call *call, Message *reply, Error *err)
+{
+    c->n_answered++;
+    c->flops += reply->flops;
+    Status status = reply->status;
+    if (status)
+        error_set(err, "%s", reply->error.data ? reply->error.data : "failed");
+    else if (call->results)
+        status = message_deliver(reply, call->results, err);
+    if (status)
+        return error_wrap(status, err, "%s", role_name(call->role));
+    if (call->on_reply)
+        call->on_reply(call->context, call->role, reply);
+    return OK;
+}
+
+/* `message` is the one that caused the event, if any. */
+static Status handle(Cluster *c, Event event, Message *message, Error *err)
+{
+    const Action *actions;
+    event.time = c->time;
+    int n = dispatch_handle(c->dispatch, &event, &actions);
+    for (const Action *action = actions; action < actions + n; action++) {
+        const Process *process = &c->processes[action->actor];
+        if (action->kind == ACTION_LOSE)
+            return report_lost(c, process, action->cause, err);
+        Call *call = &c->calls[action->request];
+        call->request.ticket = action->ticket;
+        if (action->kind == ACTION_SEND)
+            TRY(transport_send(c->transport, (PeerId)process->child.pid, &call->request, err));
+        else if (message)
+            TRY(complete(c, call, message, err));
+    }
+    return OK;
+}
+
+static Status receive(Cluster *c, Error *err)
+{
+    PeerId peer;
+    Message message;
+    Status status = transport_receive(c->transport, &peer, &message, err);
+    int actor = 0;
+    while (actor < c->n_processes && (PeerId)c->processes[actor].child.pid != peer)
+        actor++;
+    if (actor == c->n_processes) {
+        status = OK; /* Not one of this run's; it disturbs nothing. */
+    } else if (status == OK) {
+        c->n_joined += !c->processes[actor].joined;
+        c->processes[actor].joined = true;
+        Event event = {.kind = message.type == MESSAGE_REPLY ? EVENT_REPLY : EVENT_HEARTBEAT,
+                       .actor = actor,
+                       .inbox = {message.ticket, message.answered},
+                       .progress = message.progress};
+        status = handle(c, event, &message, err);
+    }
+    message_free(&message);
+    return status;
+}
+
+static Status poll_once(Cluster *c, Error *err)
+{
+    bool has_message = transport_wait(c->transport, -1, POLL_SECONDS).message;
+    /* Time that the scheduler spent suspended or busy counts against nobody. */
+    double reading = clock_seconds();
+    c->time += fmin(reading - c->last_reading, MAX_TICK_SECONDS);
+    c->last_reading = reading;
+    if (has_message)
+        TRY(receive(c, err));
+    if (c->n_joined == c->n_processes)
+        remove_socket(c);
+    for (int i = 0; i < c->n_processes; i++)
+        if (child_has_ended(&c->processes[i].child))
+            TRY(handle(c, (Event){.kind = EVENT_EXIT, .actor = i}, NULL, err));
+    return handle(c, (Event){.kind = EVENT_TICK}, NULL, err);
+}
+
+void cluster_submit(Cluster *c, Call call)
+{
+    RESERVE(c->calls, c->calls_capacity, (size_t)c->n_calls + 1);
+    c->calls[c->n_calls++] = call;
+}
+
+Status cluster_wait(Cluster *c, Error *err)
+{
+    for (int i = 0; i < c->n_calls; i++) {
+        MessageType type = c->calls[i].request.type;
+        Request request = {i, c->calls[i].role, ANY_ACTOR,
+                           .light = type == MESSAGE_LOAD || type == MESSAGE_SAVE};
+        TRY(handle(c, (Event){.kind = EVENT_SUBMIT, .request = request}, NULL, err));
+    }
+    while (c->n_answered < c->n_calls)
+        TRY(poll_once(c, err));
+    c->n_calls = c->n_answered = 0;
+    return OK;
+}
+
+double cluster_flops(const Cluster *c)
+{
+    return c->flops;
+}
+
+Status cluster_stop(Cluster *c, Error *err)
+{
+    for (int i = 0; i < c->n_processes; i++)
+        TRY(transport_send(c->transport, (PeerId)c->processes[i].child.pid,
+                           &(Message){.type = MESSAGE_STOP}, err));
+    double deadline = clock_seconds() + STOP_SECONDS;
+    for (int i = 0; i < c->n_processes; i++) {
+        child_finish(&c->processes[i].child, deadline);
+        if (c->processes[i].child.wait_status != 0)
+            return report_lost(c, &c->processes[i], LOST_EXITED, err);
+    }
+    return OK;
+}
+
+void cluster_destroy(Cluster *c)
+{
+    if (!c)
+        return;
+    for (int i = 0; i < c->n_processes; i++)
+        child_finish(&c->processes[i].child, 0);
+    transport_close(c->transport);
+    remove_socket(c);
+    dispatch_destroy(c->dispatch);
+    free(c->processes);
+    free(c->calls);
+    free(c->log_folder);
+    free(c->address);
+    free(c);
+}

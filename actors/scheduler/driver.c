@@ -1,0 +1,233 @@
+#include "actors/scheduler/driver.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "actors/roles/actor.h"
+#include "actors/scheduler/run.h"
+#include "actors/scheduler/run_folder.h"
+#include "actors/scheduler/schedule.h"
+#include "actors/telemetry/report.h"
+#include "base/log.h"
+
+static const double RESEND_SECONDS = 5;
+
+typedef struct {
+    Run run;
+    const Algorithm *algorithm;
+    RunFolder folder;
+    DataOrder order;
+    double started;
+} Driver;
+
+static volatile sig_atomic_t stop_requested;
+
+static void request_stop(int signal_number UNUSED)
+{
+    static const char note[] = "\nstopping after this step; signal again to quit without saving\n";
+    stop_requested = 1;
+    signal(SIGINT, SIG_DFL);
+    signal(SIGTERM, SIG_DFL);
+    if (write(STDERR_FILENO, note, sizeof note - 1) < 0)
+        return;
+}
+
+static void describe_actor(void *context, Role role, Message *reply)
+{
+    const Config *config = context;
+    if (reply->parameters)
+        log_info("%-9s %s: %.4g million parameters, %.2f GB planned", role_name(role),
+                 role_model(config, role)->name, (double)reply->parameters / 1e6,
+                 (double)reply->bytes / 1e9);
+}
+
+static Status load_actors(Driver *d, Text config_yaml, Error *err)
+{
+    Run *run = &d->run;
+    for (Role role = 0; role < N_ROLES; role++) {
+        if (!d->algorithm->roles[role])
+            continue;
+        char *folder = run->inputs.folders[role].text;
+        int threads = role_placement(run->config, role)->threads;
+        TRY(cluster_launch(run->cluster, role,
+                           !*folder  ? 0
+                           : threads ? threads
+                                     : available_cores(),
+                           err));
+        Message request = {.type = MESSAGE_LOAD,
+                           .config = config_yaml,
+                           .folder = {folder, strlen(folder)},
+                           .max_length = run->inputs.longest,
+                           .unit_samples = role == POLICY ? d->algorithm->unit_samples : 1,
+                           .by_text = run->inputs.reward_by_text};
+        cluster_submit(run->cluster,
+                       (Call){role, request, NULL, describe_actor, (void *)run->config});
+    }
+    return cluster_wait(run->cluster, err);
+}
+
+static Status start(Driver *d, Error *err)
+{
+    Run *run = &d->run;
+    const Config *config = run->config;
+    TRY(inputs_load(&run->inputs, config, d->algorithm, err));
+    d->order = data_order_create(config, run->inputs.train.n);
+    run->n_steps = data_order_steps(&d->order);
+
+    const char *paths[N_ROLES + 2] = {config->data.train,
+                                      config->data.eval ? config->data.eval : ""};
+    for (Role role = 0; role < N_ROLES; role++)
+        paths[2 + role] = run->inputs.folders[role].text;
+    TRY(run_folder_open(&d->folder, config, paths, LENGTH(paths), err));
+
+    DispatchLimits limits = {available_cores(), config->cluster.heartbeat_timeout,
+                             config->cluster.stall_timeout, RESEND_SECONDS};
+    TRY(cluster_create(&run->cluster, limits, path_join(config->output, "logs").text, err));
+    char *yaml = config_dump(config);
+    Status status = load_actors(d, (Text){yaml, strlen(yaml)}, err);
+    free(yaml);
+    TRY(status);
+    log_info("%d rows; %lld steps of %d", run->inputs.train.n, (long long)run->n_steps,
+             config->batch_size);
+    return d->algorithm->roles[GENERATOR] ? publish_weights(run, err) : OK;
+}
+
+static Rollout begin_rollout(const Run *run, bool evaluating)
+{
+    const Dataset *data = evaluating ? &run->inputs.eval : &run->inputs.train;
+    int n_rows = evaluating ? data->n : run->config->batch_size;
+    Rollout rollout = {.step = run->step,
+                       .version = run->versions[GENERATOR],
+                       .evaluating = evaluating,
+                       .data = data,
+                       .rows = NEW(int, n_rows),
+                       .n_rows = n_rows};
+    for (int i = 0; i < n_rows && evaluating; i++)
+        rollout.rows[i] = i;
+    return rollout;
+}
+
+static void end_rollout(Rollout *rollout)
+{
+    free(rollout->rows);
+    batch_free(&rollout->batch);
+    batch_free(&rollout->baselines);
+}
+
+static Status evaluate(Driver *d, Error *err)
+{
+    double began = clock_seconds();
+    Rollout rollout = begin_rollout(&d->run, true);
+    d->run.metrics.scope = "eval";
+    Status status = d->algorithm->evaluate(&d->run, &rollout, err);
+    if (status == OK && d->folder.eval_samples)
+        status = report_samples(d->folder.eval_samples, &rollout, ALL, err);
+    end_rollout(&rollout);
+    TRY(status);
+    d->run.metrics.scope = "time";
+    metrics_set(&d->run.metrics, "eval", clock_seconds() - began);
+    report_evaluation(&d->run);
+    return OK;
+}
+
+static Status train_on(Driver *d, Rollout *rollout, Error *err)
+{
+    Run *run = &d->run;
+    double began = clock_seconds(), flops = cluster_flops(run->cluster);
+    memset(run->updates, 0, sizeof run->updates);
+    memset(run->seconds, 0, sizeof run->seconds);
+    run->metrics.scope = "train";
+    TRY(d->algorithm->collect(run, rollout, err));
+    TRY(d->algorithm->learn(run, rollout, err));
+    if (d->algorithm->roles[GENERATOR])
+        TRY(publish_weights(run, err));
+    report_step(run, rollout, clock_seconds() - began, cluster_flops(run->cluster) - flops);
+    report_progress(run, clock_seconds() - d->started);
+    return d->folder.samples
+               ? report_samples(d->folder.samples, rollout, run->config->logging.samples, err)
+               : OK;
+}
+
+static bool evaluation_is_due(const Run *run)
+{
+    const Config *config = run->config;
+    if (!config->data.eval || stop_requested)
+        return false;
+    if (run->step == 0)
+        return config->eval.at_start;
+    return run->step == run->n_steps || (config->eval.every && run->step % config->eval.every == 0);
+}
+
+/* Step 0 is the starting evaluation alone. */
+static Status take_step(Driver *d, Error *err)
+{
+    Run *run = &d->run;
+    metrics_begin(&run->metrics, run->step);
+    if (run->step > 0) {
+        Rollout rollout = begin_rollout(run, false);
+        rollout.n_rows = data_order_rows(&d->order, run->step, rollout.rows);
+        Status status = train_on(d, &rollout, err);
+        end_rollout(&rollout);
+        TRY(status);
+    }
+    if (evaluation_is_due(run))
+        TRY(evaluate(d, err));
+    else if (run->step == 0)
+        return OK;
+    return metrics_write(&run->metrics, d->folder.metrics, err);
+}
+
+static Status save(Run *run, Role role, const char *name, Error *err)
+{
+    Path folder = path_join(run->config->output, name);
+    Message request = {.type = MESSAGE_SAVE,
+                       .version = run->versions[role],
+                       .folder = {folder.text, strlen(folder.text)}};
+    cluster_submit(run->cluster, (Call){role, request});
+    TRY(cluster_wait(run->cluster, err));
+    log_info("saved the %s after step %lld to %s", role_name(role), (long long)run->step,
+             folder.text);
+    return OK;
+}
+
+static Status drive(Driver *d, Error *err)
+{
+    Run *run = &d->run;
+    TRY(start(d, err));
+    struct sigaction stop = {.sa_handler = request_stop, .sa_flags = SA_RESTART};
+    sigaction(SIGINT, &stop, NULL);
+    sigaction(SIGTERM, &stop, NULL);
+    for (;; run->step++) {
+        if (run->step == 1)
+            d->started = clock_seconds();
+        if (take_step(d, err))
+            return error_wrap(FAILED, err, "step %lld", (long long)run->step);
+        if (run->step == run->n_steps || stop_requested)
+            break;
+    }
+    TRY(save(run, POLICY, "model", err));
+    if (run->config->critic.save)
+        TRY(save(run, CRITIC, "critic", err));
+    return cluster_stop(run->cluster, err);
+}
+
+Status drive_run(const Config *config, Error *err)
+{
+    static const Algorithm *const algorithms[] = {
+        [ALGORITHM_PPO] = &ppo, [ALGORITHM_REMAX] = &remax, [ALGORITHM_DPO] = &dpo};
+    Driver *d = NEW(Driver, 1);
+    d->algorithm = algorithms[config->algorithm];
+    d->run.config = config;
+    d->run.kl_coef = config->rl.kl_coef;
+    Status status = drive(d, err);
+    cluster_destroy(d->run.cluster);
+    metrics_release(&d->run.metrics);
+    text_free(&d->run.published.address);
+    inputs_release(&d->run.inputs);
+    data_order_destroy(&d->order);
+    run_folder_close(&d->folder);
+    free(d);
+    return status;
+}

@@ -1,0 +1,20 @@
+/* All that a run reads, found and checked against each other before any weights load. */
+#pragma once
+
+#include "actors/algorithms/algorithm.h"
+#include "actors/config/config.h"
+#include "base/files.h"
+#include "engines/models/architecture.h"
+
+typedef struct {
+    Path folders[N_ROLES]; /* Empty for a role with no model. */
+    Architecture shapes[N_ROLES];
+    Tokenizer *tokenizer; /* The policy's. */
+    Dataset train, eval;
+    int longest; /* Prompt plus reply, over all rows. */
+    bool reward_by_text;
+} RunInputs;
+
+/* Release *out even after a failure. */
+Status inputs_load(RunInputs *out, const Config *config, const Algorithm *algorithm, Error *err);
+void inputs_release(RunInputs *inputs);

@@ -1,0 +1,68 @@
+#include "actors/scheduler/launcher.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/log.h"
+
+/* Between fork and exec, so only async-signal-safe calls. */
+static _Noreturn void become_actor(char *const *argv, pid_t parent, int log)
+{
+    /* A terminal or a batch system signals the whole group; the scheduler decides how to stop. */
+    signal(SIGINT, SIG_IGN);
+    signal(SIGTERM, SIG_IGN);
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
+        dup2(log, STDOUT_FILENO) >= 0 && dup2(log, STDERR_FILENO) >= 0)
+        execv("/proc/self/exe", argv);
+    _exit(127);
+}
+
+Status child_start(Child *out, Role role, const char *address, const char *log_path, Error *err)
+{
+    int log = open(log_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    if (log < 0)
+        return failure(err, "cannot write %s: %s", log_path, strerror(errno));
+    const char *argv[] = {"troupe", "actor", role_name(role), "--join", address, NULL};
+    signal(SIGCHLD, SIG_DFL); /* If inherited as ignored, exits could not be waited for. */
+    pid_t parent = getpid(), pid = fork();
+    if (pid == 0)
+        become_actor((char *const *)argv, parent, log);
+    Status status =
+        pid > 0 ? OK : failure(err, "cannot start the %s: %s", role_name(role), strerror(errno));
+    close(log);
+    *out = (Child){.pid = pid, .running = pid > 0};
+    return status;
+}
+
+bool child_has_ended(Child *child)
+{
+    if (child->running && waitpid(child->pid, &child->wait_status, WNOHANG) == child->pid)
+        child->running = false;
+    return !child->running;
+}
+
+void child_finish(Child *child, double deadline)
+{
+    while (!child_has_ended(child) && clock_seconds() < deadline)
+        usleep(1000);
+    if (!child->running)
+        return;
+    kill(child->pid, SIGKILL);
+    while (waitpid(child->pid, &child->wait_status, 0) < 0 && errno == EINTR)
+        ;
+    child->running = false;
+}
+
+char *child_describe_end(const Child *child)
+{
+    if (!WIFSIGNALED(child->wait_status))
+        return string_format("exited with status %d", WEXITSTATUS(child->wait_status));
+    int signal_number = WTERMSIG(child->wait_status);
+    return string_format("was killed by signal %d (%s)%s", signal_number, strsignal(signal_number),
+                         signal_number == SIGKILL ? ", perhaps for lack of memory" : "");
+}

@@ -1,0 +1,20 @@
+/* Actors as child processes on this host. They die with the scheduler, however it dies. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "protocol/message.h"
+
+typedef struct {
+    pid_t pid;
+    bool running;
+    int wait_status; /* Once it has ended. */
+} Child;
+
+/* Its output goes to log_path. */
+Status child_start(Child *out, Role role, const char *address, const char *log_path, Error *err);
+bool child_has_ended(Child *child);
+/* Kills it if it is still running at `deadline`, a clock_seconds() time. */
+void child_finish(Child *child, double deadline);
+/* "was killed by signal 9 (Killed)", and so on. The caller frees it. */
+char *child_describe_end(const Child *child);

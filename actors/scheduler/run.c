@@ -1,0 +1,143 @@
+#include "actors/scheduler/run.h"
+
+#include <assert.h>
+#include <math.h>
+
+#include "actors/scheduler/schedule.h"
+#include "base/log.h"
+
+enum { MAX_SKIPPED_IN_A_ROW = 5 };
+
+void submit_generate(Run *run, Batch *batch, const Sampling *sampling, int64_t version)
+{
+    assert(version == run->versions[GENERATOR]);
+    Message request = {.type = MESSAGE_GENERATE,
+                       .version = version,
+                       .weights = run->published,
+                       .sampling = *sampling,
+                       .batch = *batch,
+                       .parts = PART_PROMPT};
+    cluster_submit(run->cluster, (Call){GENERATOR, request, batch});
+}
+
+static void note_cut_scores(void *context, Role role UNUSED, Message *reply)
+{
+    Run *run = context;
+    if (!reply->cut_samples)
+        return;
+    metrics_add(&run->metrics, "reward_inputs_cut", reply->cut_samples);
+    if (!run->warned.cut_scores)
+        log_warning("the reward model takes %d tokens, so it saw only the start of %d samples",
+                    run->inputs.shapes[REWARD].max_positions, reply->cut_samples);
+    run->warned.cut_scores = true;
+}
+
+void submit_score(Run *run, Batch *batch)
+{
+    bool by_text = run->inputs.reward_by_text || run->config->reward.rule != RULE_NONE;
+    Message request = {.type = MESSAGE_SCORE,
+                       .batch = *batch,
+                       .parts = by_text ? PART_QUESTION | PART_RESPONSE : PART_TOKENS};
+    cluster_submit(run->cluster, (Call){REWARD, request, batch, note_cut_scores, run});
+}
+
+void submit_logprobs(Run *run, Role role, Batch *batch, double temperature, Column column)
+{
+    Message request = {.type = MESSAGE_READ_OUT,
+                       .version = run->versions[role],
+                       .temperature = temperature,
+                       .column = column,
+                       .batch = *batch,
+                       .parts = PART_TOKENS};
+    cluster_submit(run->cluster, (Call){role, request, batch});
+}
+
+void submit_values(Run *run, Batch *batch)
+{
+    submit_logprobs(run, CRITIC, batch, 0, VALUE);
+}
+
+static void add_stats(void *context, Role role UNUSED, Message *reply)
+{
+    LossStats *total = context, *part = &reply->stats;
+    total->loss += part->loss;
+    total->clip_fraction += part->clip_fraction;
+    total->accuracy += part->accuracy;
+    total->margin += part->margin;
+    total->chosen_logprob += part->chosen_logprob;
+    total->gap = fmax(total->gap, part->gap);
+    total->gap_tokens += part->gap_tokens;
+}
+
+static void request_loss(Run *run, Role role, const Batch *batch, Loss loss, bool backward,
+                         LossStats *stats)
+{
+    Message request = {.type = MESSAGE_LOSS,
+                       .version = run->versions[role],
+                       .loss = loss,
+                       .backward = backward,
+                       .batch = *batch,
+                       .parts = PART_TOKENS | PART_COLUMNS};
+    cluster_submit(run->cluster, (Call){role, request, NULL, add_stats, stats});
+}
+
+void submit_loss(Run *run, Role role, const Batch *batch, Loss loss, LossStats *stats)
+{
+    request_loss(run, role, batch, loss, false, stats);
+}
+
+static void count_update(void *context, Role role, Message *reply)
+{
+    Run *run = context;
+    Updates *updates = &run->updates[role];
+    updates->updates++;
+    if (isfinite(reply->grad_norm)) {
+        updates->grad_norm += reply->grad_norm;
+        run->skipped_in_a_row[role] = 0;
+        return;
+    }
+    updates->skipped++;
+    run->skipped_in_a_row[role]++;
+    log_warning("step %lld: the %s's gradient is not finite, so the update was skipped",
+                (long long)run->step, role_name(role));
+}
+
+void submit_update(Run *run, Role role, const Batch *batch, Loss loss)
+{
+    const TrainerConfig *trainer = role == POLICY ? &run->config->policy : &run->config->critic;
+    request_loss(run, role, batch, loss, true, &run->updates[role].stats);
+    Message request = {.type = MESSAGE_STEP,
+                       .version = run->versions[role]++,
+                       .lr = learning_rate(trainer, run->step, run->n_steps)};
+    cluster_submit(run->cluster, (Call){role, request, NULL, count_update, run});
+}
+
+Status wait_for(Run *run, Phase phase, Error *err)
+{
+    double start = clock_seconds();
+    TRY(cluster_wait(run->cluster, err));
+    run->seconds[phase] += clock_seconds() - start;
+    for (Role role = 0; role < N_ROLES; role++)
+        if (run->skipped_in_a_row[role] >= MAX_SKIPPED_IN_A_ROW)
+            return failure(err, "the %s's gradient was not finite %d times in a row; lower %s.lr",
+                           role_name(role), MAX_SKIPPED_IN_A_ROW, role_name(role));
+    return OK;
+}
+
+static void keep_published(void *context, Role role UNUSED, Message *reply)
+{
+    PublishedWeights *published = context;
+    text_free(&published->address);
+    *published = reply->weights;
+    reply->weights = (PublishedWeights){0};
+}
+
+Status publish_weights(Run *run, Error *err)
+{
+    if (run->published.bytes && run->versions[GENERATOR] == run->versions[POLICY])
+        return OK;
+    run->versions[GENERATOR] = run->versions[POLICY];
+    Message request = {.type = MESSAGE_PUBLISH, .version = run->versions[POLICY]};
+    cluster_submit(run->cluster, (Call){POLICY, request, NULL, keep_published, &run->published});
+    return wait_for(run, PHASE_SYNC, err);
+}

@@ -1,0 +1,50 @@
+/* A run in progress, and the verbs that algorithms are written in. A submit returns at once; its
+ * results are in place after the next wait. */
+#pragma once
+
+#include "actors/scheduler/cluster.h"
+#include "actors/scheduler/inputs.h"
+#include "actors/telemetry/metrics.h"
+
+typedef enum { PHASE_GENERATE, PHASE_SCORE, PHASE_UPDATE, PHASE_SYNC, N_PHASES } Phase;
+
+/* A trainer's updates in the current step. */
+typedef struct {
+    int updates, skipped;
+    LossStats stats; /* Sums, but the gap is the largest. */
+    double grad_norm;
+} Updates;
+
+struct Run {
+    const Config *config;
+    RunInputs inputs;
+    Cluster *cluster;
+    int64_t step, n_steps;
+    double kl_coef;
+
+    int64_t versions[N_ROLES]; /* Counting the updates submitted. The generator's is published. */
+    PublishedWeights published;
+    int skipped_in_a_row[N_ROLES];
+    struct {
+        bool cut_scores, truncated, empty;
+    } warned;
+
+    /* Of the current step. */
+    Metrics metrics;
+    Updates updates[N_ROLES];
+    double seconds[N_PHASES];
+};
+
+/* Draws with the weights of `version`, which must be the published one. */
+void submit_generate(Run *run, Batch *batch, const Sampling *sampling, int64_t version);
+void submit_score(Run *run, Batch *batch);
+void submit_logprobs(Run *run, Role role, Batch *batch, double temperature, Column column);
+void submit_values(Run *run, Batch *batch);
+/* The loss alone; adds to *stats. */
+void submit_loss(Run *run, Role role, const Batch *batch, Loss loss, LossStats *stats);
+/* The loss, its gradient and an optimizer step; adds to run->updates. */
+void submit_update(Run *run, Role role, const Batch *batch, Loss loss);
+Status wait_for(Run *run, Phase phase, Error *err);
+
+/* Makes the policy's weights the generator's, unless they are already. */
+Status publish_weights(Run *run, Error *err);

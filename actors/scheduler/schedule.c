@@ -1,0 +1,66 @@
+#include "actors/scheduler/schedule.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "base/random.h"
+
+/* A product such as 0.07 * 100 lands just above the whole number that it means. */
+static double round_up(double x)
+{
+    return ceil(x * (1 - 1e-12));
+}
+
+DataOrder data_order_create(const Config *config, int n_rows)
+{
+    double by_steps = config->steps ? (double)config->steps * config->batch_size : INFINITY;
+    double epochs = config->epochs > 0 ? config->epochs : config->steps ? INFINITY : 1;
+    return (DataOrder){.n_rows = n_rows,
+                       .batch_size = config->batch_size,
+                       .shuffle = config->data.shuffle,
+                       .seed = (uint64_t)config->seed,
+                       .total_rows =
+                           (int64_t)fmin(fmin(by_steps, round_up(epochs * n_rows)), 0x1p62),
+                       .epoch = -1,
+                       .order = NEW(int, n_rows)};
+}
+
+void data_order_destroy(DataOrder *order)
+{
+    free(order->order);
+}
+
+int64_t data_order_steps(const DataOrder *order)
+{
+    return CEIL_DIV(order->total_rows, order->batch_size);
+}
+
+int data_order_rows(DataOrder *order, int64_t step, int *rows)
+{
+    int64_t first = (step - 1) * order->batch_size;
+    int n = (int)MIN(order->batch_size, order->total_rows - first);
+    for (int i = 0; i < n; i++) {
+        int64_t epoch = (first + i) / order->n_rows;
+        if (order->shuffle && epoch != order->epoch)
+            random_permutation(random_key(order->seed, STREAM_DATA_ORDER, epoch), order->order,
+                               order->n_rows);
+        order->epoch = epoch;
+        int place = (int)((first + i) % order->n_rows);
+        rows[i] = order->shuffle ? order->order[place] : place;
+    }
+    return n;
+}
+
+double learning_rate(const TrainerConfig *config, int64_t step, int64_t n_steps)
+{
+    double warmup = config->schedule.warmup, floor_ratio = config->schedule.min_ratio;
+    warmup = round_up(warmup < 1 ? warmup * (double)n_steps : warmup);
+    if ((double)step <= warmup)
+        return config->lr * (double)step / warmup;
+    double done = ((double)step - 1 - warmup) / ((double)n_steps - warmup);
+    double height = config->schedule.name == SCHEDULE_LINEAR   ? 1 - done
+                    : config->schedule.name == SCHEDULE_COSINE ? (1 + cos(M_PI * done)) / 2
+                                                               : 1;
+    return config->lr * (1 - (1 - floor_ratio) * (1 - height));
+}

@@ -1,0 +1,87 @@
+/* What the scheduler and its actors say to each other: [protocol version, fields, samples] in
+ * msgpack, with zero fields left out. */
+#pragma once
+
+#include "protocol/batch.h"
+#include "protocol/loss.h"
+
+enum { PROTOCOL_VERSION = 1, MAX_MESSAGE_BYTES = 1 << 30 };
+
+typedef enum { POLICY, REFERENCE, REWARD, CRITIC, GENERATOR, N_ROLES } Role;
+
+const char *role_name(Role role);
+
+typedef enum {
+    /* From an actor. */
+    MESSAGE_HEARTBEAT, /* ticket, answered, progress. The first one joins the run. */
+    MESSAGE_REPLY,     /* ticket, status, error, flops, and the results named below. */
+    /* Requests, each with a ticket. */
+    MESSAGE_LOAD,     /* config, folder, max_length, unit_samples, by_text -> bytes, parameters */
+    MESSAGE_GENERATE, /* version, weights, sampling, batch -> batch */
+    MESSAGE_READ_OUT, /* version, temperature, column, batch -> batch; log-probabilities or values
+                       */
+    MESSAGE_SCORE,    /* batch -> batch, cut_samples */
+    MESSAGE_LOSS,     /* version, loss, backward, batch -> stats */
+    MESSAGE_STEP,     /* version, lr -> grad_norm; makes version + 1 */
+    MESSAGE_PUBLISH,  /* version -> weights */
+    MESSAGE_SAVE,     /* version, folder */
+    MESSAGE_STOP,     /* Has no reply. */
+    N_MESSAGE_TYPES,
+} MessageType;
+
+/* Which parts of a batch's samples travel; ids always do. */
+enum {
+    PART_PROMPT = 1 << 0,   /* prompt, key, greedy */
+    PART_REPLY = 1 << 1,    /* reply, truncated, version */
+    PART_RESPONSE = 1 << 2, /* response */
+    PART_QUESTION = 1 << 3, /* prompt_text, label */
+    PART_SCORE = 1 << 4,
+    PART_FIRST_COLUMN = 1 << 5,
+    PART_TOKENS = PART_PROMPT | PART_REPLY,
+    PART_COLUMNS = (PART_FIRST_COLUMN << N_COLUMNS) - PART_FIRST_COLUMN,
+};
+#define PART_COLUMN(column) (PART_FIRST_COLUMN << (column))
+
+/* Where a published version of the policy lies. It does not change while a request names it. */
+typedef struct {
+    Text address;
+    int64_t bytes;
+    uint64_t checksum;
+} PublishedWeights;
+
+typedef struct {
+    MessageType type;
+    int64_t ticket;  /* Rises with each request that is handed out; a repeat keeps it. */
+    int64_t version; /* Optimizer steps that the weights have taken. */
+    bool answered;
+    uint64_t progress;
+
+    Text config, folder;
+    int max_length, unit_samples;
+    bool by_text;
+
+    Batch batch;
+    int parts;
+    PublishedWeights weights;
+    Sampling sampling;
+    Loss loss;
+    Column column;
+    bool backward;
+    double temperature, lr;
+
+    Status status;
+    Text error;
+    LossStats stats;
+    double grad_norm, flops;
+    int64_t bytes, parameters;
+    int cut_samples;
+} Message;
+
+/* The message may borrow what it points to. */
+Text message_encode(const Message *message);
+/* Checks every size and range. *out owns its content, and is empty after a failure. */
+Status message_decode(Message *out, const char *bytes, size_t length, Error *err);
+void message_free(Message *message);
+
+/* Moves the reply's parts into the samples of `batch` that have the same ids. */
+Status message_deliver(Message *reply, Batch *batch, Error *err);
