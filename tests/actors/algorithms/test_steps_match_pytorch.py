@@ -1,0 +1,170 @@
+"""Whole runs of each algorithm against PyTorch on the same samples: metrics and final weights."""
+
+import itertools
+import math
+
+import pytest
+
+from support.tiny_tokenizers import EOS, VOCAB, byte_level
+from support.torch_training import Dpo, Ppo, Remax
+from support.training_checks import (
+    PAIRS,
+    PROMPTS,
+    adamw,
+    assert_run_matches,
+    dpo,
+    ppo,
+    remax,
+    sgd,
+    weight_errors,
+)
+
+pytest_plugins = ["support.fixtures"]
+
+DECAY = {"optimizer.weight_decay": 0.5}
+# Each changes plain PPO in one respect, so a failure names its cause.
+PPO_OPTIONS = {
+    "plain": {},
+    "discounts": {"rl.gamma": 0.9, "rl.lambda": 0.7},
+    "no KL penalty": {"rl.kl_coef": 0},
+    "whitening": {"rl.whiten": True},
+    "score clip and EOS penalty": {"rl.score_clip": 4, "rl.missing_eos_penalty": 1.5},
+    "entropy bonus": {"rl.entropy_coef": 0.5, "generator.temperature": 0.7},
+    "critic warm-up": {"rl.critic_warmup": 2, **adamw("policy", 1e-3)},
+    "adaptive KL": {"rl.kl_target": 0.05, "rl.kl_horizon": 8},
+    "restricted draw": {"generator.top_k": 20, "generator.top_p": 0.9},
+    "groups in micro-batches": {
+        "rl.samples_per_prompt": 3,
+        "policy.micro_batch_tokens": 32,
+        "critic.micro_batch_tokens": 24,
+        "reference.micro_batch_tokens": 40,
+    },
+    "recomputed": {"rl.recompute_logprobs": True, "generator.temperature": 1.3},
+    "SGD with decay and clipping": {
+        **sgd("policy", 0.1, grad_clip=0.5, **DECAY),
+        **sgd("critic", 0.05, grad_clip=2.0, **DECAY),
+    },
+    "AdamW with schedules": {
+        **adamw("policy", 2e-3, grad_clip=1.0, **DECAY, **{"schedule.name": "cosine"}),
+        **adamw("critic", 1e-2, **DECAY, **{"schedule.name": "linear", "schedule.warmup": 2}),
+    },
+}
+
+
+@pytest.mark.parametrize("option", PPO_OPTIONS)
+def test_ppo(cli, zoo, option):
+    run = cli.train(PROMPTS, ppo(zoo.language_model("gpt2"), PPO_OPTIONS[option]))
+    assert {sample["finish"] for sample in run.samples} == {"stop", "length"}
+    assert_run_matches(Ppo(run))
+
+
+@pytest.mark.parametrize("clip_high", [{}, {"rl.clip_high": 0.3}], ids=["even", "uneven"])
+def test_ppo_clips_ratios_and_values_over_several_passes(cli, zoo, clip_high):
+    changes = {
+        **adamw("policy", 1e-3),
+        **adamw("critic", 1e-3, model=zoo.classifier("qwen3")),
+        **clip_high,
+        "steps": 2,
+        "rl.passes": 3,
+        "rl.clip": 0.1,
+        "rl.value_clip": 0.2,
+        "rl.whiten": True,
+    }
+    run = cli.train(PROMPTS, ppo(zoo.language_model("llama"), changes))
+    replay = assert_run_matches(Ppo(run))
+    assert replay.value_clips > 0
+    assert all(0 < share < 1 for share in run.series("train/clip_fraction"))
+
+
+def test_ppo_minibatches(cli, zoo):
+    """Three samples in twos leave a short minibatch. The shuffle is unknown, so try each."""
+    changes = {"steps": 1, "batch_size": 3, "rl.passes": 2, "rl.minibatch_size": 2}
+    run = cli.train(PROMPTS, ppo(zoo.language_model("gpt2"), {**changes, "rl.whiten": True}))
+    one_pass = [[[0, 1], [2]], [[0, 2], [1]], [[1, 2], [0]]]
+    orders = [first + second for first, second in itertools.product(one_pass, repeat=2)]
+
+    def distance(order):
+        return max(weight_errors(run.folder / "model", Ppo(run, order).play().policy).values())
+
+    assert_run_matches(Ppo(run, min(orders, key=distance)))
+
+
+def test_ppo_with_another_reference(cli, zoo):
+    changes = {"reference.model": zoo.language_model("qwen2"), "generator.temperature": 0.7}
+    assert_run_matches(Ppo(cli.train(PROMPTS, ppo(zoo.language_model("gpt2"), changes))))
+
+
+REWARD_MODELS = {
+    "same tokenizer": lambda zoo: {"reward.model": zoo.classifier("llama", pad_token_id=EOS)},
+    "other tokenizer": lambda zoo: {
+        "reward.model": zoo.classifier("gpt2", tokenizer=byte_level(VOCAB - 20))
+    },
+    "bert": lambda zoo: {"reward.model": zoo.classifier("bert")},
+    "distilbert label": lambda zoo: {
+        "reward.model": zoo.classifier("distilbert", labels=3),
+        "reward.label": "LABEL_1",
+    },
+}
+
+
+@pytest.mark.parametrize("judge", REWARD_MODELS)
+def test_ppo_with_a_reward_model(cli, zoo, judge):
+    rows = [*PROMPTS[:3], {"prompt": "One.<|endoftext|>Two"}]
+    changes = {**REWARD_MODELS[judge](zoo), "steps": 2, "rl.score_clip": 0.5}
+    run = cli.train(rows, ppo(zoo.language_model("gpt2"), changes))
+    assert_run_matches(Ppo(run))
+
+
+REMAX_OPTIONS = {
+    "plain": {},
+    "discount and clip": {"rl.gamma": 0.9, "rl.score_clip": 2, "generator.temperature": 0.7},
+    "EOS penalty": {"rl.missing_eos_penalty": 1.5, "rl.score_clip": 4},
+    "entropy bonus and adaptive KL": {
+        "rl.entropy_coef": 0.5,
+        "rl.kl_target": 5,
+        "rl.kl_horizon": 8,
+    },
+    "groups": {"rl.samples_per_prompt": 2, **adamw("policy", 2e-3, grad_clip=1.0, **DECAY)},
+}
+
+
+@pytest.mark.parametrize("option", REMAX_OPTIONS)
+def test_remax(cli, zoo, option):
+    run = cli.train(PROMPTS, remax(zoo.language_model("llama"), REMAX_OPTIONS[option]))
+    assert_run_matches(Remax(run))
+
+
+def test_remax_with_a_reward_model(cli, zoo):
+    settings = remax(zoo.language_model("gpt2"), {"reward.model": zoo.classifier("bert")})
+    assert_run_matches(Remax(cli.train(PROMPTS, settings)))
+
+
+DPO_OPTIONS = {
+    "plain": {},
+    "AdamW": {"dpo.beta": 0.3, **adamw("policy", 1e-3, grad_clip=1.0, **DECAY)},
+    "micro-batches": {"policy.micro_batch_tokens": 16, "reference.micro_batch_tokens": 50},
+    "warm-up by fraction": {
+        "steps": 6,
+        "policy.schedule.name": "cosine",
+        "policy.schedule.warmup": 0.2,
+        "policy.schedule.min_ratio": 0.1,
+    },
+    "linear decay": {
+        "steps": 4,
+        "policy.schedule.name": "linear",
+        "policy.schedule.min_ratio": 0.3,
+    },
+}
+
+
+@pytest.mark.parametrize("option", DPO_OPTIONS)
+def test_dpo(cli, zoo, option):
+    run = cli.train(PAIRS, dpo(zoo.language_model("qwen3"), DPO_OPTIONS[option]))
+    assert run.metrics[0]["train/margin"] == 0
+    assert run.metrics[0]["train/loss"] == pytest.approx(math.log(2), abs=1e-7)  # One rounding.
+    assert_run_matches(Dpo(run))
+
+
+def test_dpo_with_another_reference(cli, zoo):
+    settings = dpo(zoo.language_model("gpt2"), {"reference.model": zoo.language_model("llama")})
+    assert_run_matches(Dpo(cli.train(PAIRS, settings)))

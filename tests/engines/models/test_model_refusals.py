@@ -1,0 +1,66 @@
+"""A model that cannot be run exactly is refused with exit status 2 and its cause."""
+
+import math
+
+import pytest
+import torch
+
+from support.tiny_models import ENCODERS, editing_json, editing_tensors
+
+pytest_plugins = ["support.fixtures"]
+
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128}
+WINDOW = {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 0}
+UP = "model.layers.1.mlp.up_proj.weight"
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "cause"),
+    [
+        ("llama", {"model_type": "mamba", "architectures": ["MambaForCausalLM"]}, "mamba"),
+        ("llama", {"rope_parameters": {**YARN, "rope_theta": 1e4}}, "yarn"),
+        ("llama", {"rope_parameters": None, "rope_scaling": YARN}, "yarn"),
+        ("llama", {"rope_parameters": None, "rope_scaling": {"type": "dynamic"}}, "dynamic"),
+        ("llama", {"quantization_config": {"quant_method": "gptq", "bits": 4}}, "quantiz"),
+        ("llama", {"hidden_act": "mish"}, "mish"),
+        ("llama", {"num_key_value_heads": 3}, "heads"),
+        ("qwen2", {**WINDOW, "layer_types": None}, "sliding"),
+        ("qwen3", {**WINDOW, "layer_types": ["full_attention", "sliding_attention"]}, "sliding"),
+        ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
+        ("bert", {"position_embedding_type": "relative_key"}, "position_embedding_type"),
+        ("bert", {"is_decoder": True}, "is_decoder"),
+    ],
+)
+def test_unsupported_config(cli, zoo, editable, name, changes, cause):
+    folder = editable(zoo.classifier(name) if name in ENCODERS else zoo.language_model(name))
+    with editing_json(folder / "config.json") as config:
+        config.update(changes)
+    message = cli.refusal(folder)
+    assert str(folder) in message
+    assert cause in message.replace(str(folder), "").lower()
+
+
+@pytest.mark.parametrize(
+    ("tensor", "change"),
+    [
+        pytest.param(UP, None, id="missing"),
+        pytest.param("lm_head.weight", None, id="missing untied head"),
+        pytest.param("model.layers.2.mlp.up_proj.weight", lambda up: up.clone(), id="extra layer"),
+        pytest.param("model.layers.1.mlp.up_proj.bias", lambda up: up[:, 0] + 1, id="extra bias"),
+        pytest.param(UP, lambda up: up.T, id="transposed"),
+        pytest.param(UP, lambda up: up[:-1], id="a row short"),
+        pytest.param(UP, lambda up: up.to(torch.int8), id="integers"),
+        pytest.param(UP, lambda up: up.where(up != up.max(), math.nan), id="one NaN"),
+        pytest.param(UP, lambda up: up.where(up != up.max(), math.inf).half(), id="one infinity"),
+    ],
+)
+def test_bad_tensor(cli, zoo, editable, tensor, change):
+    folder = editable(zoo.language_model("llama"))
+    with editing_tensors(folder) as tensors:
+        if change:
+            tensors[tensor] = change(tensors[UP]).contiguous()
+        else:
+            del tensors[tensor]
+    message = cli.refusal(folder)
+    assert str(folder) in message
+    assert tensor.removeprefix("model.") in message
