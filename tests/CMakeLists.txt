@@ -10,3 +10,7 @@ foreach(source ${test_sources})
   target_link_libraries(${name} PRIVATE troupe_core PkgConfig::cmocka)
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
+
+target_sources(kernels_kernels PRIVATE kernels/avx512_emulated.c)
+# Optimizing the emulation would take minutes and prove nothing more.
+set_source_files_properties(kernels/avx512_emulated.c PROPERTIES COMPILE_OPTIONS "-O1;-Wno-psabi")

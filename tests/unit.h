@@ -24,3 +24,12 @@
         if (!strstr(err.message, (fragment)))                         \
             fail_msg("\"%s\" lacks \"%s\"", err.message, (fragment)); \
     } while (0)
+
+/* In double precision, and failing on NaN, unlike cmocka's own. */
+#define assert_near(value, wanted, tolerance)                                                      \
+    do {                                                                                           \
+        double near_value = (value), near_wanted = (wanted);                                       \
+        if (!(near_value >= near_wanted - (tolerance) && near_value <= near_wanted + (tolerance))) \
+            fail_msg("%.10g is not within %g of %.10g", near_value, (double)(tolerance),           \
+                     near_wanted);                                                                 \
+    } while (0)

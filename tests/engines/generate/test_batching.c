@@ -1,0 +1,95 @@
+/* Under any limits, a batch gives each sample the reply that it gets alone, with the trainer's
+ * log-probabilities. */
+#include "base/random.h"
+#include "engines/generate/generator.h"
+#include "engines/models/weights.h"
+#include "engines/train/runner.h"
+#include "tests/unit.h"
+
+enum { MAX_LENGTH = 60 };
+static const char FOLDER[] = "configs/tiny_model";
+
+static int between(uint64_t seed, uint64_t counter, int low, int high)
+{
+    return low + (int)(random_bits(seed, counter) % (uint64_t)(high - low + 1));
+}
+
+static Batch grouped_prompts(uint64_t seed)
+{
+    static const int lengths[] = {1, 15, 16, 17, 32, 45};
+    Batch batch = {0};
+    for (uint64_t group = 0; group < LENGTH(lengths); group++) {
+        for (int i = between(seed, group, 1, 4); i > 0; i--) {
+            Sample *sample = batch_add(&batch);
+            sample->key = random_bits(seed, 100 + (uint64_t)sample->id);
+            sample->greedy = i == 3;
+            for (int t = 0; t < lengths[(group + seed) % LENGTH(lengths)]; t++)
+                tokens_push(&sample->prompt, between(seed + group, 200 + (uint64_t)t, 0, 23));
+        }
+    }
+    return batch;
+}
+
+static void generate(const Model *model, const Tokenizer *tokenizer, GeneratorLimits limits,
+                     Batch *batch, const Sampling *sampling)
+{
+    Error err;
+    Generator *generator = NULL;
+    assert_ok(generator_create(&generator, model, tokenizer, limits, &err));
+    assert_ok(generator_run(generator, batch, sampling, &err));
+    generator_destroy(generator);
+}
+
+static void check_seed(const Model *model, const Tokenizer *tokenizer, Runner *runner,
+                       uint64_t seed)
+{
+    Error err;
+    Sampling sampling = {
+        .max_new_tokens = between(seed, 10, 1, 25), .temperature = 0.6, .top_p = 0.9};
+    GeneratorLimits tight = {between(seed, 11, 1, 9), MAX_LENGTH, between(seed, 12, 1, 40),
+                             between(seed, 13, MAX_LENGTH, 300)};
+    Batch alone = grouped_prompts(seed), together = grouped_prompts(seed);
+    generate(model, tokenizer, (GeneratorLimits){1, MAX_LENGTH}, &alone, &sampling);
+    generate(model, tokenizer, tight, &together, &sampling);
+    assert_ok(runner_score_tokens(runner, &together, 0.6, OLD_LOGPROB, &err));
+    assert_ok(runner_score_tokens(runner, &together, 0, REFERENCE_LOGPROB, &err));
+    for (int i = 0; i < alone.n; i++) {
+        const Sample *a = &alone.samples[i], *b = &together.samples[i];
+        size_t bytes = (size_t)a->reply.n * sizeof(float);
+        assert_true(tokens_equal(&a->reply, &b->reply));
+        assert_int_equal(b->truncated, b->reply.ids[b->reply.n - 1] != 0);
+        assert_memory_equal(a->columns[SAMPLER_LOGPROB].at, b->columns[SAMPLER_LOGPROB].at, bytes);
+        assert_memory_equal(a->columns[SAMPLER_LOGPROB].at,
+                            b->columns[b->greedy ? REFERENCE_LOGPROB : OLD_LOGPROB].at, bytes);
+    }
+    batch_free(&alone);
+    batch_free(&together);
+}
+
+static void limits_change_no_bit(void **state UNUSED)
+{
+    Error err;
+    const Kernels *kernels;
+    Model *model = NULL;
+    Tokenizer *tokenizer = NULL;
+    Runner *runner = NULL;
+    assert_ok(cpu_kernels(&kernels, &err));
+    Device *device = device_create(kernels, 1);
+    assert_ok(model_create(&model, device, FOLDER, USE_AS_LANGUAGE_MODEL, &err));
+    assert_ok(model_allocate(model, &err));
+    assert_ok(tokenizer_load(&tokenizer, FOLDER, &err));
+    assert_ok(runner_create(&runner, model, (RunnerLimits){70, MAX_LENGTH, 1}, &err));
+    weights_randomize(model, 5);
+    for (uint64_t seed = 0; seed < 40; seed++)
+        check_seed(model, tokenizer, runner, seed);
+    runner_destroy(runner);
+    tokenizer_destroy(tokenizer);
+    model_destroy(model);
+    device_destroy(device);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {cmocka_unit_test(limits_change_no_bit)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,130 @@
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "base/random.h"
+#include "protocol/message.h"
+#include "tests/unit.h"
+
+static char *stops[] = {"\n\n", "###"};
+
+static Message example(void)
+{
+    Message m = {.type = MESSAGE_LOSS,
+                 .ticket = INT64_MAX,
+                 .backward = true,
+                 .lr = -0.1,
+                 .weights.checksum = UINT64_MAX,
+                 .loss = {LOSS_DPO, 3, 0.7},
+                 .sampling = {.top_k = 70000, .stop = {stops, 2}},
+                 .parts = PART_TOKENS | PART_RESPONSE | PART_COLUMN(VALUE)};
+    for (int i = 0; i < 20; i++) {
+        Sample *s = batch_add(&m.batch);
+        s->key = random_bits(1, (uint64_t)i);
+        s->score = 5;
+        s->response = text_from("a\0b", 3);
+        for (int t = 0; t <= i; t++) {
+            tokens_push(&s->prompt, 151935 - t);
+            tokens_push(&s->reply, t);
+        }
+        sample_column(s, VALUE)[i] = 0.1F * (float)i;
+        sample_column(s, RETURN)[i] = 1;
+    }
+    return m;
+}
+
+static void only_the_named_parts_travel(void **state UNUSED)
+{
+    Error err;
+    Message sent = example(), got;
+    Text bytes = message_encode(&sent);
+    assert_ok(message_decode(&got, bytes.data, bytes.length, &err));
+    assert_true(got.ticket == INT64_MAX && got.weights.checksum == UINT64_MAX && got.backward);
+    assert_true(got.lr == -0.1 && got.loss.kind == LOSS_DPO && got.loss.denominator == 3);
+    assert_string_equal(got.sampling.stop.items[1], "###");
+    assert_int_equal(got.batch.n, 20);
+    for (int i = 0; i < 20; i++) {
+        const Sample *a = &sent.batch.samples[i], *b = &got.batch.samples[i];
+        assert_true(b->id == i && a->key == b->key && tokens_equal(&a->prompt, &b->prompt));
+        assert_memory_equal(b->response.data, "a\0b", 4);
+        assert_memory_equal(a->columns[VALUE].at, b->columns[VALUE].at, sizeof(float) * (i + 1));
+        assert_true(b->score == 0 && !b->columns[RETURN].at);
+    }
+    message_free(&got);
+    batch_free(&sent.batch);
+    text_free(&bytes);
+}
+
+static void assert_bad(const char *bytes, size_t length, const char *fragment)
+{
+    Error err;
+    Message got;
+    assert_int_equal(message_decode(&got, bytes, length, &err), FAILED);
+    if (!strstr(err.message, fragment))
+        fail_msg("\"%s\" lacks \"%s\"", err.message, fragment);
+}
+
+#define ASSERT_BAD(literal, fragment) assert_bad(literal, sizeof(literal) - 1, fragment)
+
+static void malformed_messages_are_refused(void **state UNUSED)
+{
+    ASSERT_BAD("", "not msgpack");
+    ASSERT_BAD("\xDD\xFF\xFF\xFF\xFF", "not msgpack"); /* Would allocate 100 GB. */
+    ASSERT_BAD("\x93\x01\x80\x90\x00", "not msgpack");
+    ASSERT_BAD("\x93\x02\x80\x90", "protocol version 2");
+    ASSERT_BAD("\x93\x01\x81\xA4type\x63\x90", "field type");
+    ASSERT_BAD("\x93\x01\x81\xA4type\xFF\x90", "field type");
+    ASSERT_BAD("\x93\x01\x81\xA2zz\x01\x90", "unknown");
+    ASSERT_BAD("\x93\x01\x80\x91\x81\xA5reply\xC4\x01x", "field reply");
+    ASSERT_BAD("\x93\x01\x80\x91\x81\xA5value\xC4\x04wxyz", "1 numbers for 0 tokens");
+}
+
+static void damaged_messages_never_crash(void **state UNUSED)
+{
+    Message sent = example();
+    Text bytes = message_encode(&sent);
+    int refused = 0;
+    for (uint64_t trial = 0; trial < 3000; trial++) {
+        size_t length = trial % 10 ? bytes.length : random_bits(trial, 0) % bytes.length;
+        char *damaged = COPY(bytes.data, length);
+        for (uint64_t i = 1; i <= trial % 3 && length; i++)
+            damaged[random_bits(trial, i) % MIN(length, 600)] = (char)random_bits(trial, i + 9);
+        Error err;
+        Message got;
+        Status status = message_decode(&got, damaged, length, &err);
+        assert_true(status || length == bytes.length);
+        refused += status != OK;
+        message_free(&got);
+        free(damaged);
+    }
+    assert_in_range(refused, 1000, 2500);
+    batch_free(&sent.batch);
+    text_free(&bytes);
+}
+
+static void results_attach_by_id(void **state UNUSED)
+{
+    Error err;
+    Batch batch = {0};
+    Message reply = {.parts = PART_SCORE};
+    for (int i = 0; i < 2; i++) {
+        tokens_push(&batch_add(&batch)->prompt, 7);
+        batch_add(&reply.batch)->score = (float)i + 1;
+    }
+    assert_ok(message_deliver(&reply, &batch, &err));
+    assert_true(batch.samples[1].score == 2 && batch.samples[1].prompt.n == 1);
+    reply.batch.samples[0].id = 1;
+    assert_int_equal(message_deliver(&reply, &batch, &err), FAILED);
+    message_free(&reply);
+    batch_free(&batch);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(only_the_named_parts_travel),
+        cmocka_unit_test(malformed_messages_are_refused),
+        cmocka_unit_test(damaged_messages_never_crash),
+        cmocka_unit_test(results_attach_by_id),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
