@@ -82,12 +82,6 @@ void device_destroy(Device *device)
     free(device);
 }
 
-void device_rest(Device *device)
-{
-    if (device->threads > 1)
-        omp_pause_resource_all(omp_pause_soft);
-}
-
 Status device_allocate(Device *device, Tensor *tensor, Error *err)
 {
     size_t bytes = tensor_bytes(*tensor);

@@ -36,8 +36,6 @@ Device *device_create(const Kernels *kernels, int threads); /* 0 threads: all co
 /* Lays memory out as `kernels` would, but only counts it, and computes nothing. */
 Device *device_create_shapes(const Kernels *kernels);
 void device_destroy(Device *device); /* Accepts NULL. */
-/* Frees the cores at once; idle threads would spin on them for milliseconds. */
-void device_rest(Device *device);
 
 /* Gives *tensor, a shape, zeroed memory of its own. */
 Status device_allocate(Device *device, Tensor *tensor, Error *err);

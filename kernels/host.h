@@ -32,7 +32,7 @@ static inline float *row_of(Tensor tensor, int row)
 /* Waking threads costs microseconds, so small jobs stay on the caller's. */
 static inline int threads_for(const Device *device, size_t operations)
 {
-    return operations < 32768 ? 1 : device->threads;
+    return operations < 65536 ? 1 : device->threads;
 }
 
 #define PRAGMA(text) _Pragma(#text)

@@ -121,8 +121,6 @@ void actor_handle(Actor *actor, Message *request, Message *reply)
         reply->batch = request->batch;
         request->batch = (Batch){0};
     }
-    if (actor->device)
-        device_rest(actor->device);
 }
 
 void actor_release(Actor *actor)

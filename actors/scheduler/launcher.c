@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -29,6 +30,10 @@ Status child_start(Child *out, Role role, const char *address, const char *log_p
         return failure(err, "cannot write %s: %s", log_path, strerror(errno));
     const char *argv[] = {"troupe", "actor", role_name(role), "--join", address, NULL};
     signal(SIGCHLD, SIG_DFL); /* If inherited as ignored, exits could not be waited for. */
+    /* OpenMP's idle threads spin for milliseconds by default, on the cores that the next actor, or
+     * their own descheduled partner, needs. These bound that in GCC's and LLVM's runtime. */
+    setenv("GOMP_SPINCOUNT", "4000", false);
+    setenv("KMP_BLOCKTIME", "1", false);
     pid_t parent = getpid(), pid = fork();
     if (pid == 0)
         become_actor((char *const *)argv, parent, log);

@@ -1,0 +1,164 @@
+"""The run as a set of processes: deadlines, signals, and nothing left behind."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+ROOT = Path(__file__).resolve().parents[3]
+ROLES = ["policy", "reference", "reward", "critic", "generator"]
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.01)
+
+
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+class LiveRun:
+    """An endless tiny run that has finished a step."""
+
+    def __init__(self, program, folder, overrides):
+        self.output = folder / "run"
+        self.temporary = folder / "t"
+        self.temporary.mkdir()
+        self.errors = folder / "stderr"
+        settings = [f"output={self.output}", "steps=1000000", "batch_size=4", *overrides]
+        with self.errors.open("w") as errors:
+            self.scheduler = subprocess.Popen(
+                [program, "run", "configs/ppo_tiny.yaml", *settings],
+                cwd=ROOT,
+                env={**os.environ, "TMPDIR": str(self.temporary)},
+                stderr=errors,
+                start_new_session=True,
+            )
+        self.actors = {}
+
+    def wait_for_first_step(self):
+        wait_until(lambda: self.steps() > 1 or self.scheduler.poll() is not None)
+        assert self.scheduler.poll() is None, self.errors.read_text()
+        children = psutil.Process(self.scheduler.pid).children()
+        self.actors = {child.cmdline()[2]: child for child in children}
+
+    def steps(self):
+        metrics = self.output / "metrics.jsonl"
+        return metrics.read_text().count("\n") if metrics.exists() else 0
+
+    def finish(self):
+        status = self.scheduler.wait(timeout=60)
+        wait_until(lambda: all(map(is_gone, self.actors.values())), seconds=5)
+        assert not list(self.temporary.iterdir())
+        return status, self.errors.read_text()
+
+
+@pytest.fixture
+def start(program, tmp_path):
+    runs = []
+
+    def start_run(*overrides):
+        runs.append(LiveRun(program, tmp_path, overrides))
+        runs[-1].wait_for_first_step()
+        return runs[-1]
+
+    yield start_run
+    for run in runs:
+        run.scheduler.kill()
+        run.scheduler.wait()
+
+
+def test_ppo_has_five_actors_and_opens_no_port(start):
+    run = start()
+    assert sorted(run.actors) == sorted(ROLES)
+    for process in [psutil.Process(run.scheduler.pid), *run.actors.values()]:
+        assert process.net_connections("inet") == []
+
+
+def test_remax_has_no_critic(start):
+    assert sorted(start("algorithm=remax").actors) == ["generator", "policy", "reference", "reward"]
+
+
+def test_dpo_has_policy_and_reference_alone(start, tmp_path):
+    pairs = tmp_path / "pairs.jsonl"
+    pairs.write_text(json.dumps({"prompt": "the cat", "chosen": " sat", "rejected": " flew"}))
+    run = start("algorithm=dpo", f"data.train={pairs}", f"data.eval={pairs}")
+    assert sorted(run.actors) == ["policy", "reference"]
+
+
+@pytest.mark.parametrize("role", ROLES)
+def test_a_killed_actor_ends_the_run_by_name(start, role):
+    run = start()
+    run.actors[role].kill()
+    status, errors = run.finish()
+    assert status == 1
+    assert "error: step " in errors
+    assert f"the {role} (rank 0, process {run.actors[role].pid}) was killed by signal 9" in errors
+
+
+@pytest.mark.parametrize("role", ["policy", "generator"])
+def test_a_stopped_actor_misses_its_deadline(start, role):
+    run = start("cluster.heartbeat_timeout=3")
+    run.actors[role].suspend()
+    status, errors = run.finish()
+    assert status == 1
+    assert f"the {role} (rank 0, process {run.actors[role].pid}) was silent for 3 s" in errors
+
+
+def test_suspending_the_whole_job_is_no_failure(start):
+    run = start("cluster.heartbeat_timeout=3")
+    os.killpg(run.scheduler.pid, signal.SIGSTOP)
+    time.sleep(3.5)
+    steps = run.steps()
+    os.killpg(run.scheduler.pid, signal.SIGCONT)
+    wait_until(lambda: run.steps() > steps + 3 or run.scheduler.poll() is not None)
+    assert run.scheduler.poll() is None
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_to_the_group_finishes_the_step_and_saves(start, troupe, tmp_path, number):
+    run = start()
+    os.killpg(run.scheduler.pid, number)
+    status, errors = run.finish()
+    assert status == 0, errors
+    again = tmp_path / "again"
+    settings = [f"output={again}", f"steps={run.steps() - 1}"]
+    troupe("run", run.output / "config.yaml", *settings)
+    weights = Path("model", "model.safetensors")
+    assert (run.output / weights).read_bytes() == (again / weights).read_bytes()
+
+
+def test_a_killed_scheduler_leaves_no_orphan_and_frees_its_folder(start, troupe):
+    run = start()
+    arguments = ["run", "configs/ppo_tiny.yaml", f"output={run.output}", "steps=1", "resume=never"]
+    assert "another run is using" in troupe(*arguments, status=2).stderr
+    run.actors["critic"].suspend()
+    run.scheduler.kill()
+    assert run.finish()[0] == -signal.SIGKILL
+    troupe(*arguments)
+
+
+def test_memory_and_open_files_stay_flat(start):
+    # The sanitizer would otherwise hold freed memory back.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ASAN_OPTIONS", "quarantine_size_mb=0:thread_local_quarantine_size_kb=0")
+        run = start("batch_size=1", "threads=1", "generator.max_new_tokens=3")
+    processes = [psutil.Process(run.scheduler.pid), *run.actors.values()]
+    readings = []
+    for steps in (200, 1200):
+        wait_until(lambda steps=steps: run.steps() > steps, seconds=300)
+        readings.append([(p.num_fds(), p.memory_info().rss) for p in processes])
+    for (files, memory), (later_files, later_memory) in zip(*readings, strict=True):
+        assert later_files == files
+        assert later_memory < memory + 1_000_000
