@@ -59,13 +59,15 @@ class Commands:
     def generate(self, model, prompts, env=None, **keys):
         return self._rows("generate", model, [{"prompt": p} for p in prompts], env, keys)
 
-    def refusal(self, model):
-        """The message with which `score` turns a model down."""
-        result = self._troupe("score", model, "--input", self._file([{"ids": [5, 6]}]), status=2)
+    def error(self, command, model, *overrides, row=None, status=2):
+        """The message with which `score` or `generate` gives up."""
+        row = row or ({"ids": [5, 6]} if command == "score" else {"prompt": "a"})
+        rows = self._file([row])
+        result = self._troupe(command, model, "--input", rows, *overrides, status=status)
         assert result.stdout == ""
         return result.stderr
 
-    def train(self, rows, settings, env=None):
+    def train(self, rows, settings, env=None, status=0):
         """Trains on the rows in order, keeping every sample. `settings` has dotted keys."""
         folder = next(self._paths)
         online = settings["algorithm"] != "dpo"
@@ -79,7 +81,8 @@ class Commands:
         }
         config = folder.with_suffix(".json")
         config.write_text(json.dumps(_nested(settings), default=str, indent=1))
-        return Run(folder, settings, rows, self._troupe("run", config, env=env).stderr)
+        result = self._troupe("run", config, env=env, status=status)
+        return Run(folder, settings, rows, result.stderr)
 
     def _rows(self, command, model, rows, env, keys):
         overrides = [f"{key}={json.dumps(value)}" for key, value in {"threads": 1, **keys}.items()]

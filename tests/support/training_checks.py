@@ -75,8 +75,8 @@ def dpo(model, changes=()):
 # As a share of the largest change in the same tensor. Float32 gradients are good to about 1e-5 of
 # that, and the error compounds over the updates of a run.
 CHANGE_TOLERANCE = 2e-4
-# Each update also rounds the weight itself; these weights are below 2, where half an ulp is 6e-8.
-ROUNDING = 3e-7
+# As a share of the largest weight: each of up to six updates also rounds it by half an ulp.
+ROUNDING = 6 * 2.0**-24
 
 
 def weight_errors(folder, trainer):
@@ -86,7 +86,8 @@ def weight_errors(folder, trainer):
     assert saved.keys() == expected.keys()
     errors = {}
     for name, weight in expected.items():
-        allowed = CHANGE_TOLERANCE * (weight - trainer.start[name]).abs().max() + ROUNDING
+        change = (weight - trainer.start[name]).abs().max()
+        allowed = CHANGE_TOLERANCE * change + ROUNDING * weight.abs().max() + 1e-30
         errors[name] = ((saved[name] - weight).abs().max() / allowed).item()
     return errors
 

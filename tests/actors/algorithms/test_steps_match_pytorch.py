@@ -30,8 +30,8 @@ PPO_OPTIONS = {
     "whitening": {"rl.whiten": True},
     "score clip and EOS penalty": {"rl.score_clip": 4, "rl.missing_eos_penalty": 1.5},
     "entropy bonus": {"rl.entropy_coef": 0.5, "generator.temperature": 0.7},
-    "critic warm-up": {"rl.critic_warmup": 2, **adamw("policy", 1e-3)},
-    "adaptive KL": {"rl.kl_target": 0.05, "rl.kl_horizon": 8},
+    "critic warm-up": {"rl.critic_warmup": 2, **adamw("policy", 1e-3, grad_clip=1.0)},
+    "adaptive KL": {"steps": 4, "rl.kl_target": 0.55, "rl.kl_horizon": 2},
     "restricted draw": {"generator.top_k": 20, "generator.top_p": 0.9},
     "groups in micro-batches": {
         "rl.samples_per_prompt": 3,
@@ -61,8 +61,8 @@ def test_ppo(cli, zoo, option):
 @pytest.mark.parametrize("clip_high", [{}, {"rl.clip_high": 0.3}], ids=["even", "uneven"])
 def test_ppo_clips_ratios_and_values_over_several_passes(cli, zoo, clip_high):
     changes = {
-        **adamw("policy", 1e-3),
-        **adamw("critic", 1e-3, model=zoo.classifier("qwen3")),
+        **adamw("policy", 1e-3, grad_clip=1.0),
+        **adamw("critic", 1e-3, grad_clip=1.0, model=zoo.classifier("qwen3")),
         **clip_high,
         "steps": 2,
         "rl.passes": 3,

@@ -8,7 +8,7 @@ from safetensors.torch import load, load_file
 
 from support.tiny_tokenizers import EOS, EOS_TEXT, byte_level, listed
 from support.torch_training import Dpo, Ppo
-from support.training_checks import PROMPTS, assert_run_matches, dpo, ppo, remax
+from support.training_checks import PAIRS, PROMPTS, assert_run_matches, dpo, ppo, remax
 
 pytest_plugins = ["support.fixtures"]
 
@@ -132,12 +132,50 @@ def test_critic_warm_up_leaves_the_policy_alone(cli, zoo):
     assert_policy_unchanged(cli.train(PROMPTS, ppo(zoo.language_model("gpt2"), changes)))
 
 
-def test_a_huge_log_ratio_keeps_the_weights_finite(cli, zoo):
-    """The first pass throws the drawn tokens' log-probabilities hundreds of nats away."""
-    changes = {"steps": 1, "policy.lr": 1.0, "rl.passes": 3, "rl.missing_eos_penalty": 500}
-    run = cli.train(PROMPTS, ppo(zoo.language_model("gpt2"), changes | {"policy.grad_clip": 100}))
-    assert run.metrics[0]["train/clip_fraction"] > 0
+def test_a_log_ratio_of_100_keeps_the_gradient_finite(cli, zoo):
+    """Every reply is forced to "a", at a log-probability of -100. Three advantages of 0.5 outweigh
+    one of -0.5, so the first pass makes "a" certain; in the second, no clip shields the odd one."""
+    rows = [{"prompt": "a", "label": label} for label in "aaab"]
+    changes = {
+        "steps": 1,
+        "policy.lr": 0.1,
+        "generator.min_new_tokens": 1,
+        "generator.max_new_tokens": 1,
+        "reward.rule": "exact",
+        "rl.passes": 2,
+        "rl.missing_eos_penalty": 0.5,
+    }
+    model = zoo.with_fixed_logits(listed("a"), [100.0, 0.0])
+    run = cli.train(rows, ppo(model, ONLY_EOS_STOPS | changes))
+    passes = [-0.25, (-3 * 0.5 * 1.2 + 0.5 * math.exp(20)) / 4]
+    assert run.series("train/loss") == pytest.approx([fmean(passes)])
+    assert "skipped" not in warnings(run)
     assert_finite(run)
+
+
+def test_repeated_skipped_updates_stop_the_run(cli, zoo):
+    settings = dpo(zoo.language_model("gpt2"), {"steps": 20, "policy.lr": 1e20})
+    run = cli.train(PAIRS, settings, status=1)
+    assert "skipped" in warnings(run)
+    assert "not finite" in run.stderr.splitlines()[-1]
+    assert not (run.folder / "model").exists()
+
+
+@pytest.mark.parametrize(
+    ("role", "build", "cause"),
+    [
+        ("reference", lambda zoo: zoo.over(byte_level(280)), "tokenizer"),
+        ("critic", lambda zoo: zoo.over(byte_level(280)), "tokenizer"),
+        ("critic", lambda zoo: zoo.classifier("gpt2", labels=3), "one output"),
+        ("critic", lambda zoo: zoo.classifier("bert"), "decoder"),
+        ("reward", lambda zoo: zoo.language_model("gpt2"), "language model"),
+    ],
+)
+def test_a_model_unfit_for_its_role_is_refused(cli, zoo, role, build, cause):
+    settings = ppo(zoo.language_model("gpt2"), {f"{role}.model": build(zoo)})
+    message = cli.train(PROMPTS, settings, status=2).stderr
+    assert f"{role}: {settings[f'{role}.model']}" in message
+    assert cause in message
 
 
 def test_rewards_stay_with_their_samples(cli, zoo):

@@ -64,3 +64,9 @@ def test_stop_string_of_a_character_split_across_tokens(cli, zoo):
     script = byte_level().encode("a€b").ids
     assert len(script) == 5
     assert reply(cli, zoo.reciting(byte_level(), script), stop=["€"]) == (script[:4], "a", "stop")
+
+
+def test_reply_is_cut_at_the_models_last_position(cli, zoo):
+    folder = zoo.language_model("gpt2", n_positions=20)
+    [row] = cli.generate(folder, ["a"], min_new_tokens=30, max_new_tokens=30)
+    assert (len(row["prompt_ids"] + row["response_ids"]), row["finish"]) == (20, "length")

@@ -1,4 +1,4 @@
-"""A model that cannot be run exactly is refused with exit status 2 and its cause."""
+"""A model that cannot be run exactly is refused, with the cause."""
 
 import math
 
@@ -35,7 +35,7 @@ def test_unsupported_config(cli, zoo, editable, name, changes, cause):
     folder = editable(zoo.classifier(name) if name in ENCODERS else zoo.language_model(name))
     with editing_json(folder / "config.json") as config:
         config.update(changes)
-    message = cli.refusal(folder)
+    message = cli.error("score", folder)
     assert str(folder) in message
     assert cause in message.replace(str(folder), "").lower()
 
@@ -61,6 +61,22 @@ def test_bad_tensor(cli, zoo, editable, tensor, change):
             tensors[tensor] = change(tensors[UP]).contiguous()
         else:
             del tensors[tensor]
-    message = cli.refusal(folder)
+    message = cli.error("score", folder)
     assert str(folder) in message
     assert tensor.removeprefix("model.") in message
+
+
+@pytest.mark.parametrize(("ids", "cause"), [([5] * 513, "at most 512"), ([5, 301], "id 301")])
+def test_row_that_the_model_cannot_take(cli, zoo, ids, cause):
+    message = cli.error("score", zoo.language_model("gpt2"), row={"ids": ids})
+    assert ".jsonl:1" in message
+    assert cause in message
+
+
+@pytest.mark.parametrize("call", [["score"], ["generate"], ["generate", "temperature=0"]], ids=str)
+def test_logits_that_overflow_are_an_error(cli, zoo, editable, call):
+    folder = editable(zoo.language_model("gpt2"))
+    with editing_tensors(folder) as tensors:
+        tensors["transformer.ln_f.weight"] *= 1e38
+        tensors["transformer.wte.weight"] *= 100
+    assert "NaN" in cli.error(call[0], folder, *call[1:], status=1)
