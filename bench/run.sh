@@ -1,10 +1,15 @@
 #!/usr/bin/env bash
 # Installs what is missing, builds Troupe and times it beside TRL. See `bench/run.sh --help`.
+# `bench/run.sh sentiment` judges a model trained by the sentiment recipe instead.
 set -euo pipefail
+caller=$PWD
 cd "$(dirname "$(realpath "$0")")/.."
 source scripts/setup.sh
 
 install_build_packages python3-venv libopenblas0-openmp
 use_python_environment
 build_troupe build
+if [[ ${1-} == sentiment ]]; then
+    exec env --chdir="$caller" python "$PWD/bench/sentiment.py" "${@:2}"
+fi
 exec python -m bench "$@"

@@ -10,7 +10,7 @@ data:
 
 policy:
   model: distilbert/distilgpt2
-  lr: 5.0e-5
+  lr: 7.0e-5
   schedule: {name: linear, warmup: 3, min_ratio: 0.2}
 critic:
   lr: 5.0e-5
@@ -20,4 +20,4 @@ reward:
   model: distilbert/distilbert-base-uncased-finetuned-sst-2-english
   label: POSITIVE
 
-rl: {kl_coef: 0.15}
+rl: {kl_coef: 0.07}
