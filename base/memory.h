@@ -20,5 +20,7 @@ void *alloc_grown(void *block, size_t *capacity, size_t count, size_t size);
 
 #define NEW(type, count) ((type *)alloc_zeroed((count), sizeof(type)))
 #define COPY(array, count) alloc_copy((array), (count), sizeof *(array))
+// NOLINTBEGIN(bugprone-sizeof-expression)
 #define RESERVE(array, capacity, count) \
     ((array) = alloc_grown((array), &(capacity), (count), sizeof *(array)))
+// NOLINTEND(bugprone-sizeof-expression)

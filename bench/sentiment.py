@@ -45,7 +45,8 @@ def reply_logprobs(name: str, samples: list[Sample]) -> list[float]:
     for first in range(0, len(samples), 32):
         batch = samples[first : first + 32]
         rows = [torch.tensor(s["prompt_ids"] + s["response_ids"]) for s in batch]
-        ids = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)  # Causal, so padding is unseen.
+        # The model is causal, so no real token sees the padding.
+        ids = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
         logprobs = model(ids).logits[:, :-1].log_softmax(-1).gather(-1, ids[:, 1:, None])
         for sample, row, values in zip(batch, rows, logprobs, strict=True):
             totals.append(float(values[len(sample["prompt_ids"]) - 1 : len(row) - 1].sum()))
@@ -55,7 +56,7 @@ def reply_logprobs(name: str, samples: list[Sample]) -> list[float]:
 def positive_share(samples: list[Sample]) -> float:
     judge = transformers.pipeline("text-classification", JUDGE, device="cpu")
     verdicts = judge([s["prompt"] + s["response"] for s in samples], batch_size=32)
-    return statistics.mean(verdict["label"] == "POSITIVE" for verdict in verdicts)
+    return [verdict["label"] for verdict in verdicts].count("POSITIVE") / len(samples)
 
 
 def distinct_bigram_share(samples: list[Sample]) -> float:

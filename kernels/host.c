@@ -138,7 +138,7 @@ void host_zero(Device *device, Tensor x)
 void host_copy(Device *device, Tensor to, Tensor from)
 {
     size_t bytes = tensor_bytes(to);
-    assert(bytes == tensor_bytes(from));
+    assert(bytes == tensor_bytes(from) && (!bytes || (to.data && from.data)));
     PARALLEL_FOR(device, bytes / 128)
     for (size_t at = 0; at < bytes; at += CHUNK_BYTES)
         memcpy((char *)to.data + at, (char *)from.data + at, MIN(CHUNK_BYTES, bytes - at));

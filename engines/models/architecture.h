@@ -32,12 +32,12 @@ typedef struct {
 
 /* Refuses by name whatever it would not compute exactly. Release *out even after a failure. */
 Status architecture_read(Architecture *out, const char *folder, ModelUse use, Error *err);
-void architecture_release(Architecture *architecture);
+void architecture_release(Architecture *shape);
 
-bool architecture_is_causal(const Architecture *architecture);
-Status architecture_check_ids(const Architecture *architecture, const Tokens *ids, Error *err);
+bool architecture_is_causal(const Architecture *shape);
+Status architecture_check_ids(const Architecture *shape, const Tokens *ids, Error *err);
 /* The output with this name or number; `label` may be NULL if there is only one. */
-Status architecture_find_label(const Architecture *architecture, const char *label, int *index,
+Status architecture_find_label(const Architecture *shape, const char *label, int *index,
                                Error *err);
 /* The config.json of these weights saved in fp32. The caller owns it. */
-json_t *architecture_export(const Architecture *architecture);
+json_t *architecture_export(const Architecture *shape);

@@ -35,7 +35,7 @@ float *rotary_frequencies(Settings *settings, int head_width)
     float *frequencies = NEW(float, head_width / 2);
     for (int i = 0; i < head_width / 2; i++) {
         /* Rounded where the models' fp32 definition rounds. */
-        frequencies[i] = 1 / (float)pow(theta, (float)(2 * i) / (float)head_width);
+        frequencies[i] = 1 / powf(theta, (float)(2 * i) / (float)head_width);
         if (string_is(type, "linear"))
             frequencies[i] /= (float)setting_positive(&rope, "factor", REQUIRED);
         else if (string_is(type, "llama3"))

@@ -195,7 +195,6 @@ INLINE Blocks scratch_blocks(const Attention *a, float *scratch)
 static void attention(Device *device, Tensor y, Tensor log_sum, Tensor qkv, const Attention *a)
 {
     Heads h = a->heads;
-    size_t operations = y.size * (size_t)a->longest;
     int pairs = a->spans.rows * h.keys, most_rows = 0;
     for (int s = 0; s < a->spans.rows; s++)
         most_rows = MAX(most_rows, ((Span *)a->spans.data)[s].length);
@@ -214,7 +213,7 @@ static void attention(Device *device, Tensor y, Tensor log_sum, Tensor qkv, cons
     size_t tile_floats = TILE_ROWS * (padded_width(h) + score_stride(a));
     size_t floats_each = tile_floats + (a->cache.data ? 0 : 2 * sequence_floats(a));
     float *workspace = host_workspace(device, (size_t)device->threads * floats_each);
-    PARALLEL_TASKS(device, operations)
+    PARALLEL_TASKS(device, y.size * (size_t)a->longest)
     for (int task = 0; task < pairs * chunks; task++) {
         Queries q = queries_of(a, task % pairs / h.keys, task % h.keys);
         int first = (chunks - 1 - task / pairs) * QUERY_CHUNK; /* The costliest first. */

@@ -101,10 +101,11 @@ INLINE int tile_width(int remaining_cols)
 
 INLINE void tile(const Tile *t, bool dense)
 {
-    if (TILE_PANELS > 1 && t->cols > LANES)
+    if (TILE_PANELS > 1 && t->cols > LANES) {
         tile_of_panels(t, TILE_PANELS, dense);
-    else
-        tile_of_panels(t, 1, dense);
+        return;
+    }
+    tile_of_panels(t, 1, dense);
 }
 
 /* Takes a_step as 1 and b_step as LANES, and does not resume. */

@@ -6,7 +6,7 @@ static void each_epoch_holds_every_row_once(void **state UNUSED)
     for (int n = 10; n <= 12; n += 2) {
         Config config = {.epochs = 3, .batch_size = 4, .data.shuffle = true};
         DataOrder order = data_order_create(&config, n);
-        int stream[40], total = 0;
+        int stream[40] = {0}, total = 0;
         assert_int_equal(data_order_steps(&order), n == 10 ? 8 : 9);
         for (int step = 1; step <= data_order_steps(&order); step++)
             total += data_order_rows(&order, step, stream + total);
