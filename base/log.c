@@ -13,6 +13,7 @@ enum { BAR_WIDTH = 20, MAX_LINE = 4096 };
 static const double BAR_INTERVAL = 0.1, LINE_INTERVAL = 5;
 
 static FILE *copy;
+static char backlog[1 << 16]; /* What was said before there was a file to copy to. */
 static bool bar_showing;
 
 double clock_seconds(void)
@@ -31,6 +32,9 @@ static void write_line(const char *prefix, const char *format, va_list args)
     if (copy) {
         fprintf(copy, "%s%s\n", prefix, line);
         fflush(copy);
+    } else {
+        size_t used = strlen(backlog);
+        snprintf(backlog + used, sizeof backlog - used, "%s%s\n", prefix, line);
     }
 }
 
@@ -52,7 +56,11 @@ Status log_copy_to(const char *path, Error *err)
     if (copy)
         fclose(copy);
     copy = fopen(path, "ae");
-    return copy ? OK : failure(err, "cannot write %s: %s", path, strerror(errno));
+    if (!copy)
+        return failure(err, "cannot write %s: %s", path, strerror(errno));
+    fputs(backlog, copy);
+    backlog[0] = '\0';
+    return OK;
 }
 
 static void draw_bar(double fraction, const char *line)

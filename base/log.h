@@ -8,7 +8,7 @@ double clock_seconds(void); /* Monotonic. */
 void log_info(const char *format, ...) PRINTF_LIKE(1);
 void log_warning(const char *format, ...) PRINTF_LIKE(1);
 void log_error(const char *format, ...) PRINTF_LIKE(1);
-/* From now on, also appends every message to this file. */
+/* Also appends every message to this file, starting with those already given. */
 Status log_copy_to(const char *path, Error *err);
 
 /* A bar on a terminal; elsewhere a plain line, at most every few seconds and at fraction 1. */

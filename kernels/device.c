@@ -9,7 +9,7 @@ atomic_uint_fast64_t kernel_launches;
 
 int available_cores(void)
 {
-    int cores = omp_get_num_procs();
+    int cores = omp_get_max_threads();
     Text limit;
     Error absent;
     if (file_read("/sys/fs/cgroup/cpu.max", 256, &limit, &absent) != OK)

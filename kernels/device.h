@@ -27,7 +27,7 @@ static inline bool device_will_run(const Device *device)
     return !device->kernels->shapes_only;
 }
 
-int available_cores(void); /* Honours the affinity mask and a container's CPU quota. */
+int available_cores(void); /* Honours affinity, OMP_NUM_THREADS and a container's CPU quota. */
 /* The fastest CPU kernels, or those that TROUPE_KERNELS names. */
 Status cpu_kernels(const Kernels **out, Error *err);
 bool kernels_supported(const Kernels *kernels);

@@ -142,7 +142,7 @@ void finish_online_step(Run *run, const Batch *batch)
     Summary summary = record_summary(&run->metrics, batch);
     metrics_set(&run->metrics, "kl_coef", run->kl_coef);
     warn_once_of_degenerate_replies(run, summary);
-    if (run->config->rl.kl_target > 0)
+    if (run->config->rl.kl_target > 0 && run->updates[POLICY].updates)
         run->kl_coef = adapted_kl_coef(run->kl_coef, summary.kl, run->config->rl.kl_target,
                                        batch->n / run->config->rl.kl_horizon);
 }

@@ -51,7 +51,7 @@ static const KeySpec SEED[] = {
      .choices = WORDS("auto", "cpu"), .unsupported_choices = WORDS("cuda")}, \
     {"precision", TYPE_CHOICE, offsetof(Owner, precision), "auto", "The number format.", \
      .choices = WORDS("auto", "fp32"), .unsupported_choices = WORDS("bf16", "fp16")}, \
-    {"threads", TYPE_INT, offsetof(Owner, threads), "auto", "CPU threads.", \
+    {"threads", TYPE_INT, offsetof(Owner, threads), "auto", "CPU threads; `auto` is every core, or OMP_NUM_THREADS.", \
      .range = {1, 1024}, .word = "auto"}
 
 static const KeySpec HARDWARE[] = {HARDWARE_KEYS(Config), {0}};
@@ -269,7 +269,7 @@ static const KeySpec OPERATION[] = {
     UNSUPPORTED("logging.tensorboard", "false"), UNSUPPORTED("logging.trace", "false"),
     UNSUPPORTED("logging.wandb", NULL),
     {"cluster.heartbeat_timeout", TYPE_NUMBER, IN_CONFIG(cluster.heartbeat_timeout), "30",
-     "Seconds after which a silent actor counts as dead.", .range = {0, 1000000, .above_min = true}},
+     "Seconds after which a silent actor counts as dead.", .range = {1, 1000000}},
     {"cluster.stall_timeout", TYPE_NUMBER, IN_CONFIG(cluster.stall_timeout), "300",
      "Seconds after which a busy actor that makes no progress counts as hung.",
      .range = {0, 1000000, .above_min = true}},

@@ -136,5 +136,7 @@ void actor_release(Actor *actor)
     device_destroy(actor->device);
     if (actor->folder)
         config_free(&actor->config);
+    if (actor->source)
+        closedir(actor->source);
     free(actor->folder);
 }

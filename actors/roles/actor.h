@@ -1,6 +1,8 @@
 /* An actor owns one model and answers requests. It knows no algorithm and no sockets. */
 #pragma once
 
+#include <dirent.h>
+
 #include "actors/config/config.h"
 #include "engines/generate/generator.h"
 #include "engines/train/optimizer.h"
@@ -13,6 +15,8 @@ typedef struct {
     bool loaded;
     Config config;
     char *folder; /* Where the model came from. */
+    DIR *source;  /* A trainer holds that folder open, so that it can save even if the folder moves.
+                   */
     int64_t version;
 
     Device *device;
@@ -23,7 +27,8 @@ typedef struct {
     Generator *generator;
     SharedMemory published; /* The policy writes it; the generator reads it. */
     Rule *rule;
-    int label; /* The reward model's output that is the score. */
+    int label;      /* The reward model's output that is the score. */
+    int max_length; /* Of the reward model's input. */
 } Actor;
 
 /* Results for a batch go into request->batch, and reply->parts names them. */

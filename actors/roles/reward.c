@@ -11,10 +11,9 @@ static Status load(Actor *actor, Message *request, Message *reply UNUSED, Error 
     TRY(actor_create_model(actor, err));
     TRY(architecture_find_label(&actor->model->shape, config->reward.label, &actor->label, err));
     TRY(actor_fill_model(actor, err));
-    if (request->by_text) {
+    if (request->by_text)
         TRY(tokenizer_load(&actor->tokenizer, actor->folder, err));
-        request->max_length = actor->model->shape.max_positions;
-    }
+    actor->max_length = request->max_length;
     return actor_create_runner(actor, request, err);
 }
 
@@ -25,8 +24,8 @@ static Status retokenize(const Actor *actor, Sample *sample, int *n_cut, Error *
     text_append(&text, sample->response.data, sample->response.length);
     sample->prompt.n = sample->reply.n = 0;
     bool cut = false;
-    Status status = tokenizer_encode_truncated(
-        actor->tokenizer, &text, actor->model->shape.max_positions, &sample->prompt, &cut, err);
+    Status status = tokenizer_encode_truncated(actor->tokenizer, &text, actor->max_length,
+                                               &sample->prompt, &cut, err);
     *n_cut += cut;
     text_free(&text);
     return status;

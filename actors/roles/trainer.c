@@ -11,6 +11,7 @@ static Status load(Actor *actor, Message *request, Message *reply UNUSED, Error 
                                   .eps = c->optimizer.eps,
                                   .weight_decay = c->optimizer.weight_decay,
                                   .max_norm = c->grad_clip};
+    actor->source = opendir(actor->folder);
     TRY(actor_create_model(actor, err));
     TRY(actor_fill_model(actor, err));
     TRY(optimizer_create(&actor->optimizer, actor->model, settings, err));
@@ -51,7 +52,10 @@ static Status save(Actor *actor, Message *request, Message *reply UNUSED, Error 
     TRY(actor_check_version(actor, request, err));
     if (!request->folder.length)
         return failure(err, "asked to save, but not where");
-    return weights_export(actor->model, actor->folder, request->folder.data, err);
+    char held[32];
+    snprintf(held, sizeof held, "/proc/self/fd/%d", actor->source ? dirfd(actor->source) : -1);
+    return weights_export(actor->model, actor->source ? held : actor->folder, request->folder.data,
+                          err);
 }
 
 #define TRAINER_HANDLERS                                                               \

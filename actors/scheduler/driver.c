@@ -1,14 +1,14 @@
 #include "actors/scheduler/driver.h"
 
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "actors/roles/actor.h"
+#include "actors/scheduler/footprint.h"
 #include "actors/scheduler/run.h"
 #include "actors/scheduler/run_folder.h"
 #include "actors/scheduler/schedule.h"
+#include "actors/scheduler/signals.h"
 #include "actors/telemetry/report.h"
 #include "base/log.h"
 
@@ -19,26 +19,16 @@ typedef struct {
     const Algorithm *algorithm;
     RunFolder folder;
     DataOrder order;
-    double started;
+    double planned_bytes, started;
 } Driver;
-
-static volatile sig_atomic_t stop_requested;
-
-static void request_stop(int signal_number UNUSED)
-{
-    static const char note[] = "\nstopping after this step; signal again to quit without saving\n";
-    stop_requested = 1;
-    signal(SIGINT, SIG_DFL);
-    signal(SIGTERM, SIG_DFL);
-    if (write(STDERR_FILENO, note, sizeof note - 1) < 0)
-        return;
-}
 
 static void describe_actor(void *context, Role role, Message *reply)
 {
-    const Config *config = context;
+    Driver *d = context;
+    const Config *config = d->run.config;
+    d->planned_bytes += (double)reply->bytes;
     if (reply->parameters)
-        log_info("%-9s %s: %.4g million parameters, %.2f GB planned", role_name(role),
+        log_info("%-9s %s: %.2fM parameters, %.2f GB planned", role_name(role),
                  role_model(config, role)->name, (double)reply->parameters / 1e6,
                  (double)reply->bytes / 1e9);
 }
@@ -59,11 +49,11 @@ static Status load_actors(Driver *d, Text config_yaml, Error *err)
         Message request = {.type = MESSAGE_LOAD,
                            .config = config_yaml,
                            .folder = {folder, strlen(folder)},
-                           .max_length = run->inputs.longest,
+                           .max_length =
+                               role == REWARD ? run->inputs.reward_length : run->inputs.longest,
                            .unit_samples = role == POLICY ? d->algorithm->unit_samples : 1,
                            .by_text = run->inputs.reward_by_text};
-        cluster_submit(run->cluster,
-                       (Call){role, request, NULL, describe_actor, (void *)run->config});
+        cluster_submit(run->cluster, (Call){role, request, NULL, describe_actor, d});
     }
     return cluster_wait(run->cluster, err);
 }
@@ -73,6 +63,7 @@ static Status start(Driver *d, Error *err)
     Run *run = &d->run;
     const Config *config = run->config;
     TRY(inputs_load(&run->inputs, config, d->algorithm, err));
+    TRY(footprint_check(&run->inputs, config, err));
     d->order = data_order_create(config, run->inputs.train.n);
     run->n_steps = data_order_steps(&d->order);
 
@@ -89,8 +80,14 @@ static Status start(Driver *d, Error *err)
     Status status = load_actors(d, (Text){yaml, strlen(yaml)}, err);
     free(yaml);
     TRY(status);
-    log_info("%d rows; %lld steps of %d", run->inputs.train.n, (long long)run->n_steps,
-             config->batch_size);
+    footprint_warn_of_plan(d->planned_bytes);
+    if (config->rl.critic_warmup >= run->n_steps)
+        log_warning("rl.critic_warmup covers the whole run, so the policy will not change");
+    if (config->algorithm == ALGORITHM_REMAX && config->generator.sampling.temperature == 0)
+        log_warning("at generator.temperature 0 every reply is its own baseline, so ReMax learns "
+                    "nothing from the reward");
+    log_info("rows: %d, batch size: %d, steps: %lld", run->inputs.train.n, config->batch_size,
+             (long long)run->n_steps);
     return d->algorithm->roles[GENERATOR] ? publish_weights(run, err) : OK;
 }
 
@@ -153,25 +150,35 @@ static Status train_on(Driver *d, Rollout *rollout, Error *err)
 static bool evaluation_is_due(const Run *run)
 {
     const Config *config = run->config;
-    if (!config->data.eval || stop_requested)
+    if (!config->data.eval || stop_requested())
         return false;
     if (run->step == 0)
         return config->eval.at_start;
     return run->step == run->n_steps || (config->eval.every && run->step % config->eval.every == 0);
 }
 
-/* Step 0 is the starting evaluation alone. */
-static Status take_step(Driver *d, Error *err)
+static Status train(Driver *d, Error *err)
+{
+    if (d->run.step == 1)
+        d->started = clock_seconds();
+    Rollout rollout = begin_rollout(&d->run, false);
+    rollout.n_rows = data_order_rows(&d->order, d->run.step, rollout.rows);
+    Status status = train_on(d, &rollout, err);
+    end_rollout(&rollout);
+    return status;
+}
+
+/* Step 0 is the starting evaluation alone. Saving comes first, so no evaluation can cost the model.
+ */
+static Status take_step(Driver *d, bool *last, Error *err)
 {
     Run *run = &d->run;
     metrics_begin(&run->metrics, run->step);
-    if (run->step > 0) {
-        Rollout rollout = begin_rollout(run, false);
-        rollout.n_rows = data_order_rows(&d->order, run->step, rollout.rows);
-        Status status = train_on(d, &rollout, err);
-        end_rollout(&rollout);
-        TRY(status);
-    }
+    if (run->step > 0)
+        TRY(train(d, err));
+    *last = run->step == run->n_steps || stop_requested();
+    if (*last)
+        TRY(save_models(run, err));
     if (evaluation_is_due(run))
         TRY(evaluate(d, err));
     else if (run->step == 0)
@@ -179,38 +186,14 @@ static Status take_step(Driver *d, Error *err)
     return metrics_write(&run->metrics, d->folder.metrics, err);
 }
 
-static Status save(Run *run, Role role, const char *name, Error *err)
-{
-    Path folder = path_join(run->config->output, name);
-    Message request = {.type = MESSAGE_SAVE,
-                       .version = run->versions[role],
-                       .folder = {folder.text, strlen(folder.text)}};
-    cluster_submit(run->cluster, (Call){role, request});
-    TRY(cluster_wait(run->cluster, err));
-    log_info("saved the %s after step %lld to %s", role_name(role), (long long)run->step,
-             folder.text);
-    return OK;
-}
-
 static Status drive(Driver *d, Error *err)
 {
-    Run *run = &d->run;
     TRY(start(d, err));
-    struct sigaction stop = {.sa_handler = request_stop, .sa_flags = SA_RESTART};
-    sigaction(SIGINT, &stop, NULL);
-    sigaction(SIGTERM, &stop, NULL);
-    for (;; run->step++) {
-        if (run->step == 1)
-            d->started = clock_seconds();
-        if (take_step(d, err))
-            return error_wrap(FAILED, err, "step %lld", (long long)run->step);
-        if (run->step == run->n_steps || stop_requested)
-            break;
-    }
-    TRY(save(run, POLICY, "model", err));
-    if (run->config->critic.save)
-        TRY(save(run, CRITIC, "critic", err));
-    return cluster_stop(run->cluster, err);
+    catch_stop_signals();
+    for (bool last = false; !last; d->run.step++)
+        if (take_step(d, &last, err))
+            return error_wrap(FAILED, err, "step %lld", (long long)d->run.step);
+    return cluster_stop(d->run.cluster, err);
 }
 
 Status drive_run(const Config *config, Error *err)

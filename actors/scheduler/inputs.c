@@ -135,7 +135,13 @@ Status inputs_load(RunInputs *out, const Config *config, const Algorithm *algori
                     config->policy.model.name);
     bool online = algorithm->roles[GENERATOR];
     TRY(load_data(out, config, online, false, err));
-    return config->data.eval ? load_data(out, config, online, true, err) : OK;
+    if (config->data.eval)
+        TRY(load_data(out, config, online, true, err));
+    /* Another tokenizer may need more tokens for a text, but not a context of 100,000. */
+    out->reward_length = out->reward_by_text
+                             ? MIN(out->shapes[REWARD].max_positions, MAX(4096, 4 * out->longest))
+                             : out->longest;
+    return OK;
 }
 
 void inputs_release(RunInputs *in)

@@ -13,6 +13,7 @@ typedef struct {
     Dataset train, eval;
     int longest; /* Prompt plus reply, over all rows. */
     bool reward_by_text;
+    int reward_length; /* The most tokens that the reward model is given. */
 } RunInputs;
 
 /* Release *out even after a failure. */

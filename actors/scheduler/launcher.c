@@ -2,6 +2,8 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <omp.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,13 +12,32 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/memory.h"
+
+/* Under OMP_PROC_BIND, OpenMP has pinned this thread to one place, which a child would inherit. */
+static cpu_set_t all_places(void)
+{
+    cpu_set_t cpus;
+    CPU_ZERO(&cpus);
+    for (int place = 0; place < omp_get_num_places(); place++) {
+        int *ids = NEW(int, omp_get_place_num_procs(place));
+        omp_get_place_proc_ids(place, ids);
+        for (int i = 0; i < omp_get_place_num_procs(place); i++)
+            CPU_SET(ids[i], &cpus);
+        free(ids);
+    }
+    return cpus;
+}
 
 /* Between fork and exec, so only async-signal-safe calls. */
-static _Noreturn void become_actor(char *const *argv, pid_t parent, int log)
+static _Noreturn void become_actor(char *const *argv, pid_t parent, int log, const cpu_set_t *cpus)
 {
     /* A terminal or a batch system signals the whole group; the scheduler decides how to stop. */
     signal(SIGINT, SIG_IGN);
     signal(SIGTERM, SIG_IGN);
+    signal(SIGHUP, SIG_IGN);
+    if (CPU_COUNT(cpus) > 0)
+        sched_setaffinity(0, sizeof *cpus, cpus);
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
         dup2(log, STDOUT_FILENO) >= 0 && dup2(log, STDERR_FILENO) >= 0)
         execv("/proc/self/exe", argv);
@@ -34,9 +55,10 @@ Status child_start(Child *out, Role role, const char *address, const char *log_p
      * their own descheduled partner, needs. These bound that in GCC's and LLVM's runtime. */
     setenv("GOMP_SPINCOUNT", "4000", false);
     setenv("KMP_BLOCKTIME", "1", false);
+    cpu_set_t cpus = all_places();
     pid_t parent = getpid(), pid = fork();
     if (pid == 0)
-        become_actor((char *const *)argv, parent, log);
+        become_actor((char *const *)argv, parent, log, &cpus);
     Status status =
         pid > 0 ? OK : failure(err, "cannot start the %s: %s", role_name(role), strerror(errno));
     close(log);

@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <math.h>
+#include <string.h>
 
 #include "actors/scheduler/schedule.h"
 #include "base/log.h"
@@ -27,8 +28,9 @@ static void note_cut_scores(void *context, Role role UNUSED, Message *reply)
         return;
     metrics_add(&run->metrics, "reward_inputs_cut", reply->cut_samples);
     if (!run->warned.cut_scores)
-        log_warning("the reward model takes %d tokens, so it saw only the start of %d samples",
-                    run->inputs.shapes[REWARD].max_positions, reply->cut_samples);
+        log_warning(
+            "the reward model is given at most %d tokens, so it saw only the start of %d samples",
+            run->inputs.reward_length, reply->cut_samples);
     run->warned.cut_scores = true;
 }
 
@@ -140,4 +142,42 @@ Status publish_weights(Run *run, Error *err)
     Message request = {.type = MESSAGE_PUBLISH, .version = run->versions[POLICY]};
     cluster_submit(run->cluster, (Call){POLICY, request, NULL, keep_published, &run->published});
     return wait_for(run, PHASE_SYNC, err);
+}
+
+/* No step follows the last update to find out that it wrecked the weights. */
+static Status try_policy(Run *run, Error *err)
+{
+    const Tokens *prompt = &run->inputs.train.rows[0].prompt_ids;
+    Batch probe = {0};
+    Sample *sample = batch_add(&probe);
+    sample->prompt = tokens_copy(prompt);
+    tokens_push(&sample->reply, prompt->ids[0]);
+    submit_logprobs(run, POLICY, &probe, 1, OLD_LOGPROB);
+    Status status = cluster_wait(run->cluster, err);
+    batch_free(&probe);
+    return status ? error_wrap(status, err, "nothing was saved") : OK;
+}
+
+static Status save(Run *run, Role role, const char *name, Error *err)
+{
+    Path folder = path_join(run->config->output, name);
+    Message request = {.type = MESSAGE_SAVE,
+                       .version = run->versions[role],
+                       .folder = {folder.text, strlen(folder.text)}};
+    cluster_submit(run->cluster, (Call){role, request});
+    TRY(cluster_wait(run->cluster, err));
+    log_info("saved the %s after step %lld to %s", role_name(role), (long long)run->step,
+             folder.text);
+    if (!is_file(path_join(folder.text, "tokenizer.json").text) &&
+        !is_file(path_join(folder.text, "vocab.txt").text))
+        log_warning("%s has no tokenizer, because %s lost its files during the run; copy them in",
+                    folder.text, run->inputs.folders[role].text);
+    return OK;
+}
+
+Status save_models(Run *run, Error *err)
+{
+    TRY(try_policy(run, err));
+    TRY(save(run, POLICY, "model", err));
+    return run->config->critic.save ? save(run, CRITIC, "critic", err) : OK;
 }

@@ -48,3 +48,6 @@ Status wait_for(Run *run, Phase phase, Error *err);
 
 /* Makes the policy's weights the generator's, unless they are already. */
 Status publish_weights(Run *run, Error *err);
+/* Writes model/ and, if asked for, critic/. Refuses a policy that no longer gives finite numbers.
+ */
+Status save_models(Run *run, Error *err);

@@ -8,6 +8,7 @@
 #include "engines/generate/stop_strings.h"
 #include "engines/tensor/head.h"
 
+static const double MIN_TEMPERATURE = 1e-6;
 static const size_t DEFAULT_CACHE_BYTES = (size_t)2 << 30;
 
 struct Generator {
@@ -114,6 +115,9 @@ Status sampling_check(const Sampling *sampling, const Architecture *shape, Error
 {
     if (architecture_check_ids(shape, &sampling->stop_token_ids, err))
         return error_wrap(BAD_INPUT, err, "stop_token_ids");
+    if (sampling->temperature > 0 && sampling->temperature < MIN_TEMPERATURE)
+        return bad_input(err, "temperature must be at least %g, or 0 for greedy decoding",
+                         MIN_TEMPERATURE);
     if (sampling->max_new_tokens < 1)
         return bad_input(err, "max_new_tokens must be at least 1");
     return OK;
@@ -130,6 +134,12 @@ static void collect_stop_ids(Generator *g, const Sampling *sampling)
         for (int i = 0; i < lists[list].n; i++)
             if (!tokens_contain(&g->stop_ids, lists[list].ids[i]))
                 tokens_push(&g->stop_ids, lists[list].ids[i]);
+    /* A special token, such as <|im_end|>, never shows in the text that stop strings search. */
+    for (int i = 0; i < sampling->stop.n; i++) {
+        int32_t id = tokenizer_added_id(g->tokenizer, sampling->stop.items[i]);
+        if (id >= 0 && id < g->model->shape.vocabulary && !tokens_contain(&g->stop_ids, id))
+            tokens_push(&g->stop_ids, id);
+    }
 }
 
 static void plan_draws(Generator *g, const Sampling *sampling)

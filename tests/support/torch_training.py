@@ -167,7 +167,7 @@ class Online(Replay):
         episodes = self.collect(step, rows)
         self.learn(step, episodes)
         self.note(kl_coef=self.kl_coef)
-        if target := self.rl.get("kl_target"):
+        if (target := self.rl.get("kl_target")) and step > self.rl.get("critic_warmup", 0):
             error = clipped(fmean(self.notes["kl"]) / target - 1, 0.2)
             self.kl_coef *= 1 + error * len(episodes) / self.rl["kl_horizon"]
 

@@ -5,7 +5,7 @@ import math
 
 import pytest
 
-from support.tiny_tokenizers import EOS, VOCAB, byte_level
+from support.tiny_tokenizers import EOS, VOCAB, byte_level, prompt_of
 from support.torch_training import Dpo, Ppo, Remax
 from support.training_checks import (
     PAIRS,
@@ -32,6 +32,7 @@ PPO_OPTIONS = {
     "entropy bonus": {"rl.entropy_coef": 0.5, "generator.temperature": 0.7},
     "critic warm-up": {"rl.critic_warmup": 2, **adamw("policy", 1e-3, grad_clip=1.0)},
     "adaptive KL": {"steps": 4, "rl.kl_target": 0.55, "rl.kl_horizon": 2},
+    "adaptive KL after warm-up": {"rl.critic_warmup": 1, "rl.kl_target": 6, "rl.kl_horizon": 4},
     "restricted draw": {"generator.top_k": 20, "generator.top_p": 0.9},
     "groups in micro-batches": {
         "rl.samples_per_prompt": 3,
@@ -168,3 +169,22 @@ def test_dpo(cli, zoo, option):
 def test_dpo_with_another_reference(cli, zoo):
     settings = dpo(zoo.language_model("gpt2"), {"reference.model": zoo.language_model("llama")})
     assert_run_matches(Dpo(cli.train(PAIRS, settings)))
+
+
+@pytest.fixture
+def large_vocabulary(zoo):
+    """So many logits a row that the head takes only 128 rows at a time."""
+    return zoo.language_model("gpt2", vocab_size=2**18, n_embd=8, n_head=1, n_layer=1)
+
+
+def test_dpo_with_a_pair_larger_than_a_chunk_of_logits(cli, large_vocabulary):
+    long_pair = {"prompt": "So", "chosen": prompt_of(70), "rejected": " " + prompt_of(65)}
+    settings = dpo(large_vocabulary, {"steps": 1, "batch_size": 3})
+    assert_run_matches(Dpo(cli.train([PAIRS[0], long_pair, PAIRS[2]], settings)))
+
+
+def test_remax_with_a_reply_across_two_chunks_of_logits(cli, large_vocabulary):
+    changes = {"steps": 1, "batch_size": 3, "generator.max_new_tokens": 45, "rl.entropy_coef": 1}
+    run = cli.train(PROMPTS, remax(large_vocabulary, changes))
+    assert sum(len(sample["response_ids"]) for sample in run.samples) > 128
+    assert_run_matches(Remax(run))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -107,26 +108,26 @@ def test_a_killed_actor_ends_the_run_by_name(start, role):
     assert f"the {role} (rank 0, process {run.actors[role].pid}) was killed by signal 9" in errors
 
 
-@pytest.mark.parametrize("role", ["policy", "generator"])
+@pytest.mark.parametrize("role", ROLES)
 def test_a_stopped_actor_misses_its_deadline(start, role):
-    run = start("cluster.heartbeat_timeout=3")
+    run = start("cluster.heartbeat_timeout=2")
     run.actors[role].suspend()
     status, errors = run.finish()
     assert status == 1
-    assert f"the {role} (rank 0, process {run.actors[role].pid}) was silent for 3 s" in errors
+    assert f"the {role} (rank 0, process {run.actors[role].pid}) was silent for 2 s" in errors
 
 
 def test_suspending_the_whole_job_is_no_failure(start):
-    run = start("cluster.heartbeat_timeout=3")
+    run = start("cluster.heartbeat_timeout=2")
     os.killpg(run.scheduler.pid, signal.SIGSTOP)
-    time.sleep(3.5)
+    time.sleep(2.5)
     steps = run.steps()
     os.killpg(run.scheduler.pid, signal.SIGCONT)
     wait_until(lambda: run.steps() > steps + 3 or run.scheduler.poll() is not None)
     assert run.scheduler.poll() is None
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_to_the_group_finishes_the_step_and_saves(start, troupe, tmp_path, number):
     run = start()
     os.killpg(run.scheduler.pid, number)
@@ -162,3 +163,39 @@ def test_memory_and_open_files_stay_flat(start):
     for (files, memory), (later_files, later_memory) in zip(*readings, strict=True):
         assert later_files == files
         assert later_memory < memory + 1_000_000
+
+
+def test_ctrl_c_behind_a_closed_pipe_still_saves(program, tmp_path):
+    command = [program, "run", "configs/ppo_tiny.yaml", f"output={tmp_path}", "steps=1000000"]
+    with subprocess.Popen(command, cwd=ROOT, stderr=subprocess.PIPE) as scheduler:
+        assert any(line.startswith(b"step 1/") for line in scheduler.stderr)
+        scheduler.stderr.close()
+        scheduler.send_signal(signal.SIGINT)
+    assert scheduler.returncode == 0
+    assert (tmp_path / "model" / "model.safetensors").exists()
+
+
+def test_the_source_folder_may_move_during_the_run(start, tmp_path):
+    source = shutil.copytree(ROOT / "configs" / "tiny_model", tmp_path / "source")
+    run = start(f"policy.model={source}")
+    source.rename(tmp_path / "moved")
+    run.scheduler.terminate()
+    assert run.finish()[0] == 0
+    assert (run.output / "model" / "tokenizer.json").exists()
+
+
+def test_a_live_actor_that_is_stuck_misses_its_deadline(troupe, tmp_path):
+    stuck = shutil.copytree(ROOT / "configs" / "tiny_model", tmp_path / "stuck")
+    os.mkfifo(stuck / "model.safetensors")  # Opens as slowly as a dead file server.
+    settings = [f"output={tmp_path / 'run'}", f"reference.model={stuck}", "cluster.stall_timeout=2"]
+    errors = troupe("run", "configs/ppo_tiny.yaml", *settings, status=1).stderr
+    assert "the reference" in errors and "made no progress for 2 s" in errors
+
+
+def test_actors_get_every_core_under_openmp_binding(troupe, tmp_path):
+    logs = []
+    for binding in ("false", "true"):
+        settings = [f"output={tmp_path / binding}", "steps=1", "batch_size=1"]
+        troupe("run", "configs/ppo_tiny.yaml", *settings, env={"OMP_PROC_BIND": binding})
+        logs.append((tmp_path / binding / "logs" / "policy.log").read_text())
+    assert " threads" in logs[0] and logs[0] == logs[1]

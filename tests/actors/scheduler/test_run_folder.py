@@ -100,8 +100,10 @@ def test_a_failed_start_does_not_block_the_next(tiny, tmp_path):
     tiny("steps=1", "batch_size=2")
 
 
-def test_diverging_weights_stop_the_run(tiny, tmp_path):
-    errors = tiny("policy.lr=1e30", "reward.pattern=a", "batch_size=8", status=1)
+@pytest.mark.parametrize("steps", [1, 50])
+def test_diverging_weights_stop_the_run(tiny, tmp_path, steps):
+    settings = ["policy.lr=1e15", "reward.pattern=a", "batch_size=8", "data.eval=null"]
+    errors = tiny(f"steps={steps}", *settings, status=1)
     assert "NaN" in errors or "not finite" in errors
     assert not (tmp_path / "run" / "model").exists()
 
@@ -119,6 +121,7 @@ def test_diverging_weights_stop_the_run(tiny, tmp_path):
             f"reward={{rule: null, pattern: null, model: {TINY_MODEL}, init: random}}",
             "reward model",
         ),
+        ("generator.temperature=1e-40", "temperature must be"),
         ("output=LICENSE/run", "LICENSE"),
     ],
 )
@@ -134,3 +137,40 @@ def test_a_reference_with_another_tokenizer_is_refused(tiny, tmp_path):
     tokenizer.write_text(tokenizer.read_text().replace('"cat"', '"cow"'))
     errors = tiny(f"reference={{model: {other}, init: random}}", status=2)
     assert "another tokenizer" in errors
+
+
+def test_a_model_far_too_large_is_refused_before_it_loads(tiny, tmp_path):
+    huge = shutil.copytree(TINY_MODEL, tmp_path / "huge")
+    config = json.loads((huge / "config.json").read_text())
+    config |= {"hidden_size": 65536, "intermediate_size": 262144, "num_hidden_layers": 200}
+    (huge / "config.json").write_text(json.dumps(config))
+    assert "choose a smaller model" in tiny(f"policy.model={huge}", status=2)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "warning"),
+    [
+        (["data.max_prompt_length=2"], "dropped"),
+        (["rl.critic_warmup=1"], "the policy will not change"),
+        (["algorithm=remax", "generator.temperature=0"], "its own baseline"),
+    ],
+)
+def test_warnings_reach_the_log(tiny, tmp_path, overrides, warning):
+    assert warning in tiny("steps=1", "batch_size=2", *overrides)
+    assert warning in (tmp_path / "run" / "logs" / "scheduler.log").read_text()
+
+
+def test_evaluation_has_its_own_sampling(tiny, troupe, tmp_path):
+    tiny("steps=1", "batch_size=2", "eval.generator={temperature: 0, max_new_tokens: 11}")
+    held_out = [row for row in rows(tmp_path / "run" / "eval_samples.jsonl") if row["step"] == 1]
+    prompts = "".join(json.dumps(row) + "\n" for row in held_out)
+    greedy = ["--input", "-", "temperature=0", "max_new_tokens=11"]
+    printed = troupe("generate", tmp_path / "run", *greedy, stdin=prompts).stdout.splitlines()
+    assert [json.loads(line)["logprobs"] for line in printed] == [r["logprobs"] for r in held_out]
+
+
+def test_a_stop_string_may_be_a_special_token(tiny, tmp_path):
+    tiny("steps=1", "generator.stop=<unk>", "logging.samples=all")
+    replies = [row["response_ids"] for row in rows(tmp_path / "run" / "samples.jsonl")]
+    assert any(ids[-1] == 1 for ids in replies)
+    assert not any(1 in ids[:-1] for ids in replies)

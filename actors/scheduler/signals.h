@@ -1,0 +1,9 @@
+/* Requests to stop a run. */
+#pragma once
+
+#include <stdbool.h>
+
+/* From now on SIGINT, SIGTERM and SIGHUP ask for a stop, and a second SIGINT or SIGTERM kills. A
+ * closed standard error, as when Ctrl-C ends a `tee`, is no longer fatal. */
+void catch_stop_signals(void);
+bool stop_requested(void);
