@@ -71,7 +71,7 @@ def table_row(name: str, samples: list[Sample]) -> str:
     tokens = sum(len(s["response_ids"]) for s in samples)
     perplexity = float(torch.tensor(-sum(reply_logprobs(READER, samples)) / tokens).exp())
     return (
-        f"| {name} | {positive_share(samples):.1%} | {kl:.2f} | {perplexity:.0f} "
+        f"| {name} | {positive_share(samples):.1%} | {round(kl, 2) + 0:.2f} | {perplexity:.0f} "
         f"| {distinct_bigram_share(samples):.0%} |"
     )
 
