@@ -45,6 +45,7 @@ class LiveRun:
                 env={**os.environ, "TMPDIR": str(self.temporary)},
                 stderr=errors,
                 start_new_session=True,
+                preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # Undoes nohup.
             )
         self.actors = {}
 
