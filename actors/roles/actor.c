@@ -81,7 +81,9 @@ static Status load(Actor *actor, Handler handler, Message *request, Message *rep
     actor->loaded = true;
     if (actor->model) {
         reply->parameters = model_parameter_count(actor->model);
-        reply->bytes = (int64_t)(actor->device->allocated + actor->published.bytes);
+        /* The policy will make the copy that the generator maps; it counts as the generator's. */
+        size_t borrowed = actor->model->owns_weights ? 0 : tensor_bytes(actor->model->weights);
+        reply->bytes = (int64_t)(actor->device->allocated + borrowed);
         log_info("%lld parameters; %.3f GB planned", (long long)reply->parameters,
                  (double)reply->bytes / 1e9);
     }
