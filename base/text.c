@@ -85,6 +85,14 @@ void text_free(Text *text)
     *text = (Text){0};
 }
 
+void string_list_free(StringList *list)
+{
+    for (int i = 0; i < list->n; i++)
+        free(list->items[i]);
+    free(list->items);
+    *list = (StringList){0};
+}
+
 char *string_format(const char *format, ...)
 {
     Text text = {0};

@@ -24,6 +24,7 @@ void text_appendf(Text *text, const char *format, ...) PRINTF_LIKE(2);
 void text_append_lossy(Text *text, const char *bytes, size_t length);
 void text_truncate(Text *text, size_t length);
 void text_free(Text *text);
+void string_list_free(StringList *list);
 
 /* The caller frees the results. string_copy(NULL) is NULL. */
 char *string_format(const char *format, ...) PRINTF_LIKE(1) __attribute__((returns_nonnull));

@@ -196,9 +196,9 @@ void fields_free(void *record, const Field *fields)
 {
     for (const Field *field = fields; field->name; field++) {
         Value v = get(record, field);
-        for (int i = 0; field->kind == FIELD_STRINGS && i < v.strings.n; i++)
-            free(v.strings.items[i]);
-        if (field->kind >= FIELD_TEXT)
+        if (field->kind == FIELD_STRINGS)
+            string_list_free(&v.strings);
+        else if (field->kind >= FIELD_TEXT)
             free(v.text.data); /* The pointer of any of these kinds. */
     }
 }

@@ -1,6 +1,8 @@
 /* What a trainer is asked to minimize, and what it reports. */
 #pragma once
 
+#include <math.h>
+
 typedef enum {
     LOSS_CLIPPED,  /* PPO's, a token at a time. */
     LOSS_WEIGHTED, /* -ADVANTAGE * log-probability: the caller gives each token's gradient. */
@@ -25,3 +27,10 @@ typedef struct {
     double chosen_logprob;
     double gap, gap_tokens; /* Against the sampler, over tokens that the same weights drew. */
 } LossStats;
+
+static inline void loss_stats_add_gap(LossStats *stats, float policy_logprob, float sampler_logprob)
+{
+    double gap = fabs((double)policy_logprob - sampler_logprob);
+    stats->gap = fmax(stats->gap, isnan(gap) ? INFINITY : gap);
+    stats->gap_tokens++;
+}

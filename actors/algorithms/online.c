@@ -1,6 +1,5 @@
 #include "actors/algorithms/online.h"
 
-#include <math.h>
 #include <string.h>
 
 #include "actors/algorithms/advantages.h"
@@ -67,13 +66,10 @@ Status take_old_logprobs(Run *run, Batch *batch, Error *err)
     submit_logprobs(run, POLICY, batch, run->config->generator.sampling.temperature, OLD_LOGPROB);
     TRY(wait_for(run, PHASE_SCORE, err));
     LossStats *stats = &run->updates[POLICY].stats;
-    for (const Sample *s = batch->samples; s < batch->samples + batch->n; s++) {
-        for (int t = 0; t < s->reply.n && s->version == run->versions[POLICY]; t++) {
-            double gap = (double)s->columns[OLD_LOGPROB].at[t] - s->columns[SAMPLER_LOGPROB].at[t];
-            stats->gap = fmax(stats->gap, fabs(gap));
-            stats->gap_tokens++;
-        }
-    }
+    for (const Sample *s = batch->samples; s < batch->samples + batch->n; s++)
+        for (int t = 0; t < s->reply.n && s->version == run->versions[POLICY]; t++)
+            loss_stats_add_gap(stats, s->columns[OLD_LOGPROB].at[t],
+                               s->columns[SAMPLER_LOGPROB].at[t]);
     return OK;
 }
 

@@ -2,6 +2,7 @@
 
 #include "actors/cli/commands.h"
 #include "actors/cli/local_model.h"
+#include "actors/roles/actor.h"
 #include "actors/telemetry/sample_json.h"
 #include "base/random.h"
 #include "engines/generate/generator.h"
@@ -64,10 +65,8 @@ static Status generate(LocalModel *local, const char *prompt, const char *input,
     TRY(local_model_load_weights(local, err));
 
     int64_t wanted = (int64_t)local->longest + config->generator.sampling.max_new_tokens;
-    GeneratorLimits limits = {.max_sequences = config->generator.max_sequences,
-                              .max_length = (int)MIN(wanted, local->model->shape.max_positions),
-                              .micro_batch_tokens = config->generator.placement.micro_batch_tokens,
-                              .cache_tokens = config->generator.cache_tokens};
+    GeneratorLimits limits =
+        generator_limits(config, (int)MIN(wanted, local->model->shape.max_positions));
     Generator *generator;
     TRY(generator_create(&generator, local->model, local->tokenizer, limits, err));
     Status status = print_replies(local, generator, input != NULL, err);

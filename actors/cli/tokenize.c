@@ -1,7 +1,6 @@
-#include <errno.h>
-#include <string.h>
-
 #include "actors/cli/commands.h"
+#include "actors/cli/local_model.h"
+#include "actors/telemetry/sample_json.h"
 #include "engines/data/jsonl.h"
 #include "engines/store/locate.h"
 #include "engines/text/tokenizer.h"
@@ -33,16 +32,6 @@ static Status encode_row(const Tokenizer *tokenizer, const RowReader *reader, co
     return status ? error_wrap(status, err, "%s", row_reader_where(reader)) : OK;
 }
 
-static Status print_ids(const Tokens *ids, Error *err)
-{
-    fputs("{\"ids\": [", stdout);
-    for (int i = 0; i < ids->n; i++)
-        printf("%s%d", i ? ", " : "", ids->ids[i]);
-    puts("]}");
-    return ferror(stdout) ? failure(err, "cannot write to standard output: %s", strerror(errno))
-                          : OK;
-}
-
 static Status print_rows(const Tokenizer *tokenizer, RowReader *reader, Error *err)
 {
     for (;;) {
@@ -54,7 +43,7 @@ static Status print_rows(const Tokenizer *tokenizer, RowReader *reader, Error *e
         Tokens ids = {0};
         Status status = encode_row(tokenizer, reader, row, &text, &ids, err);
         if (status == OK)
-            status = print_ids(&ids, err);
+            status = print_json_line(json_pack("{so}", "ids", json_from_tokens(&ids)), err);
         tokens_free(&ids);
         text_free(&text);
         TRY(status);

@@ -27,14 +27,6 @@ bool key_is_beneath(const char *key, const char *section)
     return starts_with(key, section) && key[strlen(section)] == '.';
 }
 
-void string_list_free(StringList *list)
-{
-    for (int i = 0; i < list->n; i++)
-        free(list->items[i]);
-    free(list->items);
-    *list = (StringList){0};
-}
-
 static void setting_free(Setting *setting)
 {
     free(setting->key);

@@ -35,4 +35,3 @@ const Setting *settings_find(const Settings *settings,
                              const char *key); /* NULL if unset or null. */
 /* "policy.lr" is beneath "policy". */
 bool key_is_beneath(const char *key, const char *section);
-void string_list_free(StringList *list);

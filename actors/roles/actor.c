@@ -20,6 +20,11 @@ const ModelSource *role_model(const Config *c, Role role)
     return sources[role];
 }
 
+const TrainerConfig *role_trainer(const Config *c, Role role)
+{
+    return role == POLICY ? &c->policy : &c->critic;
+}
+
 ModelUse role_model_use(Role role)
 {
     return role == REWARD   ? USE_AS_CLASSIFIER

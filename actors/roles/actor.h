@@ -45,7 +45,9 @@ void actor_release(Actor *actor);
 /* Shared by the roles. */
 const Placement *role_placement(const Config *config, Role role);
 const ModelSource *role_model(const Config *config, Role role);
+const TrainerConfig *role_trainer(const Config *config, Role role); /* Policy or critic. */
 ModelUse role_model_use(Role role);
+GeneratorLimits generator_limits(const Config *config, int max_length);
 Status actor_create_model(Actor *actor, Error *err);
 Status actor_fill_model(Actor *actor, Error *err);
 Status actor_create_runner(Actor *actor, const Message *load, Error *err);

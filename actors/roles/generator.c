@@ -1,13 +1,17 @@
 /* The generator: draws replies from whichever published version of the policy a request names. */
 #include "actors/roles/actor.h"
 
+GeneratorLimits generator_limits(const Config *config, int max_length)
+{
+    return (GeneratorLimits){.max_sequences = config->generator.max_sequences,
+                             .max_length = max_length,
+                             .micro_batch_tokens = config->generator.placement.micro_batch_tokens,
+                             .cache_tokens = config->generator.cache_tokens};
+}
+
 static Status load(Actor *actor, Message *request, Message *reply UNUSED, Error *err)
 {
-    const Config *config = &actor->config;
-    GeneratorLimits limits = {.max_sequences = config->generator.max_sequences,
-                              .max_length = request->max_length,
-                              .micro_batch_tokens = config->generator.placement.micro_batch_tokens,
-                              .cache_tokens = config->generator.cache_tokens};
+    GeneratorLimits limits = generator_limits(&actor->config, request->max_length);
     actor->version = -1;
     TRY(actor_create_model(actor, err));
     TRY(tokenizer_load(&actor->tokenizer, actor->folder, err));

@@ -4,7 +4,7 @@
 
 static Status load(Actor *actor, Message *request, Message *reply UNUSED, Error *err)
 {
-    const TrainerConfig *c = actor->role == POLICY ? &actor->config.policy : &actor->config.critic;
+    const TrainerConfig *c = role_trainer(&actor->config, actor->role);
     OptimizerSettings settings = {.adam = c->optimizer.name == OPTIMIZER_ADAMW,
                                   .beta1 = c->optimizer.betas[0],
                                   .beta2 = c->optimizer.betas[1],

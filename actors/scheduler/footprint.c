@@ -23,8 +23,7 @@ static int weight_copies(const Config *config, Role role)
 {
     if (role != POLICY && role != CRITIC)
         return 1;
-    const TrainerConfig *trainer = role == POLICY ? &config->policy : &config->critic;
-    return trainer->optimizer.name == OPTIMIZER_ADAMW ? 4 : 2;
+    return role_trainer(config, role)->optimizer.name == OPTIMIZER_ADAMW ? 4 : 2;
 }
 
 static Status add_role(double *bytes, Device *shapes, const RunInputs *inputs, const Config *config,

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "actors/roles/actor.h"
 #include "actors/scheduler/schedule.h"
 #include "base/log.h"
 
@@ -106,7 +107,7 @@ static void count_update(void *context, Role role, Message *reply)
 
 void submit_update(Run *run, Role role, const Batch *batch, Loss loss)
 {
-    const TrainerConfig *trainer = role == POLICY ? &run->config->policy : &run->config->critic;
+    const TrainerConfig *trainer = role_trainer(run->config, role);
     request_loss(run, role, batch, loss, true, &run->updates[role].stats);
     Message request = {.type = MESSAGE_STEP,
                        .version = run->versions[role]++,

@@ -123,23 +123,23 @@ Status sampling_check(const Sampling *sampling, const Architecture *shape, Error
     return OK;
 }
 
+static void add_stop_id(Generator *g, int32_t id)
+{
+    if (id >= 0 && id < g->model->shape.vocabulary && !tokens_contain(&g->stop_ids, id))
+        tokens_push(&g->stop_ids, id);
+}
+
 static void collect_stop_ids(Generator *g, const Sampling *sampling)
 {
-    int32_t eos = tokenizer_eos(g->tokenizer);
-    const Tokens lists[] = {g->model->shape.eos,
-                            sampling->stop_token_ids,
-                            {&eos, eos >= 0 && eos < g->model->shape.vocabulary}};
     g->stop_ids.n = 0;
-    for (size_t list = 0; list < LENGTH(lists); list++)
-        for (int i = 0; i < lists[list].n; i++)
-            if (!tokens_contain(&g->stop_ids, lists[list].ids[i]))
-                tokens_push(&g->stop_ids, lists[list].ids[i]);
+    for (int i = 0; i < g->model->shape.eos.n; i++)
+        add_stop_id(g, g->model->shape.eos.ids[i]);
+    for (int i = 0; i < sampling->stop_token_ids.n; i++)
+        add_stop_id(g, sampling->stop_token_ids.ids[i]);
+    add_stop_id(g, tokenizer_eos(g->tokenizer));
     /* A special token, such as <|im_end|>, never shows in the text that stop strings search. */
-    for (int i = 0; i < sampling->stop.n; i++) {
-        int32_t id = tokenizer_added_id(g->tokenizer, sampling->stop.items[i]);
-        if (id >= 0 && id < g->model->shape.vocabulary && !tokens_contain(&g->stop_ids, id))
-            tokens_push(&g->stop_ids, id);
-    }
+    for (int i = 0; i < sampling->stop.n; i++)
+        add_stop_id(g, tokenizer_added_id(g->tokenizer, sampling->stop.items[i]));
 }
 
 static void plan_draws(Generator *g, const Sampling *sampling)

@@ -185,11 +185,8 @@ static void apply_unit_loss(Runner *runner, const Cursor *at)
     }
     runner->gradients[at->row] = token_loss(at->loss, at->sample, at->token, *output, at->stats);
     const Floats *sampler = &at->sample->columns[SAMPLER_LOGPROB];
-    if (sampler->n && at->sample->version == at->version) {
-        double gap = fabs((double)output->logprob - sampler->at[at->token]);
-        at->stats->gap = fmax(at->stats->gap, isnan(gap) ? INFINITY : gap);
-        at->stats->gap_tokens++;
-    }
+    if (sampler->n && at->sample->version == at->version)
+        loss_stats_add_gap(at->stats, output->logprob, sampler->at[at->token]);
 }
 
 /* Takes whole units a chunk at a time, so that the backward finds the forward's logits. */
