@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-_Noreturn void out_of_memory(size_t count, size_t size)
+void out_of_memory(size_t count, size_t size)
 {
     fprintf(stderr, "error: out of memory (asked for %zu x %zu bytes)\n", count, size);
     _Exit(1);

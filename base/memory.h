@@ -9,7 +9,7 @@
 #define CEIL_DIV(a, b) (((a) + (b)-1) / (b))
 #define ROUND_UP(a, b) (CEIL_DIV(a, b) * (b))
 
-_Noreturn void out_of_memory(size_t count, size_t size);
+void out_of_memory(size_t count, size_t size) __attribute__((noreturn));
 size_t size_product(size_t a, size_t b);
 
 void *alloc_zeroed(size_t count, size_t size) __attribute__((returns_nonnull));

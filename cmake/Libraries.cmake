@@ -10,4 +10,5 @@ pkg_check_modules(packages REQUIRED IMPORTED_TARGET
 add_library(troupe_libraries INTERFACE)
 target_include_directories(troupe_libraries SYSTEM INTERFACE ${MSGPACK_INCLUDE_DIR})
 target_link_libraries(troupe_libraries INTERFACE
-                      PkgConfig::packages ${MSGPACK_LIBRARY} OpenMP::OpenMP_C Threads::Threads m)
+                      PkgConfig::packages ${MSGPACK_LIBRARY} OpenMP::OpenMP_C Threads::Threads m
+                      ${CMAKE_DL_LIBS})

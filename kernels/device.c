@@ -54,53 +54,93 @@ Status cpu_kernels(const Kernels **out, Error *err)
                      wanted);
 }
 
-Device *device_create(const Kernels *kernels, int threads)
+Status device_open(Device **out, DeviceSpec spec, Error *err)
 {
     Device *device = NEW(Device, 1);
-    device->kernels = kernels;
-    device->threads = threads > 0 ? threads : available_cores();
-    if (kernels->start)
-        kernels->start(device);
+    *device = (Device){.kernels = spec.kernels,
+                       .dtype = spec.dtype,
+                       .threads = spec.threads > 0 ? spec.threads : available_cores(),
+                       .gpu = spec.gpu,
+                       .may_sleep = spec.may_sleep};
+    Status status = spec.kernels->start ? spec.kernels->start(device, err) : OK;
+    if (status)
+        device_destroy(device);
+    *out = status ? NULL : device;
+    return status;
+}
+
+Device *device_create(const Kernels *cpu, int threads)
+{
+    Device *device;
+    Error err;
+    device_open(&device, (DeviceSpec){cpu, F32, threads}, &err);
+    assert(device);
     return device;
 }
 
-Device *device_create_shapes(const Kernels *kernels)
+Device *device_create_shapes(const Kernels *kernels, DType dtype)
 {
     Device *device = NEW(Device, 1);
     device->shapes = (Kernels){.name = "shapes",
                                .shapes_only = true,
                                .packed_size = kernels->packed_size,
-                               .page_size = kernels->page_size};
+                               .page_size = kernels->page_size,
+                               .logit_multiple = kernels->logit_multiple,
+                               .micro_batch_tokens = kernels->micro_batch_tokens,
+                               .head_rows = kernels->head_rows,
+                               .max_head_width = kernels->max_head_width,
+                               .own_bytes = kernels->own_bytes};
     device->kernels = &device->shapes;
+    device->dtype = dtype;
     return device;
 }
 
 void device_destroy(Device *device)
 {
-    if (device && device->workspace)
-        device->kernels->release(device->workspace, device->workspace_bytes);
+    if (device && device->kernels->stop)
+        device->kernels->stop(device);
     free(device);
+}
+
+Status device_finish(Device *device, Error *err)
+{
+    return device->kernels->finish ? device->kernels->finish(device, err) : OK;
+}
+
+Status device_set_asleep(Device *device, bool asleep, Error *err)
+{
+    assert(device->may_sleep);
+    return device->kernels->set_asleep(device, asleep, err);
+}
+
+static Status allocate(Device *device, Tensor *tensor, bool scratch, Error *err)
+{
+    size_t bytes = tensor_bytes(*tensor);
+    if (bytes && !device->kernels->shapes_only &&
+        device->kernels->allocate(device, &tensor->data, bytes, scratch, err)) {
+        *tensor = (Tensor){0};
+        return error_wrap(FAILED, err, "cannot add %.2f GB to the %.2f GB in use",
+                          (double)bytes / 1e9, (double)device->allocated / 1e9);
+    }
+    device->allocated += bytes;
+    device->kept += scratch ? 0 : bytes;
+    return OK;
 }
 
 Status device_allocate(Device *device, Tensor *tensor, Error *err)
 {
-    size_t bytes = tensor_bytes(*tensor);
-    if (bytes && !device->kernels->shapes_only) {
-        tensor->data = device->kernels->allocate(bytes);
-        if (!tensor->data) {
-            *tensor = (Tensor){0};
-            return failure(err, "out of memory: cannot add %.2f GB to the %.2f GB in use",
-                           (double)bytes / 1e9, (double)device->allocated / 1e9);
-        }
-    }
-    device->allocated += bytes;
-    return OK;
+    return allocate(device, tensor, false, err);
+}
+
+Status device_allocate_scratch(Device *device, Tensor *tensor, Error *err)
+{
+    return allocate(device, tensor, true, err);
 }
 
 void device_release(Device *device, Tensor *tensor)
 {
     if (tensor->data)
-        device->kernels->release(tensor->data, tensor_bytes(*tensor));
+        device->kernels->release(device, tensor->data, tensor_bytes(*tensor));
     if (tensor->data || device->kernels->shapes_only)
         device->allocated -= tensor_bytes(*tensor);
     *tensor = (Tensor){0};
@@ -109,5 +149,51 @@ void device_release(Device *device, Tensor *tensor)
 Tensor device_packed_shape(const Device *device, int rows, int cols)
 {
     size_t size = device->kernels->packed_size(rows, cols);
-    return (Tensor){.rows = rows, .cols = cols, .size = size, .dtype = F32, .packed = true};
+    return (Tensor){
+        .rows = rows, .cols = cols, .size = size, .dtype = device->dtype, .packed = true};
+}
+
+Tensor device_logits_shape(const Device *device, DType dtype, int rows, int vocabulary)
+{
+    Tensor shape = tensor_shape(dtype, rows, ROUND_UP(vocabulary, device->kernels->logit_multiple));
+    shape.padding = shape.cols - vocabulary;
+    shape.cols = vocabulary;
+    return shape;
+}
+
+void device_upload(Device *device, Tensor to, const void *host)
+{
+    if (!device->kernels->shapes_only)
+        device->kernels->upload(device, to, host);
+}
+
+void device_linear(Device *device, Tensor y, Tensor x, Tensor w, Tensor bias, Tensor residual)
+{
+    Device *real = device->planned_for;
+    if (real && real->kernels->prepare_linear)
+        LAUNCH(real, prepare_linear, y, w, bias, residual);
+    LAUNCH(device, linear, y, x, w, bias, residual);
+}
+
+void device_begin_repeat(Device *device, Recording **recording)
+{
+    device->replaying = *recording != NULL;
+    if (!*recording && device_records(device))
+        device->kernels->begin_recording(device);
+}
+
+void device_end_repeat(Device *device, Recording **recording)
+{
+    device->replaying = false;
+    if (!*recording && device_records(device))
+        *recording = device->kernels->end_recording(device);
+    if (*recording)
+        LAUNCH(device, replay, *recording);
+}
+
+void device_forget(Device *device, Recording **recording)
+{
+    if (*recording)
+        device->kernels->forget(device, *recording);
+    *recording = NULL;
 }

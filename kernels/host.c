@@ -13,7 +13,7 @@
 
 enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20, CHUNK_BYTES = 4 << 20 };
 
-void *host_allocate(size_t bytes)
+static void *zeroed_pages(size_t bytes)
 {
     if (bytes < HUGE_PAGE) {
         void *data;
@@ -33,7 +33,14 @@ void *host_allocate(size_t bytes)
     return region + lead;
 }
 
-void host_release(void *data, size_t bytes)
+Status host_allocate(Device *device UNUSED, void **out, size_t bytes, bool scratch UNUSED,
+                     Error *err)
+{
+    *out = zeroed_pages(bytes);
+    return *out ? OK : failure(err, "out of memory");
+}
+
+void host_release(Device *device UNUSED, void *data, size_t bytes)
 {
     if (bytes < HUGE_PAGE)
         free(data);
@@ -41,14 +48,19 @@ void host_release(void *data, size_t bytes)
         munmap(data, ROUND_UP(bytes, HUGE_PAGE));
 }
 
+void host_stop(Device *device)
+{
+    if (device->workspace)
+        host_release(device, device->workspace, device->workspace_bytes);
+}
+
 float *host_workspace(Device *device, size_t floats)
 {
     size_t bytes = size_product(floats, sizeof(float));
     if (bytes > device->workspace_bytes) {
-        if (device->workspace)
-            host_release(device->workspace, device->workspace_bytes);
+        host_stop(device);
         device->workspace_bytes = 2 * bytes;
-        device->workspace = host_allocate(device->workspace_bytes);
+        device->workspace = zeroed_pages(device->workspace_bytes);
         if (!device->workspace)
             out_of_memory(floats, sizeof(float));
     }
@@ -70,7 +82,7 @@ static Status map_shared(SharedMemory *memory, int protection, Error *err)
 
 /* An anonymous file vanishes with its last user however they die, and /dev/shm's size, which
  * containers keep small, does not bound it. */
-Status host_share(SharedMemory *out, size_t bytes, Error *err)
+Status host_share(Device *device UNUSED, SharedMemory *out, size_t bytes, Error *err)
 {
     *out = (SharedMemory){.bytes = bytes, .handle = memfd_create("troupe-weights", MFD_CLOEXEC)};
     if (out->handle < 0 || ftruncate(out->handle, (off_t)bytes) != 0) {
@@ -83,7 +95,8 @@ Status host_share(SharedMemory *out, size_t bytes, Error *err)
     return map_shared(out, PROT_READ | PROT_WRITE, err);
 }
 
-Status host_attach(SharedMemory *out, const SharedAddress *address, size_t bytes, Error *err)
+Status host_attach(Device *device UNUSED, SharedMemory *out, const SharedAddress *address,
+                   size_t bytes, Error *err)
 {
     *out = (SharedMemory){.bytes = bytes, .address = *address};
     out->handle = open(address->text, O_RDONLY | O_CLOEXEC);
@@ -97,7 +110,7 @@ Status host_attach(SharedMemory *out, const SharedAddress *address, size_t bytes
     return map_shared(out, PROT_READ, err);
 }
 
-void host_detach(SharedMemory *memory)
+void host_detach(Device *device UNUSED, SharedMemory *memory)
 {
     if (memory->data) {
         munmap(memory->data, memory->bytes);

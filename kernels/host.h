@@ -3,11 +3,14 @@
 
 #include "kernels/device.h"
 
-void *host_allocate(size_t bytes);
-void host_release(void *data, size_t bytes);
-Status host_share(SharedMemory *out, size_t bytes, Error *err);
-Status host_attach(SharedMemory *out, const SharedAddress *address, size_t bytes, Error *err);
-void host_detach(SharedMemory *memory);
+void host_stop(Device *device);
+Status host_allocate(Device *device, void **out, size_t bytes, bool scratch, Error *err);
+void host_release(Device *device, void *data, size_t bytes);
+/* These three make no use of the device. */
+Status host_share(Device *device, SharedMemory *out, size_t bytes, Error *err);
+Status host_attach(Device *device, SharedMemory *out, const SharedAddress *address, size_t bytes,
+                   Error *err);
+void host_detach(Device *device, SharedMemory *memory);
 void host_upload(Device *device, Tensor to, const void *host);
 void host_download(Device *device, void *host, Tensor from);
 void host_checksum(Device *device, uint64_t *host, Tensor x);
@@ -16,6 +19,7 @@ void host_copy(Device *device, Tensor to, Tensor from);
 void host_rotary_angles(Device *device, Tensor angles, Tensor positions, Tensor frequencies);
 
 #define HOST_KERNELS                                                                            \
+    .logit_multiple = 1, .micro_batch_tokens = 1024, .head_rows = 128, .stop = host_stop,       \
     .allocate = host_allocate, .release = host_release, .share = host_share,                    \
     .attach = host_attach, .detach = host_detach, .upload = host_upload,                        \
     .download = host_download, .checksum = host_checksum, .zero = host_zero, .copy = host_copy, \

@@ -1,7 +1,12 @@
 /* The kernel table. A back end fills it and passes the shared cases in tests/kernels.
  *
  * Every forward kernel is batch-invariant: a row's bits depend on neither its neighbours nor the
- * thread count. Backward kernels depend on the batch, but not on the thread count. */
+ * thread count. Backward kernels depend on the batch, but not on the thread count.
+ *
+ * Weights, activations and the activations' gradients have the device's type. The weights'
+ * gradients, the optimizer's state and the heads' outputs are F32.
+ *
+ * Kernels may run later than their call, in order. A failure shows in `finish`. */
 #pragma once
 
 #include <stdint.h>
@@ -10,6 +15,7 @@
 #include "kernels/tensor.h"
 
 typedef struct Device Device;
+typedef struct Recording Recording;
 
 typedef enum { GELU_TANH, GELU_ERF, RELU, SILU, TANH } Activation;
 
@@ -38,10 +44,11 @@ typedef struct {
     Heads heads;
     float scale;
     bool causal;
-    int longest;  /* At least the largest past + length. */
-    Tensor spans; /* A Span a row. */
-    Tensor pages; /* I32 page numbers. */
-    Tensor cache; /* A page a row; the kernel adds the spans' keys and values. */
+    int longest;    /* At least the largest past + length. */
+    Tensor spans;   /* A Span a row. */
+    Tensor pages;   /* I32 page numbers. */
+    Tensor cache;   /* A page a row; the kernel adds the spans' keys and values. */
+    Tensor scratch; /* For the backward; shaped as log_sum. */
 } Attention;
 
 /* What `logprobs` gives for a row; the last two serve its backward. */
@@ -65,11 +72,12 @@ typedef struct {
     float lr, weight_decay, gradient_scale;
     double beta1, beta2, eps; /* AdamW only, as is step. */
     int step;                 /* From 1. */
+    Tensor rounded;           /* If the device's type is not F32: receives the new weights too. */
 } Update;
 
 /* Names memory that another process on this host can map. */
 typedef struct {
-    char text[96];
+    char text[160];
 } SharedAddress;
 
 typedef struct {
@@ -83,32 +91,55 @@ typedef struct {
     const char *name;
     bool shapes_only; /* Has sizes and nothing else; LAUNCH skips it. */
 
-    /* Sizes, in elements. */
+    /* Sizes; those of tensors are in elements. */
     size_t (*packed_size)(int rows, int cols);
     int (*page_size)(Heads heads);
+    int logit_multiple;     /* A row of logits is padded to a multiple of this. */
+    int micro_batch_tokens; /* Enough rows that products are bound by arithmetic. */
+    int head_rows;          /* The same for one chunk of the head. */
+    int max_head_width;     /* 0: any. */
+    size_t own_bytes;       /* What a process takes on the device before its first tensor. */
 
-    /* Memory. New memory reads as zeros; allocate gives NULL when there is none left. */
-    void (*start)(Device *);
-    void *(*allocate)(size_t bytes);
-    void (*release)(void *data, size_t bytes);
-    Status (*share)(SharedMemory *out, size_t bytes, Error *err);
-    Status (*attach)(SharedMemory *out, const SharedAddress *, size_t bytes, Error *err);
-    void (*detach)(SharedMemory *);
+    /* These four are optional. Sleeping moves the content of a device that may sleep to the host
+     * and frees its memory; addresses stay valid, and scratch comes back with any content. */
+    Status (*start)(Device *, Error *err);
+    void (*stop)(Device *);
+    Status (*finish)(Device *, Error *err);
+    Status (*set_asleep)(Device *, bool asleep, Error *err);
+
+    /* Optional. Between the first two, kernels are recorded and not run, but uploads happen at
+     * once; nothing may be downloaded. */
+    void (*begin_recording)(Device *);
+    Recording *(*end_recording)(Device *);
+    void (*replay)(Device *, Recording *);
+    void (*forget)(Device *, Recording *);
+
+    /* Memory. New memory reads as zeros. Shared memory never sleeps. */
+    Status (*allocate)(Device *, void **out, size_t bytes, bool scratch, Error *err);
+    void (*release)(Device *, void *data, size_t bytes);
+    Status (*share)(Device *, SharedMemory *out, size_t bytes, Error *err);
+    /* Memory that another GPU shared is fit only to be copied from. */
+    Status (*attach)(Device *, SharedMemory *out, const SharedAddress *, size_t bytes, Error *err);
+    void (*detach)(Device *, SharedMemory *); /* Accepts a zeroed one. */
     void (*upload)(Device *, Tensor to, const void *host);
     void (*download)(Device *, void *host, Tensor from);
-    /* Rows of a packed matrix, from and to row-major fp32. */
+    /* Rows of a packed matrix or of a 16-bit tensor, from and to row-major fp32. */
     void (*import_rows)(Device *, Tensor weight, int first, int count, const float *host);
     void (*export_rows)(Device *, float *host, Tensor weight, int first, int count);
     void (*checksum)(Device *, uint64_t *host, Tensor x);
     void (*zero)(Device *, Tensor x);
-    void (*copy)(Device *, Tensor to, Tensor from);
+    void (*copy)(Device *, Tensor to,
+                 Tensor from); /* Converts between F32 and the device's type. */
     void (*add)(Device *, Tensor to, Tensor from);
 
     /* y[i] = table[ids[i]], or += that. The table may be packed. The backward accumulates. */
     void (*gather)(Device *, Tensor y, Tensor table, Tensor ids, bool accumulate);
     void (*gather_backward)(Device *, Tensor dtable, Tensor dy, Tensor ids);
 
-    /* y = x w' + bias + residual, the last two optional. */
+    /* y = x w' + bias + residual, the last two optional; a head's y is F32. Padding is written as
+     * zeros and must be zeros in dy. `prepare_linear`, which is optional, does ahead of time what
+     * the first product of these shapes would; it reads no tensor. */
+    void (*prepare_linear)(Device *, Tensor y, Tensor w, Tensor bias, Tensor residual);
     void (*linear)(Device *, Tensor y, Tensor x, Tensor w, Tensor bias, Tensor residual);
     void (*linear_backward)(Device *, Gradient dx, Gradient dw, Gradient dbias, Tensor dy, Tensor x,
                             Tensor w);
@@ -132,17 +163,41 @@ typedef struct {
     void (*attention_backward)(Device *, Tensor dqkv, Tensor dy, Tensor y, Tensor log_sum,
                                Tensor qkv, const Attention *);
 
-    /* All three use softmax(logits[i] * scales[i]). The backward turns logits into their gradient,
-     * given a TokenGradient a row. */
+    /* All three use softmax(logits[i] * scales[i]). The backward takes a TokenGradient a row;
+     * dlogits may be the logits if their types agree. `sample` gives its tokens' stats too. */
     void (*logprobs)(Device *, Tensor stats, Tensor logits, Tensor scales, Tensor targets);
-    void (*logprobs_backward)(Device *, Tensor logits, Tensor scales, Tensor targets, Tensor stats,
-                              Tensor dstats);
-    void (*sample)(Device *, Tensor ids, Tensor logits, Tensor scales, Tensor draws, Tensor banned);
+    void (*logprobs_backward)(Device *, Tensor dlogits, Tensor logits, Tensor scales,
+                              Tensor targets, Tensor stats, Tensor dstats);
+    void (*sample)(Device *, Tensor ids, Tensor stats, Tensor logits, Tensor scales, Tensor draws,
+                   Tensor banned);
 
     void (*add_squares)(Device *, Tensor total, Tensor x); /* total is one F64. */
     void (*adamw)(Device *, Tensor w, Tensor dw, Tensor mean, Tensor variance, const Update *);
     void (*sgd)(Device *, Tensor w, Tensor dw, const Update *);
 } Kernels;
+
+typedef struct {
+    const Kernels *kernels;
+    DType dtype;    /* F32 on the CPU. */
+    int threads;    /* On the CPU; 0 is all cores. */
+    int gpu;        /* Among those that this process sees. */
+    bool may_sleep; /* On a GPU. */
+} DeviceSpec;
+
+/* A kernel table with the state that it runs on. One thread uses a device at a time. */
+struct Device {
+    const Kernels *kernels;
+    DType dtype;
+    int threads, gpu;
+    bool may_sleep;
+    bool replaying;   /* A recording stands in for the kernels that are launched now. */
+    size_t allocated; /* Bytes given out and not got back. */
+    size_t kept;      /* Bytes ever given out that are not scratch. */
+    void *workspace;  /* The back end's own. */
+    size_t workspace_bytes;
+    Kernels shapes;      /* What `kernels` points at on a shape-only device. */
+    Device *planned_for; /* The device that a shape-only one stands in for, if it exists. */
+};
 
 extern const Kernels reference_kernels; /* Plain loops in double precision, row-major weights. */
 extern const Kernels portable_kernels, avx2_kernels, avx512_kernels; /* Identical bits. */

@@ -7,15 +7,16 @@
 
 #include "base/memory.h"
 
-typedef enum { F32, F64, I32, BYTES } DType;
+typedef enum { F32, BF16, F16, F64, I32, BYTES } DType;
 
-/* Row-major and dense, unless packed. A zeroed Tensor stands for "none". */
+/* Row-major, unless packed. A zeroed Tensor stands for "none". */
 typedef struct {
     void *data;
     int rows, cols;
     size_t size; /* Elements stored, padding included. */
     DType dtype;
     bool packed; /* A weight matrix [outputs, inputs] in its back end's own layout. */
+    int padding; /* Unused elements after each row. Only logits have any. */
 } Tensor;
 
 /* Where a backward kernel puts a gradient. A first write overwrites, so nothing is zeroed. */
@@ -26,7 +27,7 @@ typedef struct {
 
 static inline size_t dtype_bytes(DType dtype)
 {
-    return dtype == BYTES ? 1 : dtype == F64 ? 8 : 4;
+    return dtype == BYTES ? 1 : dtype == BF16 || dtype == F16 ? 2 : dtype == F64 ? 8 : 4;
 }
 
 static inline size_t tensor_bytes(Tensor tensor)
@@ -37,8 +38,16 @@ static inline size_t tensor_bytes(Tensor tensor)
 /* A shape that has no memory yet. */
 static inline Tensor tensor_shape(DType dtype, int rows, int cols)
 {
-    size_t size = size_product((size_t)rows, (size_t)cols);
-    return (Tensor){.rows = rows, .cols = cols, .size = size, .dtype = dtype};
+    Tensor shape = {NULL, rows, cols, size_product((size_t)rows, (size_t)cols), dtype};
+    return shape;
+}
+
+/* The same layout in another type, with no memory yet. */
+static inline Tensor tensor_retyped(Tensor tensor, DType dtype)
+{
+    tensor.data = NULL;
+    tensor.dtype = dtype;
+    return tensor;
 }
 
 /* `shape` placed `offset` bytes into `memory`, which is NULL on the shape-only back end. */
@@ -51,6 +60,9 @@ static inline Tensor tensor_place(Tensor shape, void *memory, size_t offset)
 static inline Tensor tensor_rows(Tensor tensor, int first, int count)
 {
     assert(!tensor.packed && first >= 0 && first + count <= tensor.rows);
-    return tensor_place(tensor_shape(tensor.dtype, count, tensor.cols), tensor.data,
-                        tensor_bytes(tensor_shape(tensor.dtype, first, tensor.cols)));
+    int stride = tensor.cols + tensor.padding;
+    tensor.rows = count;
+    tensor.size = size_product((size_t)count, (size_t)stride);
+    return tensor_place(tensor, tensor.data,
+                        tensor_bytes(tensor_shape(tensor.dtype, first, stride)));
 }

@@ -139,7 +139,7 @@ void actor_release(Actor *actor)
     tokenizer_destroy(actor->tokenizer);
     model_destroy(actor->model);
     if (actor->device)
-        actor->device->kernels->detach(&actor->published);
+        actor->device->kernels->detach(actor->device, &actor->published);
     device_destroy(actor->device);
     if (actor->folder)
         config_free(&actor->config);

@@ -30,8 +30,8 @@ static Status adopt(Actor *actor, const PublishedWeights *weights, int64_t versi
 
     actor->version = -1;
     if (!actor->published.data || !string_is(address.text, actor->published.address.text)) {
-        kernels->detach(&actor->published);
-        TRY(kernels->attach(&actor->published, &address, bytes, err));
+        kernels->detach(actor->device, &actor->published);
+        TRY(kernels->attach(actor->device, &actor->published, &address, bytes, err));
         model_borrow(actor->model, actor->published.data);
     }
     uint64_t checksum = 0;

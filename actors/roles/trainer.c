@@ -39,7 +39,8 @@ static Status publish(Actor *actor, Message *request, Message *reply, Error *err
     TRY(actor_check_version(actor, request, err));
     Tensor weights = actor->model->weights;
     if (!actor->published.data)
-        TRY(actor->device->kernels->share(&actor->published, tensor_bytes(weights), err));
+        TRY(actor->device->kernels->share(actor->device, &actor->published, tensor_bytes(weights),
+                                          err));
     LAUNCH(actor->device, copy, tensor_place(weights, actor->published.data, 0), weights);
     LAUNCH(actor->device, checksum, &reply->weights.checksum, weights);
     text_appendf(&reply->weights.address, "%s", actor->published.address.text);

@@ -40,7 +40,7 @@ Status footprint_check(const RunInputs *inputs, const Config *config, Error *err
 {
     const Kernels *kernels;
     TRY(cpu_kernels(&kernels, err));
-    Device *shapes = device_create_shapes(kernels);
+    Device *shapes = device_create_shapes(kernels, F32);
     double bytes = 0;
     Status status = OK;
     for (Role role = 0; role < N_ROLES && status == OK; role++)

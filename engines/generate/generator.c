@@ -10,6 +10,8 @@
 
 static const double MIN_TEMPERATURE = 1e-6;
 static const size_t DEFAULT_CACHE_BYTES = (size_t)2 << 30;
+/* A recorded pass is padded to a multiple of this many rows, so that few are needed. */
+enum { RECORDED_ROWS = 8 };
 
 struct Generator {
     const Model *model;
@@ -18,6 +20,11 @@ struct Generator {
     Pass pass;
     Tensor cache, *block_caches;
     Tokens stop_ids; /* Of the current call. */
+    /* Passes that only decode, by their rows over RECORDED_ROWS, and what all of them assume. */
+    Recording **recordings;
+    const void *recorded_weights;
+    int recorded_stop_ids;
+    double padding_flops;
     /* On the host, one for each sequence that draws. */
     float *scales;
     Draw *draws;
@@ -25,24 +32,48 @@ struct Generator {
     TokenStats *outputs;
 };
 
-static void forward_and_draw(Generator *g, Pass *pass, const Packed *packed, const Tokens *banned)
+/* The head has no pass if the rows have no outputs. */
+static Head forward_and_draw(Generator *g, Pass *pass, const Packed *packed, const Tokens *banned)
 {
     pass_begin(pass, false);
     Var *hidden = model_forward(pass, g->model, packed, g->block_caches);
     if (!packed->outputs.n)
-        return;
+        return (Head){0};
     Head head = head_begin(pass, hidden, g->model->head.weight, g->scales, NULL);
-    head_sample(&head, g->draws, pass_upload(pass, tensor_shape(I32, banned->n, 1), banned->ids),
-                g->ids, g->outputs);
+    head_sample(&head, g->draws, pass_upload(pass, tensor_shape(I32, banned->n, 1), banned->ids));
+    return head;
 }
 
 static void worst_case(Pass *pass, void *context)
 {
     Generator *g = context;
     const Sequences *s = &g->sequences;
-    Packed packed = packed_worst_case(s->max_rows, s->max_sequences,
-                                      s->max_sequences * CEIL_DIV(s->max_length, PAGE_TOKENS));
+    Packed packed = packed_worst_case(s->max_rows, s->max_sequences, s->packed.page_room);
     forward_and_draw(g, pass, &packed, &(Tokens){.n = g->model->shape.vocabulary});
+}
+
+static void forget_recordings(Generator *g)
+{
+    for (int i = 0; i <= CEIL_DIV(g->sequences.max_sequences, RECORDED_ROWS); i++)
+        device_forget(g->model->device, &g->recordings[i]);
+}
+
+static Head decode_by_recording(Generator *g)
+{
+    Sequences *s = &g->sequences;
+    int real = s->n_decoding, rows = MIN(ROUND_UP(real, RECORDED_ROWS), s->max_sequences);
+    sequences_pad(s, rows);
+    for (int i = real; i < rows; i++) {
+        g->scales[i] = g->scales[real - 1];
+        g->draws[i] = g->draws[real - 1];
+    }
+    double flops_before = g->pass.flops;
+    Recording **recording = &g->recordings[CEIL_DIV(rows, RECORDED_ROWS)];
+    device_begin_repeat(g->model->device, recording);
+    Head head = forward_and_draw(g, &g->pass, &s->packed, &g->stop_ids);
+    device_end_repeat(g->model->device, recording);
+    g->padding_flops += (g->pass.flops - flops_before) * (rows - real) / rows;
+    return head;
 }
 
 static Status prepare(Generator *g, GeneratorLimits limits, Error *err)
@@ -51,8 +82,8 @@ static Status prepare(Generator *g, GeneratorLimits limits, Error *err)
     int blocks = g->model->shape.blocks,
         page_size = device->kernels->page_size(g->model->shape.heads);
     int64_t least = CEIL_DIV(limits.max_length, PAGE_TOKENS), most = least * limits.max_sequences;
-    int64_t pages =
-        (int64_t)(DEFAULT_CACHE_BYTES / tensor_bytes(tensor_shape(F32, blocks, page_size)));
+    int64_t pages = (int64_t)(DEFAULT_CACHE_BYTES /
+                              tensor_bytes(tensor_shape(device->dtype, blocks, page_size)));
     pages = limits.cache_tokens ? CEIL_DIV((int64_t)limits.cache_tokens, PAGE_TOKENS)
                                 : MAX(pages, least);
     if (pages < least)
@@ -61,11 +92,12 @@ static Status prepare(Generator *g, GeneratorLimits limits, Error *err)
     if (most * blocks > INT32_MAX)
         return bad_input(err, "max_sequences (%d) is too large", limits.max_sequences);
     int n_pages = (int)MIN(pages, most);
-    int rows = limits.micro_batch_tokens ? limits.micro_batch_tokens : DEFAULT_MICRO_BATCH_TOKENS;
+    int rows =
+        limits.micro_batch_tokens ? limits.micro_batch_tokens : device->kernels->micro_batch_tokens;
     g->sequences = sequences_create(limits.max_sequences, MAX(rows, limits.max_sequences),
                                     limits.max_length, n_pages);
-    g->cache = tensor_shape(F32, blocks * n_pages, page_size);
-    TRY(device_allocate(device, &g->cache, err));
+    g->cache = tensor_shape(device->dtype, blocks * n_pages, page_size);
+    TRY(device_allocate_scratch(device, &g->cache, err));
     for (int i = 0; i < blocks; i++)
         g->block_caches[i] = tensor_rows(g->cache, i * n_pages, n_pages);
     return pass_plan(&g->pass, device, worst_case, g, err);
@@ -78,6 +110,7 @@ Status generator_create(Generator **out, const Model *model, const Tokenizer *to
     g->model = model;
     g->tokenizer = tokenizer;
     g->block_caches = NEW(Tensor, model->shape.blocks);
+    g->recordings = NEW(Recording *, CEIL_DIV(limits.max_sequences, RECORDED_ROWS) + 1);
     g->scales = NEW(float, limits.max_sequences);
     g->draws = NEW(Draw, limits.max_sequences);
     g->ids = NEW(int32_t, limits.max_sequences);
@@ -94,6 +127,8 @@ void generator_destroy(Generator *g)
 {
     if (!g)
         return;
+    forget_recordings(g);
+    free(g->recordings);
     pass_release(&g->pass);
     device_release(g->model->device, &g->cache);
     sequences_destroy(&g->sequences);
@@ -108,7 +143,7 @@ void generator_destroy(Generator *g)
 
 double generator_flops(const Generator *g)
 {
-    return g->pass.flops;
+    return g->pass.flops - g->padding_flops;
 }
 
 Status sampling_check(const Sampling *sampling, const Architecture *shape, Error *err)
@@ -197,11 +232,17 @@ static Status advance(Generator *g, const Sampling *sampling, Error *err)
     Sequences *s = &g->sequences;
     sequences_plan(s);
     plan_draws(g, sampling);
-    forward_and_draw(g, &g->pass, &s->packed, &g->stop_ids);
+    Head head = s->n_decoding == s->packed.ids.n && device_records(g->model->device)
+                    ? decode_by_recording(g)
+                    : forward_and_draw(g, &g->pass, &s->packed, &g->stop_ids);
     copy_pages(g);
+    if (head.pass)
+        head_read_samples(&head, g->ids, g->outputs);
+    TRY(device_finish(g->model->device, err));
     for (int i = 0; i < s->drawing.n; i++) {
         if (!isfinite(g->outputs[i].logprob) || !isfinite(g->outputs[i].entropy))
-            return failure(err, "the model's logits are NaN or infinite");
+            return failure(err, "the model's logits are NaN or infinite%s",
+                           model_overflow_advice(g->model));
         append_token(g, &s->running[s->drawing.ids[i]], g->ids[i], g->outputs[i], sampling);
     }
     return OK;
@@ -219,6 +260,10 @@ Status generator_run(Generator *g, Batch *batch, const Sampling *sampling, Error
         TRY(architecture_check_ids(&g->model->shape, &sample->prompt, err));
     }
     collect_stop_ids(g, sampling);
+    if (g->recorded_weights != g->model->weights.data || g->recorded_stop_ids != g->stop_ids.n)
+        forget_recordings(g);
+    g->recorded_weights = g->model->weights.data;
+    g->recorded_stop_ids = g->stop_ids.n;
 
     Status status = OK;
     for (int started = 0; status == OK && (started < batch->n || s->n_running > 0);) {

@@ -8,6 +8,7 @@ Sequences sequences_create(int max_sequences, int max_rows, int max_length, int 
     return (Sequences){.max_sequences = max_sequences,
                        .max_rows = max_rows,
                        .max_length = max_length,
+                       .packed.page_room = max_sequences * CEIL_DIV(max_length, PAGE_TOKENS),
                        .pool = page_pool_create(n_pages),
                        .running = NEW(Sequence, max_sequences)};
 }
@@ -97,6 +98,7 @@ void sequences_plan(Sequences *s)
             draw_from_last_row(s, i);
         }
     }
+    s->n_decoding = s->packed.ids.n;
     for (int i = 0; i < s->n_running; i++) {
         Sequence *sequence = &s->running[i];
         const Tokens *prompt = &sequence->sample->prompt;
@@ -106,6 +108,18 @@ void sequences_plan(Sequences *s)
         feed(s, sequence, prompt->ids + sequence->cached, n);
         if (sequence->cached == prompt->n)
             finish_prompt(s, i);
+    }
+}
+
+void sequences_pad(Sequences *s, int rows)
+{
+    Packed *packed = &s->packed;
+    Span last = packed->spans[packed->n_spans - 1];
+    int32_t id = packed->ids.ids[last.row];
+    while (packed->ids.n < rows) {
+        packed_open_span(packed, last.past, last.source);
+        packed_extend(packed, &id, 1);
+        tokens_push(&packed->outputs, last.row);
     }
 }
 

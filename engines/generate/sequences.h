@@ -22,6 +22,7 @@ typedef struct {
 
     /* The next forward pass. */
     Packed packed;
+    int n_decoding;     /* Its first rows, one a sequence. */
     Tokens drawing;     /* For each output, the index in `running` that draws from it. */
     Tokens page_copies; /* Pairs (to, from) to copy once the pass has run. */
 } Sequences;
@@ -34,4 +35,6 @@ void sequences_destroy(Sequences *sequences);
 int sequences_admit(Sequences *sequences, Sample *waiting, int n_waiting, int max_new_tokens);
 /* Fills the next pass: a token of each decoding sequence, then prompts while rows remain. */
 void sequences_plan(Sequences *sequences);
+/* Repeats the last row of a pass that only decodes. */
+void sequences_pad(Sequences *sequences, int rows);
 void sequences_retire_finished(Sequences *sequences);

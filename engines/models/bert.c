@@ -102,9 +102,18 @@ static void declare_distilbert(Model *m)
                         .pooler = "pre_classifier"});
 }
 
+static Var *block(Pass *p, const Model *m, int i, Var *x, const Inputs *in)
+{
+    const Block *b = &m->blocks[i];
+    float eps = m->shape.norm_eps;
+    x = attention_sublayer(p, m, i, linear(p, x, b->qkv, NULL), x, in);
+    x = layer_norm(p, x, b->attention_norm, eps);
+    Var *up = activate(p, linear(p, x, b->up, NULL), m->shape.activation);
+    return layer_norm(p, linear(p, up, b->down, x), b->mlp_norm, eps);
+}
+
 static Var *encode(Pass *p, const Model *m, const Inputs *in, Activation pooling)
 {
-    float eps = m->shape.norm_eps;
     Var *x = gather(p, m->tokens, in->ids);
     if (m->token_types) {
         Tensor first_type = pass_lasting(p, in->ids);
@@ -112,15 +121,7 @@ static Var *encode(Pass *p, const Model *m, const Inputs *in, Activation pooling
         add_gathered(p, x, m->token_types, first_type);
     }
     add_gathered(p, x, m->positions, in->positions);
-    x = layer_norm(p, x, m->embedding_norm, eps);
-    for (int i = 0; i < m->shape.blocks; i++) {
-        const Block *b = &m->blocks[i];
-        pass_begin_block(p, x);
-        x = attention_sublayer(p, m, i, linear(p, x, b->qkv, NULL), x, in);
-        x = layer_norm(p, x, b->attention_norm, eps);
-        Var *up = activate(p, linear(p, x, b->up, NULL), m->shape.activation);
-        x = layer_norm(p, linear(p, up, b->down, x), b->mlp_norm, eps);
-    }
+    x = all_blocks(p, layer_norm(p, x, m->embedding_norm, m->shape.norm_eps), in);
     return activate(p, linear(p, x, m->pooler, NULL), pooling);
 }
 
@@ -140,6 +141,7 @@ const Family bert_family = {
     .classifier = "BertForSequenceClassification",
     .read = read_bert,
     .declare = declare_bert,
+    .block = block,
     .forward = forward_bert,
 };
 
@@ -149,5 +151,6 @@ const Family distilbert_family = {
     .classifier = "DistilBertForSequenceClassification",
     .read = read_distilbert,
     .declare = declare_distilbert,
+    .block = block,
     .forward = forward_distilbert,
 };

@@ -6,7 +6,9 @@
 
 /* A batch on the device. */
 typedef struct {
+    const Model *model;
     Tensor ids, positions, outputs;
+    Tensor angles; /* Rotary, if the model has frequencies. */
     Attention attention;
     double attended_pairs;
     const Tensor *caches; /* One a block, or NULL. */
@@ -20,6 +22,7 @@ struct Family {
     void (*declare)(Model *);
     /* What the head takes, for each of inputs->outputs. */
     Var *(*forward)(Pass *, const Model *, const Inputs *);
+    Var *(*block)(Pass *, const Model *, int index, Var *x, const Inputs *);
 };
 
 extern const Family gpt2_family, llama_family, qwen2_family, qwen3_family, bert_family,
@@ -46,6 +49,8 @@ Var *declare_table(Model *model, const char *scope, const char *name, int rows);
 /* A decoder's lm_head or score. */
 void declare_decoder_head(Model *model);
 
+/* Runs the family's `block` for each of them. */
+Var *all_blocks(Pass *pass, Var *x, const Inputs *inputs);
 /* Attention and its output projection, plus the residual. In the last block only the rows that
  * the head reads go on. */
 Var *attention_sublayer(Pass *pass, const Model *model, int block, Var *qkv, Var *residual,

@@ -44,20 +44,21 @@ static void declare(Model *m)
     declare_decoder_head(m);
 }
 
+static Var *block(Pass *p, const Model *m, int i, Var *x, const Inputs *in)
+{
+    const Block *b = &m->blocks[i];
+    float eps = m->shape.norm_eps;
+    Var *qkv = linear(p, layer_norm(p, x, b->attention_norm, eps), b->qkv, NULL);
+    x = attention_sublayer(p, m, i, qkv, x, in);
+    Var *up = linear(p, layer_norm(p, x, b->mlp_norm, eps), b->up, NULL);
+    return linear(p, activate(p, up, m->shape.activation), b->down, x);
+}
+
 static Var *forward(Pass *p, const Model *m, const Inputs *in)
 {
-    float eps = m->shape.norm_eps;
     Var *x = gather(p, m->tokens, in->ids);
     add_gathered(p, x, m->positions, in->positions);
-    for (int i = 0; i < m->shape.blocks; i++) {
-        const Block *b = &m->blocks[i];
-        pass_begin_block(p, x);
-        Var *qkv = linear(p, layer_norm(p, x, b->attention_norm, eps), b->qkv, NULL);
-        x = attention_sublayer(p, m, i, qkv, x, in);
-        Var *up = linear(p, layer_norm(p, x, b->mlp_norm, eps), b->up, NULL);
-        x = linear(p, activate(p, up, m->shape.activation), b->down, x);
-    }
-    return layer_norm(p, x, m->final_norm, eps);
+    return layer_norm(p, all_blocks(p, x, in), m->final_norm, m->shape.norm_eps);
 }
 
 const Family gpt2_family = {
@@ -67,5 +68,6 @@ const Family gpt2_family = {
     .classifier = "GPT2ForSequenceClassification",
     .read = read,
     .declare = declare,
+    .block = block,
     .forward = forward,
 };

@@ -89,26 +89,23 @@ static void declare(Model *m)
     declare_decoder_head(m);
 }
 
+static Var *block(Pass *p, const Model *m, int i, Var *x, const Inputs *in)
+{
+    const Block *b = &m->blocks[i];
+    const Architecture *a = &m->shape;
+    Var *qkv = linear(p, rms_norm(p, x, b->attention_norm, a->norm_eps), b->qkv, NULL);
+    if (a->head_norms)
+        qkv = head_norm(p, qkv, b->query_norm, b->key_norm, a->heads, a->norm_eps);
+    rotate(p, qkv, in->angles, a->heads);
+    x = attention_sublayer(p, m, i, qkv, x, in);
+    Var *up = linear(p, rms_norm(p, x, b->mlp_norm, a->norm_eps), b->up, NULL);
+    return linear(p, gate(p, up, a->activation), b->down, x);
+}
+
 static Var *forward(Pass *p, const Model *m, const Inputs *in)
 {
-    const Architecture *a = &m->shape;
-    Tensor frequencies = pass_upload(p, tensor_shape(F32, 1, a->heads.width / 2), a->frequencies);
-    Tensor angles = pass_lasting(p, tensor_shape(F32, in->ids.rows, a->heads.width));
-    LAUNCH(p->device, rotary_angles, angles, in->positions, frequencies);
-
-    Var *x = gather(p, m->tokens, in->ids);
-    for (int i = 0; i < a->blocks; i++) {
-        const Block *b = &m->blocks[i];
-        pass_begin_block(p, x);
-        Var *qkv = linear(p, rms_norm(p, x, b->attention_norm, a->norm_eps), b->qkv, NULL);
-        if (a->head_norms)
-            qkv = head_norm(p, qkv, b->query_norm, b->key_norm, a->heads, a->norm_eps);
-        rotate(p, qkv, angles, a->heads);
-        x = attention_sublayer(p, m, i, qkv, x, in);
-        Var *up = linear(p, rms_norm(p, x, b->mlp_norm, a->norm_eps), b->up, NULL);
-        x = linear(p, gate(p, up, a->activation), b->down, x);
-    }
-    return rms_norm(p, x, m->final_norm, a->norm_eps);
+    Var *x = all_blocks(p, gather(p, m->tokens, in->ids), in);
+    return rms_norm(p, x, m->final_norm, m->shape.norm_eps);
 }
 
 #define LLAMA_LIKE(type, class_prefix)                                                    \
@@ -118,6 +115,7 @@ static Var *forward(Pass *p, const Model *m, const Inputs *in)
                                   .classifier = class_prefix "ForSequenceClassification", \
                                   .read = read_##type,                                    \
                                   .declare = declare,                                     \
+                                  .block = block,                                         \
                                   .forward = forward}
 
 LLAMA_LIKE(llama, "Llama");

@@ -2,13 +2,25 @@
 
 #include "engines/models/family.h"
 
-enum { PARAM_ALIGNMENT = 256 };
+enum { PARAM_ALIGNMENT = 128 }; /* In elements. */
+
+static Status read_shape(Model *model, const char *folder, ModelUse use, Error *err)
+{
+    TRY(architecture_read(&model->shape, folder, use, err));
+    int widest = model->device->kernels->max_head_width;
+    if (widest && model->shape.heads.width > widest)
+        return bad_input(
+            err, "%s: its attention heads are %d wide, and a GPU takes at most %d; set device=cpu",
+            folder, model->shape.heads.width, widest);
+    return OK;
+}
 
 Status model_create(Model **out, Device *device, const char *folder, ModelUse use, Error *err)
 {
     Model *model = NEW(Model, 1);
     model->device = device;
-    Status status = architecture_read(&model->shape, folder, use, err);
+    model->weights.dtype = device->dtype;
+    Status status = read_shape(model, folder, use, err);
     if (status) {
         model_destroy(model);
         return status;
@@ -25,6 +37,7 @@ void model_destroy(Model *model)
         return;
     if (model->owns_weights)
         device_release(model->device, &model->weights);
+    device_release(model->device, &model->master);
     for (size_t i = 0; i < model->n_params; i++) {
         for (int s = 0; s < model->params[i]->n_segments; s++)
             free(model->params[i]->segments[s].name);
@@ -50,9 +63,9 @@ static Var *declare_param(Model *model, const char *scope, const LayerSpec *spec
     param->transposed = kind == PARAM_MATRIX && spec->transposed;
     param->var.value = kind == PARAM_MATRIX
                            ? device_packed_shape(model->device, outputs, spec->inputs)
-                           : tensor_shape(F32, 1, outputs);
-    param->offset = tensor_bytes(model->weights);
-    model->weights.size += ROUND_UP(param->var.value.size, PARAM_ALIGNMENT / sizeof(float));
+                           : tensor_shape(model->device->dtype, 1, outputs);
+    param->offset = model->weights.size;
+    model->weights.size += ROUND_UP(param->var.value.size, PARAM_ALIGNMENT);
     RESERVE(model->params, model->params_capacity, model->n_params + 1);
     model->params[model->n_params++] = param;
     return &param->var;
@@ -85,7 +98,13 @@ void declare_decoder_head(Model *model)
 
 Tensor param_in(const Param *param, Tensor buffer)
 {
-    return tensor_place(param->var.value, buffer.data, param->offset);
+    return tensor_place(tensor_retyped(param->var.value, buffer.dtype), buffer.data,
+                        param->offset * dtype_bytes(buffer.dtype));
+}
+
+Tensor model_exact_weights(const Model *model)
+{
+    return model->master.size ? model->master : model->weights;
 }
 
 void model_borrow(Model *model, void *weights)
@@ -104,12 +123,38 @@ Status model_allocate(Model *model, Error *err)
     return OK;
 }
 
+Status model_allocate_trainable(Model *model, Error *err)
+{
+    TRY(model_allocate(model, err));
+    if (model->weights.dtype == F32)
+        return OK;
+    model->master = tensor_retyped(model->weights, F32);
+    return device_allocate(model->device, &model->master, err);
+}
+
 int64_t model_parameter_count(const Model *model)
 {
     int64_t count = 0;
     for (size_t i = 0; i < model->n_params; i++)
         count += (int64_t)model->params[i]->var.value.rows * model->params[i]->var.value.cols;
     return count;
+}
+
+const char *model_overflow_advice(const Model *model)
+{
+    return model->weights.dtype == F16 ? "; many models overflow in fp16, so try precision=bf16"
+                                       : "";
+}
+
+static Var *one_block(Pass *pass, const void *context, int index, Var *x)
+{
+    const Inputs *inputs = context;
+    return inputs->model->shape.family->block(pass, inputs->model, index, x, inputs);
+}
+
+Var *all_blocks(Pass *pass, Var *x, const Inputs *inputs)
+{
+    return pass_blocks(pass, one_block, inputs, sizeof *inputs, inputs->model->shape.blocks, x);
 }
 
 Var *attention_sublayer(Pass *pass, const Model *model, int block, Var *qkv, Var *residual,
@@ -131,18 +176,31 @@ static Tensor upload_ids(Pass *pass, const Tokens *ids)
     return pass_upload(pass, tensor_shape(I32, ids->n, 1), ids->ids);
 }
 
+static Tensor rotary_angles(Pass *pass, const Architecture *shape, Tensor positions)
+{
+    int width = shape->heads.width;
+    Tensor frequencies = pass_upload(pass, tensor_shape(F32, 1, width / 2), shape->frequencies);
+    Tensor angles = pass_lasting(pass, tensor_shape(F32, positions.rows, width));
+    LAUNCH(pass->device, rotary_angles, angles, positions, frequencies);
+    return angles;
+}
+
 Var *model_forward(Pass *pass, const Model *model, const Packed *batch, const Tensor *caches)
 {
     const Architecture *shape = &model->shape;
-    Inputs inputs = {.caches = caches};
+    Inputs inputs = {.model = model, .caches = caches};
     inputs.ids = upload_ids(pass, &batch->ids);
     inputs.positions = upload_ids(pass, &batch->positions);
     inputs.outputs = upload_ids(pass, &batch->outputs);
+    if (shape->frequencies)
+        inputs.angles = rotary_angles(pass, shape, inputs.positions);
     inputs.attention = (Attention){.heads = shape->heads,
                                    .scale = shape->attention_scale,
                                    .causal = architecture_is_causal(shape),
                                    .longest = batch->longest};
-    inputs.attention.pages = upload_ids(pass, &batch->pages);
+    inputs.attention.pages = pass_lasting(pass, tensor_shape(I32, batch->page_room, 1));
+    device_upload(pass->device, tensor_rows(inputs.attention.pages, 0, batch->pages.n),
+                  batch->pages.ids);
     inputs.attention.spans =
         pass_upload(pass, tensor_shape(BYTES, batch->n_spans, sizeof(Span)), batch->spans);
     for (int i = 0; i < batch->n_spans && batch->spans; i++) {

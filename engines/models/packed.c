@@ -37,6 +37,6 @@ Packed packed_worst_case(int rows, int outputs, int pages)
     return (Packed){.ids.n = rows,
                     .positions.n = rows,
                     .outputs.n = outputs,
-                    .pages.n = pages,
+                    .page_room = pages,
                     .n_spans = rows};
 }

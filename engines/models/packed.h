@@ -4,13 +4,11 @@
 #include "base/tokens.h"
 #include "kernels/kernels.h"
 
-/* Enough rows that products are bound by arithmetic, not by reading the weights. */
-enum { DEFAULT_MICRO_BATCH_TOKENS = 1024 };
-
 typedef struct {
     Tokens ids, positions;
     Tokens outputs; /* The rows that the head reads; they may repeat. */
     Tokens pages;
+    int page_room; /* At least pages.n. Passes of one shape keep their addresses if it is fixed. */
     Span *spans;
     int n_spans, longest;
     size_t span_capacity;

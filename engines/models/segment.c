@@ -32,8 +32,8 @@ typedef struct {
 
 static Tensor vector_part(const Piece *piece)
 {
-    return tensor_place(tensor_shape(F32, 1, piece->outputs), piece->param.data,
-                        (size_t)piece->first * sizeof(float));
+    return tensor_place(tensor_shape(piece->param.dtype, 1, piece->outputs), piece->param.data,
+                        (size_t)piece->first * dtype_bytes(piece->param.dtype));
 }
 
 static void piece_to_device(Device *device, const Piece *p)
@@ -42,6 +42,8 @@ static void piece_to_device(Device *device, const Piece *p)
         transpose(p->plain, p->stored, p->inputs, (size_t)p->outputs);
     if (p->param.packed)
         LAUNCH(device, import_rows, p->param, p->first, p->outputs, p->plain);
+    else if (p->param.dtype != F32)
+        LAUNCH(device, import_rows, vector_part(p), 0, 1, p->plain);
     else
         LAUNCH(device, upload, vector_part(p), p->plain);
 }
@@ -50,16 +52,19 @@ static void piece_from_device(Device *device, const Piece *p)
 {
     if (p->param.packed)
         LAUNCH(device, export_rows, p->plain, p->param, p->first, p->outputs);
+    else if (p->param.dtype != F32)
+        LAUNCH(device, export_rows, p->plain, vector_part(p), 0, 1);
     else
         LAUNCH(device, download, p->plain, vector_part(p));
     if (p->plain != p->stored)
         transpose(p->stored, p->plain, (size_t)p->outputs, p->inputs);
 }
 
-static Status move_segment(Device *device, const Param *param, const Segment *segment, bool import,
-                           SegmentVisitor visit, void *context, Error *err)
+static Status move_segment(const Model *model, const Param *param, const Segment *segment,
+                           bool import, SegmentVisitor visit, void *context, Error *err)
 {
-    Piece piece = {.param = param->var.value};
+    Device *device = model->device;
+    Piece piece = {.param = param_in(param, model_exact_weights(model))};
     piece.inputs = piece.param.packed ? (size_t)piece.param.cols : 1;
     int most = (int)ROUND_UP(CEIL_DIV(PIECE_FLOATS, piece.inputs), TILE);
     most = param->transposed ? segment->outputs : MIN(most, segment->outputs);
@@ -81,14 +86,14 @@ static Status move_segment(Device *device, const Param *param, const Segment *se
     return status;
 }
 
-Status segment_import(Device *device, const Param *param, const Segment *segment,
+Status segment_import(const Model *model, const Param *param, const Segment *segment,
                       SegmentVisitor fill, void *context, Error *err)
 {
-    return move_segment(device, param, segment, true, fill, context, err);
+    return move_segment(model, param, segment, true, fill, context, err);
 }
 
-Status segment_export(Device *device, const Param *param, const Segment *segment,
+Status segment_export(const Model *model, const Param *param, const Segment *segment,
                       SegmentVisitor take, void *context, Error *err)
 {
-    return move_segment(device, param, segment, false, take, context, err);
+    return move_segment(model, param, segment, false, take, context, err);
 }

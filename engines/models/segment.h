@@ -1,4 +1,5 @@
-/* A checkpoint tensor's way to and from the device, in pieces of bounded size. */
+/* A checkpoint tensor's way to and from the device, in pieces of bounded size. It uses the
+ * master weights if the model has them. */
 #pragma once
 
 #include "engines/models/model.h"
@@ -10,8 +11,8 @@ typedef Status (*SegmentVisitor)(void *context, size_t first, size_t count, floa
 
 TensorInfo segment_info(const Param *param, const Segment *segment);
 /* `fill` supplies each piece. */
-Status segment_import(Device *device, const Param *param, const Segment *segment,
+Status segment_import(const Model *model, const Param *param, const Segment *segment,
                       SegmentVisitor fill, void *context, Error *err);
 /* `take` receives each piece. */
-Status segment_export(Device *device, const Param *param, const Segment *segment,
+Status segment_export(const Model *model, const Param *param, const Segment *segment,
                       SegmentVisitor take, void *context, Error *err);

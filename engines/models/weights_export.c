@@ -17,8 +17,9 @@ static Status append_all(const Model *model, ArchiveWriter *writer, Error *err)
     for (size_t i = 0; i < model->n_params; i++) {
         const Param *param = model->params[i];
         for (int s = 0; s < param->n_segments; s++)
-            TRY(segment_export(model->device, param, &param->segments[s], append, writer, err));
+            TRY(segment_export(model, param, &param->segments[s], append, writer, err));
     }
+    TRY(device_finish(model->device, err));
     return archive_writer_commit(writer, err);
 }
 

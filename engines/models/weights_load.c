@@ -13,7 +13,7 @@ typedef struct {
     const char *folder;
     Archive *archive;
     bool *accounted; /* For each of the archive's tensors. */
-    int index;       /* The tensor being read. */
+    int index, twin; /* The tensor being read, and the head that is stored beside it. */
 } Loader;
 
 static bool is_new(const Model *model, const Param *param)
@@ -38,10 +38,10 @@ static int find_tensor(const Loader *loader, const char *name)
     return index;
 }
 
-static Status check_shape(const Loader *loader, TensorInfo wanted, Error *err)
+static Status account_for(const Loader *loader, int index, TensorInfo wanted, Error *err)
 {
-    const TensorInfo *found = archive_info(loader->archive, loader->index),
-                     *both[] = {found, &wanted};
+    const TensorInfo *found = archive_info(loader->archive, index), *both[] = {found, &wanted};
+    loader->accounted[index] = true;
     if (found->rank == wanted.rank &&
         memcmp(found->shape, wanted.shape, (size_t)wanted.rank * sizeof *wanted.shape) == 0)
         return OK;
@@ -50,8 +50,7 @@ static Status check_shape(const Loader *loader, TensorInfo wanted, Error *err)
         for (int i = 0; i < both[s]->rank; i++)
             text_appendf(&shapes[s], "%s%lld", i ? ", " : "", (long long)both[s]->shape[i]);
     error_set(err, "%s: tensor %s has shape [%s], but config.json implies [%s]",
-              archive_file(loader->archive, loader->index), found->name, shapes[0].data,
-              shapes[1].data);
+              archive_file(loader->archive, index), found->name, shapes[0].data, shapes[1].data);
     text_free(&shapes[0]);
     text_free(&shapes[1]);
     return BAD_INPUT;
@@ -72,16 +71,17 @@ static Status read_finite(void *context, size_t first, size_t count, float *valu
                      archive_info(loader->archive, loader->index)->name);
 }
 
-static Status compare_tied(void *context, size_t first, size_t count, float *values, Error *err)
+static Status read_tied(void *context, size_t first, size_t count, float *values, Error *err)
 {
     const Loader *loader = context;
+    TRY(read_finite(context, first, count, values, err));
     float *stored = NEW(float, count);
-    Status status = archive_read(loader->archive, loader->index, first, count, stored, err);
+    Status status = archive_read(loader->archive, loader->twin, first, count, stored, err);
     if (status == OK && memcmp((void *)stored, (void *)values, count * sizeof *values) != 0)
         status = bad_input(err,
                            "%s: %s differs from the embedding that config.json ties it to; set "
                            "tie_word_embeddings to false there",
-                           archive_file(loader->archive, loader->index), LM_HEAD);
+                           archive_file(loader->archive, loader->twin), LM_HEAD);
     free(stored);
     return status;
 }
@@ -97,15 +97,12 @@ static Status load_segment(Loader *loader, const Param *param, const Segment *se
         return bad_input(err, "%s: the weights lack tensor %s, which config.json implies",
                          loader->folder, segment->name);
     loader->index = index < 0 ? twin : index;
-    loader->accounted[loader->index] = true;
-    TRY(check_shape(loader, segment_info(param, segment), err));
-    TRY(segment_import(model->device, param, segment, read_finite, loader, err));
-    if (index < 0 || twin < 0)
-        return OK;
-    loader->index = twin;
-    loader->accounted[twin] = true;
-    TRY(check_shape(loader, segment_info(param, segment), err));
-    return segment_export(model->device, param, segment, compare_tied, loader, err);
+    loader->twin = twin;
+    TRY(account_for(loader, loader->index, segment_info(param, segment), err));
+    bool both = index >= 0 && twin >= 0;
+    if (both)
+        TRY(account_for(loader, twin, segment_info(param, segment), err));
+    return segment_import(model, param, segment, both ? read_tied : read_finite, loader, err);
 }
 
 /* Constants that older libraries saved beside the weights, and a head that a critic replaces. */
@@ -114,6 +111,12 @@ static bool is_unneeded(const Model *model, const char *name)
     return ends_with(name, ".attn.bias") || ends_with(name, ".attn.masked_bias") ||
            ends_with(name, "rotary_emb.inv_freq") || ends_with(name, "embeddings.position_ids") ||
            (model->shape.new_head && string_is(name, LM_HEAD));
+}
+
+static void round_master(const Model *model)
+{
+    if (model->master.size)
+        LAUNCH(model->device, copy, model->weights, model->master);
 }
 
 static Status load_all(Loader *loader, Error *err)
@@ -130,7 +133,8 @@ static Status load_all(Loader *loader, Error *err)
             return bad_input(err, "%s: unexpected tensor %s; config.json has no place for it",
                              archive_file(loader->archive, i), name);
     }
-    return OK;
+    round_master(model);
+    return device_finish(model->device, err);
 }
 
 Status weights_load(Model *model, const char *folder, Error *err)
@@ -147,11 +151,13 @@ Status weights_load(Model *model, const char *folder, Error *err)
 typedef struct {
     uint64_t key;
     float mean, deviation;
+    int threads;
 } Distribution;
 
 static Status draw(void *context, size_t first, size_t count, float *values, Error *err UNUSED)
 {
     const Distribution *d = context;
+#pragma omp parallel for num_threads(d->threads) if (count >= 65536)
     for (size_t i = 0; i < count; i++)
         values[i] = d->mean + d->deviation * random_normal(d->key, first + i);
     return OK;
@@ -165,8 +171,10 @@ void weights_randomize(Model *model, uint64_t seed)
         for (int s = 0; s < param->n_segments && !is_new(model, param); s++) {
             Distribution distribution = {
                 random_key(seed, STREAM_WEIGHTS, tensors++), param->kind == PARAM_GAIN,
-                param->kind == PARAM_MATRIX ? model->shape.init_deviation : 0};
-            segment_import(model->device, param, &param->segments[s], draw, &distribution, NULL);
+                param->kind == PARAM_MATRIX ? model->shape.init_deviation : 0,
+                model->device->threads};
+            segment_import(model, param, &param->segments[s], draw, &distribution, NULL);
         }
     }
+    round_master(model);
 }

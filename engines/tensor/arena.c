@@ -19,16 +19,16 @@ Tensor arena_take(Arena *arena, Tensor shape)
     return tensor;
 }
 
-void arena_reset(Arena *arena)
+void arena_rewind(Arena *arena, size_t used)
 {
-    MARK(POISON, arena->memory.data, arena->used);
-    arena->used = 0;
+    MARK(POISON, tensor_place(arena->memory, arena->memory.data, used).data, arena->used - used);
+    arena->used = used;
 }
 
 Status arena_reserve(Arena *arena, Device *device, size_t bytes, Error *err)
 {
     *arena = (Arena){.memory = {.size = bytes, .dtype = BYTES}};
-    return device_allocate(device, &arena->memory, err);
+    return device_allocate_scratch(device, &arena->memory, err);
 }
 
 void arena_release(Arena *arena, Device *device)

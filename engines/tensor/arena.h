@@ -10,6 +10,7 @@ typedef struct {
 
 /* Running out is a bug in the plan, and asserts. */
 Tensor arena_take(Arena *arena, Tensor shape);
-void arena_reset(Arena *arena);
+/* Takes back all but the first `used` bytes. */
+void arena_rewind(Arena *arena, size_t used);
 Status arena_reserve(Arena *arena, Device *device, size_t bytes, Error *err);
 void arena_release(Arena *arena, Device *device);

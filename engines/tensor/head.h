@@ -7,7 +7,7 @@
 typedef struct {
     Pass *pass;
     Var *hidden, *weight;
-    Tensor logits; /* One chunk's. */
+    Tensor logits, dlogits; /* One chunk's. */
     Tensor scales, targets, stats, dstats;
     Gradient dhidden;
     int held_first, held_count; /* The rows whose logits are in place. */
@@ -27,4 +27,5 @@ void head_logprobs(Head *head, int first, int count, TokenStats *stats);
 void head_backward(Head *head, int first, int count, const TokenGradient *gradients);
 
 /* Draws a token for every row. `banned` lists I32 ids. */
-void head_sample(Head *head, const Draw *draws, Tensor banned, int32_t *ids, TokenStats *stats);
+void head_sample(Head *head, const Draw *draws, Tensor banned);
+void head_read_samples(const Head *head, int32_t *ids, TokenStats *stats);

@@ -52,16 +52,26 @@ static void linear_backward(Pass *pass, const Node *node)
     }
 }
 
-Var *linear(Pass *pass, Var *x, Layer layer, Var *residual)
+static Var *typed_linear(Pass *pass, DType dtype, Var *x, Layer layer, Var *residual)
 {
-    Var *y = pass_var(pass, x->value.rows, layer.weight->value.rows);
-    LAUNCH(pass->device, linear, y->value, x->value, layer.weight->value, value_of(layer.bias),
-           value_of(residual));
+    Var *y = pass_typed_var(pass, dtype, x->value.rows, layer.weight->value.rows);
+    device_linear(pass->device, y->value, x->value, layer.weight->value, value_of(layer.bias),
+                  value_of(residual));
     pass->flops += 2.0 * (double)y->value.size * x->value.cols;
     pass_record(pass, (Node){.backward = linear_backward,
                              .out = y,
                              .in = {x, layer.weight, layer.bias, residual}});
     return y;
+}
+
+Var *linear(Pass *pass, Var *x, Layer layer, Var *residual)
+{
+    return typed_linear(pass, pass->device->dtype, x, layer, residual);
+}
+
+Var *scalar_head(Pass *pass, Var *x, Layer layer)
+{
+    return typed_linear(pass, F32, x, layer, NULL);
 }
 
 static void norm_backward(Pass *pass, const Node *node)
@@ -172,8 +182,11 @@ void rotate(Pass *pass, Var *qkv, Tensor angles, Heads heads)
 static void attention_backward(Pass *pass, const Node *node)
 {
     Tensor dx = sole_gradient(pass, node->in[0]);
+    Attention spec = node->attention;
+    spec.scratch = pass_scratch(pass, node->saved);
     LAUNCH(pass->device, attention_backward, dx, node->out->grad, node->out->value, node->saved,
-           node->in[0]->value, &node->attention);
+           node->in[0]->value, &spec);
+    pass->flops += node->flops;
 }
 
 Var *attention(Pass *pass, Var *qkv, const Attention *spec, double pairs)
@@ -184,11 +197,12 @@ Var *attention(Pass *pass, Var *qkv, const Attention *spec, double pairs)
     if (pass->recording)
         log_sum = pass_lasting(pass, tensor_shape(F32, rows, spec->heads.queries));
     LAUNCH(pass->device, attention, y->value, log_sum, qkv->value, spec);
-    pass->flops += (pass->recording ? 12 : 4) * pairs * y->value.cols;
+    pass->flops += 4 * pairs * y->value.cols;
     pass_record(pass, (Node){.backward = attention_backward,
                              .out = y,
                              .in = {qkv},
                              .saved = log_sum,
-                             .attention = *spec});
+                             .attention = *spec,
+                             .flops = 8 * pairs * y->value.cols});
     return y;
 }

@@ -15,6 +15,8 @@ void add_gathered(Pass *pass, Var *x, Var *table, Tensor ids);
 
 /* x w' + bias + residual; the residual may be NULL. */
 Var *linear(Pass *pass, Var *x, Layer layer, Var *residual);
+/* The same with an F32 result, for values and scores. */
+Var *scalar_head(Pass *pass, Var *x, Layer layer);
 Var *layer_norm(Pass *pass, Var *x, Layer layer, float eps);
 Var *rms_norm(Pass *pass, Var *x, Layer layer, float eps);
 /* RMSNorm of each query and key head. */

@@ -5,7 +5,8 @@
 Status pass_plan(Pass *pass, Device *device, void (*worst_case)(Pass *, void *), void *context,
                  Error *err)
 {
-    Pass plan = {.device = device_create_shapes(device->kernels)};
+    Pass plan = {.device = device_create_shapes(device->kernels, device->dtype)};
+    plan.device->planned_for = device;
     worst_case(&plan, context);
     size_t lasting = plan.lasting.peak, scratch[] = {plan.scratch[0].peak, plan.scratch[1].peak};
     pass_release(&plan);
@@ -28,6 +29,7 @@ void pass_release(Pass *pass)
         free(pass->vars[i]);
     free(pass->vars);
     free(pass->tape);
+    free(pass->block_context);
 }
 
 void pass_begin(Pass *pass, bool recording)
@@ -35,15 +37,15 @@ void pass_begin(Pass *pass, bool recording)
     pass->recording = recording;
     pass->n_nodes = pass->n_vars = 0;
     pass->turn = 0;
-    arena_reset(&pass->lasting);
-    arena_reset(&pass->scratch[0]);
-    arena_reset(&pass->scratch[1]);
+    arena_rewind(&pass->lasting, 0);
+    arena_rewind(&pass->scratch[0], 0);
+    arena_rewind(&pass->scratch[1], 0);
 }
 
 static void switch_scratch(Pass *pass)
 {
     pass->turn = !pass->turn;
-    arena_reset(&pass->scratch[pass->turn]);
+    arena_rewind(&pass->scratch[pass->turn], 0);
 }
 
 /* Residual adds alias one gradient down the whole model, so it has to move at each edge. */
@@ -55,19 +57,56 @@ static void leave_block(Pass *pass, const Node *node)
     LAUNCH(pass->device, copy, node->out->grad, old);
 }
 
-void pass_begin_block(Pass *pass, Var *x)
+static void run_tape_back_to(Pass *pass, size_t n_nodes)
+{
+    while (pass->n_nodes > n_nodes) {
+        Node node = pass->tape[--pass->n_nodes]; /* A copy, since a replay extends the tape. */
+        if (node.out->grad_written)
+            node.backward(pass, &node);
+    }
+}
+
+static void replay_block(Pass *pass, const Node *node)
+{
+    size_t n_nodes = pass->n_nodes, used = pass->lasting.used;
+    double useful_flops = pass->flops;
+    Var *y = node->block.forward(pass, pass->block_context, node->block.index, node->in[0]);
+    pass->flops = useful_flops;
+    y->grad = node->out->grad;
+    y->grad_written = true;
+    run_tape_back_to(pass, n_nodes);
+    arena_rewind(&pass->lasting, used);
+}
+
+static Var *run_block(Pass *pass, BlockForward forward, int index, Var *x)
 {
     switch_scratch(pass);
     pass_record(pass, (Node){.backward = leave_block, .out = x});
+    if (!pass->recording || !pass->recomputes)
+        return forward(pass, pass->block_context, index, x);
+    pass->recording = false;
+    Tensor y = forward(pass, pass->block_context, index, x)->value;
+    pass->recording = true;
+    Var *kept = pass_var(pass, y.rows, y.cols);
+    LAUNCH(pass->device, copy, kept->value, y);
+    pass_record(
+        pass, (Node){.backward = replay_block, .out = kept, .in = {x}, .block = {forward, index}});
+    return kept;
+}
+
+Var *pass_blocks(Pass *pass, BlockForward forward, const void *context, size_t context_bytes,
+                 int count, Var *x)
+{
+    free(pass->block_context);
+    pass->block_context = alloc_copy(context, 1, context_bytes);
+    for (int i = 0; i < count; i++)
+        x = run_block(pass, forward, i, x);
+    return x;
 }
 
 void pass_backward(Pass *pass)
 {
-    while (pass->n_nodes > 0) {
-        const Node *node = &pass->tape[--pass->n_nodes];
-        if (node->out->grad_written)
-            node->backward(pass, node);
-    }
+    run_tape_back_to(pass, 0);
 }
 
 Tensor pass_scratch(Pass *pass, Tensor shape)
@@ -83,21 +122,26 @@ Tensor pass_lasting(Pass *pass, Tensor shape)
 Tensor pass_upload(Pass *pass, Tensor shape, const void *host)
 {
     Tensor tensor = pass_lasting(pass, shape);
-    LAUNCH(pass->device, upload, tensor, host);
+    device_upload(pass->device, tensor, host);
     return tensor;
 }
 
-Var *pass_var(Pass *pass, int rows, int cols)
+Var *pass_typed_var(Pass *pass, DType dtype, int rows, int cols)
 {
     if (pass->n_vars == pass->n_vars_made) {
         RESERVE(pass->vars, pass->vars_capacity, pass->n_vars + 1);
         pass->vars[pass->n_vars_made++] = NEW(Var, 1);
     }
-    Tensor shape = tensor_shape(F32, rows, cols);
+    Tensor shape = tensor_shape(dtype, rows, cols);
     Var *var = pass->vars[pass->n_vars++];
     *var = (Var){.value = pass->recording ? pass_lasting(pass, shape) : pass_scratch(pass, shape),
                  .needs_grad = pass->recording};
     return var;
+}
+
+Var *pass_var(Pass *pass, int rows, int cols)
+{
+    return pass_typed_var(pass, pass->device->dtype, rows, cols);
 }
 
 void pass_record(Pass *pass, Node node)
@@ -113,7 +157,7 @@ Gradient pass_gradient(Pass *pass, Var *var)
     if (!var || !var->needs_grad)
         return (Gradient){0};
     if (!var->grad.size)
-        var->grad = pass_scratch(pass, var->value);
+        var->grad = pass_scratch(pass, tensor_retyped(var->value, pass->device->dtype));
     Gradient gradient = {var->grad, var->grad_written};
     var->grad_written = true;
     return gradient;

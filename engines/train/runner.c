@@ -18,11 +18,17 @@ struct Runner {
     TokenGradient *gradients;
 };
 
+static Var *run_body(const Runner *runner, Pass *pass, const Packed *packed, bool recording)
+{
+    pass_begin(pass, recording);
+    pass->recomputes = runner->limits.recomputes;
+    return model_forward(pass, runner->model, packed, NULL);
+}
+
 static Head begin_language_head(Runner *runner, Pass *pass, const Packed *packed,
                                 const int32_t *targets, double temperature, bool recording)
 {
-    pass_begin(pass, recording);
-    Var *hidden = model_forward(pass, runner->model, packed, NULL);
+    Var *hidden = run_body(runner, pass, packed, recording);
     for (int i = 0; i < packed->outputs.n; i++)
         runner->scales[i] = logit_scale(temperature);
     return head_begin(pass, hidden, runner->model->head.weight, runner->scales, targets);
@@ -31,9 +37,7 @@ static Head begin_language_head(Runner *runner, Pass *pass, const Packed *packed
 static Var *run_scalar_head(const Runner *runner, Pass *pass, const Packed *packed, float *host,
                             bool recording)
 {
-    pass_begin(pass, recording);
-    Var *y =
-        linear(pass, model_forward(pass, runner->model, packed, NULL), runner->model->head, NULL);
+    Var *y = scalar_head(pass, run_body(runner, pass, packed, recording), runner->model->head);
     LAUNCH(pass->device, download, host, y->value);
     return y;
 }
@@ -57,7 +61,7 @@ Status runner_create(Runner **out, const Model *model, RunnerLimits limits, Erro
 {
     Runner *runner = NEW(Runner, 1);
     if (!limits.micro_batch_tokens)
-        limits.micro_batch_tokens = DEFAULT_MICRO_BATCH_TOKENS;
+        limits.micro_batch_tokens = model->device->kernels->micro_batch_tokens;
     runner->model = model;
     runner->limits = limits;
     runner->capacity = MAX(limits.micro_batch_tokens, limits.unit_samples * limits.max_length);
@@ -107,11 +111,12 @@ static Status begin(MicroBatches *micro, const Runner *runner, const Batch *batc
     return OK;
 }
 
-static Status check_finite(const float *values, size_t n, Error *err)
+static Status check_finite(const Runner *runner, const float *values, size_t n, Error *err)
 {
     for (size_t i = 0; i < n; i++)
         if (!isfinite(values[i]))
-            return failure(err, "the model's output is NaN or infinite");
+            return failure(err, "the model's output is NaN or infinite%s",
+                           model_overflow_advice(runner->model));
     return OK;
 }
 
@@ -136,9 +141,10 @@ Status runner_score_tokens(Runner *runner, Batch *batch, double temperature, Col
                 values[t] = critic ? runner->values[row] : runner->outputs[row].logprob;
         }
     }
+    TRY(device_finish(runner->pass.device, err));
     for (int i = 0; i < batch->n; i++)
-        TRY(check_finite(batch->samples[i].columns[column].at, (size_t)batch->samples[i].reply.n,
-                         err));
+        TRY(check_finite(runner, batch->samples[i].columns[column].at,
+                         (size_t)batch->samples[i].reply.n, err));
     return OK;
 }
 
@@ -150,7 +156,8 @@ Status runner_classify(Runner *runner, const Batch *batch, float *logits, Error 
     while (micro_batches_next(&micro, batch))
         run_scalar_head(runner, &runner->pass, &micro.packed,
                         logits + (size_t)(micro.samples - batch->samples) * labels, false);
-    return check_finite(logits, (size_t)batch->n * labels, err);
+    TRY(device_finish(runner->pass.device, err));
+    return check_finite(runner, logits, (size_t)batch->n * labels, err);
 }
 
 /* A walk over a micro-batch's outputs, unit by unit. */
@@ -204,8 +211,13 @@ static void language_loss(Runner *runner, const MicroBatches *micro, Cursor at, 
         head_logprobs(&head, first, end.row - first, runner->outputs);
         for (; at.row < end.row; skip_unit(&at))
             apply_unit_loss(runner, &at);
-        if (backward)
-            head_backward(&head, first, end.row - first, runner->gradients);
+        if (!backward)
+            continue;
+        for (int row = first; row < end.row; row++) {
+            runner->gradients[row].logprob *= runner->model->loss_scale;
+            runner->gradients[row].entropy *= runner->model->loss_scale;
+        }
+        head_backward(&head, first, end.row - first, runner->gradients);
     }
 }
 
@@ -214,10 +226,14 @@ static void critic_loss(Runner *runner, const MicroBatches *micro, Cursor at, bo
     float *values = runner->values;
     Var *y = run_scalar_head(runner, &runner->pass, &micro->packed, values, backward);
     for (; at.row < micro->targets.n; skip_unit(&at))
-        values[at.row] = value_loss(at.loss, at.sample, at.token, values[at.row], at.stats);
+        values[at.row] = runner->model->loss_scale *
+                         value_loss(at.loss, at.sample, at.token, values[at.row], at.stats);
+    if (!backward)
+        return;
+    /* The values are spent, so their gradient passes through them to the device's type. */
+    LAUNCH(runner->pass.device, upload, y->value, values);
     Gradient dy = pass_gradient(&runner->pass, y);
-    if (backward)
-        LAUNCH(runner->pass.device, upload, dy.tensor, values);
+    LAUNCH(runner->pass.device, copy, dy.tensor, y->value);
 }
 
 Status runner_loss(Runner *runner, const Batch *batch, const Loss *loss, bool backward,
@@ -238,5 +254,5 @@ Status runner_loss(Runner *runner, const Batch *batch, const Loss *loss, bool ba
             language_loss(runner, &micro, start, backward);
         pass_backward(&runner->pass);
     }
-    return OK;
+    return device_finish(runner->pass.device, err);
 }

@@ -10,6 +10,7 @@ typedef struct {
     int max_length;         /* Of prompt plus reply. */
     int unit_samples;       /* The most that a loss keeps together. */
     bool trains;            /* The model's optimizer must exist already. */
+    bool recomputes;        /* Trades a second forward pass for the memory of activations. */
 } RunnerLimits;
 
 typedef struct Runner Runner;

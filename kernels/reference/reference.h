@@ -29,7 +29,7 @@ void reference_attention_backward(Device *, Tensor dqkv, Tensor dy, Tensor y, Te
                                   Tensor qkv, const Attention *);
 
 void reference_logprobs(Device *, Tensor stats, Tensor logits, Tensor scales, Tensor targets);
-void reference_logprobs_backward(Device *, Tensor logits, Tensor scales, Tensor targets,
-                                 Tensor stats, Tensor dstats);
-void reference_sample(Device *, Tensor ids, Tensor logits, Tensor scales, Tensor draws,
-                      Tensor banned);
+void reference_logprobs_backward(Device *, Tensor dlogits, Tensor logits, Tensor scales,
+                                 Tensor targets, Tensor stats, Tensor dstats);
+void reference_sample(Device *, Tensor ids, Tensor stats, Tensor logits, Tensor scales,
+                      Tensor draws, Tensor banned);

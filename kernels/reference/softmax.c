@@ -22,8 +22,8 @@ void reference_logprobs(Device *device UNUSED, Tensor stats, Tensor logits, Tens
     }
 }
 
-void reference_logprobs_backward(Device *device UNUSED, Tensor logits, Tensor scales,
-                                 Tensor targets, Tensor stats, Tensor dstats)
+void reference_logprobs_backward(Device *device UNUSED, Tensor dlogits, Tensor logits,
+                                 Tensor scales, Tensor targets, Tensor stats, Tensor dstats)
 {
     for (int row = 0; row < logits.rows; row++) {
         TokenStats s = ((TokenStats *)stats.data)[row];
@@ -32,8 +32,8 @@ void reference_logprobs_backward(Device *device UNUSED, Tensor logits, Tensor sc
         for (int i = 0; i < logits.cols; i++) {
             double logprob = AT(logits, row, i) * scale - s.max - s.log_sum, p = exp(logprob);
             double is_target = i == ((int32_t *)targets.data)[row];
-            AT(logits, row, i) = (float)(scale * (d.logprob * (is_target - p) -
-                                                  d.entropy * p * (logprob + s.entropy)));
+            AT(dlogits, row, i) = (float)(scale * (d.logprob * (is_target - p) -
+                                                   d.entropy * p * (logprob + s.entropy)));
         }
     }
 }
@@ -84,8 +84,8 @@ static int draw_token(double *scores, int n, Draw draw)
     return best;
 }
 
-void reference_sample(Device *device UNUSED, Tensor ids, Tensor logits, Tensor scales, Tensor draws,
-                      Tensor banned)
+void reference_sample(Device *device, Tensor ids, Tensor stats, Tensor logits, Tensor scales,
+                      Tensor draws, Tensor banned)
 {
     double *scores = NEW(double, logits.cols);
     for (int row = 0; row < logits.rows; row++) {
@@ -97,4 +97,5 @@ void reference_sample(Device *device UNUSED, Tensor ids, Tensor logits, Tensor s
         ((int32_t *)ids.data)[row] = draw_token(scores, logits.cols, draw);
     }
     free(scores);
+    reference_logprobs(device, stats, logits, scales, ids);
 }

@@ -177,7 +177,7 @@ static inline void logprobs_case(Trial *t)
     Tensor targets = random_ids(t, rows, vocabulary), dstats = noise(t, rows, 2, 1);
     Tensor stats = zeros(t, tensor_shape(BYTES, rows, sizeof(TokenStats)));
     LAUNCH(t->device, logprobs, stats, logits, scales, targets);
-    LAUNCH(t->device, logprobs_backward, logits, scales, targets, stats, dstats);
+    LAUNCH(t->device, logprobs_backward, logits, logits, scales, targets, stats, dstats);
     collect(t, stats);
     collect(t, logits);
 }
@@ -197,7 +197,9 @@ static inline void sample_case(Trial *t)
     Tensor logits = noise(t, ROWS, vocabulary, 2), scales = random_scales(t, ROWS);
     Tensor banned = random_ids(t, vocabulary / 2, vocabulary), ids = random_ids(t, ROWS, 2);
     Tensor plans = given(t, tensor_shape(BYTES, ROWS, sizeof(Draw)), draws);
-    LAUNCH(t->device, sample, ids, logits, scales, plans, banned);
+    Tensor stats = zeros(t, tensor_shape(BYTES, ROWS, sizeof(TokenStats)));
+    LAUNCH(t->device, sample, ids, stats, logits, scales, plans, banned);
+    collect(t, stats);
     collect(t, ids);
 }
 

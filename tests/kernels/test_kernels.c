@@ -134,7 +134,7 @@ static void temperature_scales_logprobs_and_nan_shows(void **state UNUSED)
 
 static void sizes_pass_32_bits(void **state UNUSED)
 {
-    Device *shapes = device_create_shapes(&portable_kernels);
+    Device *shapes = device_create_shapes(&portable_kernels, F32);
     Tensor logits = tensor_shape(F32, 14136, 151936);
     assert_int_equal(tensor_bytes(logits), UINT64_C(8591069184));
     assert_int_equal(device_packed_shape(shapes, 151937, 16384).size, UINT64_C(2489581568));

@@ -28,13 +28,14 @@ static void logprobs(Device *device, Tensor stats, Tensor logits, Tensor scales,
 }
 
 /* dlogit = scale * (dlogprob * (onehot - p) - dentropy * p * (log p + entropy)) */
-static void logprobs_backward(Device *device, Tensor logits, Tensor scales, Tensor targets,
-                              Tensor stats, Tensor dstats)
+static void logprobs_backward(Device *device, Tensor dlogits, Tensor logits, Tensor scales,
+                              Tensor targets, Tensor stats, Tensor dstats)
 {
     int n = logits.cols;
     PARALLEL_FOR(device, logits.size * 4)
     for (int row = 0; row < logits.rows; row++) {
-        float *x = row_of(logits, row), scale = row_of(scales, 0)[row];
+        const float *x = row_of(logits, row);
+        float *dx = row_of(dlogits, row), scale = row_of(scales, 0)[row];
         TokenStats s = ((TokenStats *)stats.data)[row];
         TokenGradient d = ((TokenGradient *)dstats.data)[row];
         Vec slope = splat(-scale * d.entropy);
@@ -42,9 +43,9 @@ static void logprobs_backward(Device *device, Tensor logits, Tensor scales, Tens
         for (int i = 0; i < n; i += LANES) {
             Vec z = vsub(vmul(load_some(x + i, n - i), splat(scale)), splat(s.max));
             Vec logprob = vsub(z, splat(s.log_sum));
-            store_some(x + i, vmul(vexp(logprob), vfma(logprob, slope, offset)), n - i);
+            store_some(dx + i, vmul(vexp(logprob), vfma(logprob, slope, offset)), n - i);
         }
-        x[((int32_t *)targets.data)[row]] += scale * d.logprob;
+        dx[((int32_t *)targets.data)[row]] += scale * d.logprob;
     }
 }
 
@@ -116,8 +117,8 @@ static int draw_token(float *scores, int n, Draw draw)
     return invert_cumulative(scores, n, draw.uniform);
 }
 
-static void sample(Device *device, Tensor ids, Tensor logits, Tensor scales, Tensor draws,
-                   Tensor banned)
+static void sample(Device *device, Tensor ids, Tensor stats, Tensor logits, Tensor scales,
+                   Tensor draws, Tensor banned)
 {
     int padded = ROUND_UP(logits.cols, LANES);
     float *workspace = host_workspace(device, (size_t)device->threads * (size_t)padded);
@@ -131,4 +132,5 @@ static void sample(Device *device, Tensor ids, Tensor logits, Tensor scales, Ten
             scores[((int32_t *)banned.data)[i]] = -INFINITY;
         ((int32_t *)ids.data)[row] = draw_token(scores, padded, draw);
     }
+    logprobs(device, stats, logits, scales, ids);
 }

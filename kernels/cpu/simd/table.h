@@ -10,13 +10,14 @@
 
 /* Gradients of unlikely tokens are often subnormal, which slows some x86 processors a hundredfold,
  * so every thread flushes them to zero. Threads made later inherit the setting. */
-static void start(Device *device UNUSED)
+static Status start(Device *device UNUSED, Error *err UNUSED)
 {
 #ifdef __x86_64__
     const unsigned flush_to_zero = 0x8000, subnormals_are_zero = 0x40;
 #pragma omp parallel num_threads(device->threads)
     __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | flush_to_zero | subnormals_are_zero);
 #endif
+    return OK;
 }
 
 const Kernels KERNELS = {

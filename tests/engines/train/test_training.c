@@ -193,7 +193,8 @@ static void extreme_ratios_stay_finite(void **state UNUSED)
 static void shapes_alone_give_the_memory(void **state UNUSED)
 {
     Trainer real = trainer(USE_AS_LANGUAGE_MODEL, 200);
-    Trainer plan = trainer_on(device_create_shapes(&portable_kernels), USE_AS_LANGUAGE_MODEL, 200);
+    Trainer plan =
+        trainer_on(device_create_shapes(&portable_kernels, F32), USE_AS_LANGUAGE_MODEL, 200);
     assert_null(plan.model->weights.data);
     assert_int_equal(plan.device->allocated, real.device->allocated);
     trainer_end(&real);

@@ -1,0 +1,55 @@
+/* What the program and the CUDA module, which it loads when it runs, agree on. Needs no CUDA. */
+#pragma once
+
+#include "kernels/kernels.h"
+
+enum { MAX_GPUS = 64 };
+
+typedef struct {
+    char name[256];
+    size_t bytes;
+    int major, minor; /* Compute capability. */
+} GpuInfo;
+
+typedef struct {
+    int count;
+    GpuInfo gpus[MAX_GPUS];
+    int driver, runtime, cublas; /* Versions, as the libraries number them. */
+} GpuList;
+
+typedef struct {
+    size_t table_bytes; /* With the version, tells a module of another build. */
+    const char *version;
+    const Kernels *kernels;
+    /* Takes no memory on any GPU. */
+    Status (*list_gpus)(GpuList *out, Error *err);
+} CudaModule;
+
+#define CUDA_MODULE_SYMBOL "troupe_cuda_module"
+
+/* A weight is row-major, with rows of zeros that let the head's product be aligned. */
+enum { CUDA_ROW_MULTIPLE = 64 };
+
+static inline size_t cuda_packed_size(int rows, int cols)
+{
+    return size_product(ROUND_UP((size_t)rows, CUDA_ROW_MULTIPLE), (size_t)cols);
+}
+
+/* A page is [key head][token][key, value]. */
+static inline int cuda_page_size(Heads heads)
+{
+    return PAGE_TOKENS * 2 * heads.keys * heads.width;
+}
+
+/* The table's sizes. A process's own bytes are its context, code, graphs and workspaces. */
+static inline void cuda_fill_sizes(Kernels *kernels)
+{
+    kernels->name = "cuda";
+    kernels->packed_size = cuda_packed_size;
+    kernels->page_size = cuda_page_size;
+    kernels->logit_multiple = CUDA_ROW_MULTIPLE;
+    kernels->micro_batch_tokens = 16384;
+    kernels->head_rows = 4096;
+    kernels->max_head_width = 128;
+    kernels->own_bytes = (size_t)900 << 20;
+}

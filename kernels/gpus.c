@@ -1,0 +1,90 @@
+#include "kernels/gpus.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/files.h"
+
+static const char MODULE_NAME[] = "libtroupe_cuda.so";
+
+/* Beside the program in a build folder, and in lib/ once installed. */
+static Status find_own_module(Gpus *gpus, Error *err)
+{
+    char *program = realpath("/proc/self/exe", NULL);
+    static const char *const places[] = {"", "../lib/"};
+    bool found = false;
+    for (size_t i = 0; program && i < LENGTH(places) && !found; i++) {
+        int folder_length = (int)(strrchr(program, '/') - program);
+        snprintf(gpus->module, sizeof gpus->module, "%.*s/%s%s", folder_length, program, places[i],
+                 MODULE_NAME);
+        found = is_file(gpus->module);
+    }
+    free(program);
+    if (found)
+        return OK;
+    gpus->module[0] = 0;
+    return bad_input(err,
+                     "this build has no CUDA module (%s); build again with the CUDA toolkit's nvcc "
+                     "on PATH",
+                     MODULE_NAME);
+}
+
+static Status choose_module(Gpus *gpus, Error *err)
+{
+    const char *named = getenv("TROUPE_CUDA_MODULE");
+    gpus->has_driver = true;
+    if (named && *named) {
+        snprintf(gpus->module, sizeof gpus->module, "%s", named);
+        return OK;
+    }
+    Status status = find_own_module(gpus, err);
+    /* Asked first, so that a machine without a GPU never pays for loading cuBLASLt. */
+    gpus->has_driver = dlopen("libcuda.so.1", RTLD_NOW) != NULL;
+    if (!gpus->has_driver)
+        return bad_input(err,
+                         "no NVIDIA driver was found (libcuda.so.1); install one, or start the "
+                         "container with its GPUs, as `docker run --gpus all` does");
+    return status;
+}
+
+static Status load(Gpus *gpus, Error *err)
+{
+    TRY(choose_module(gpus, err));
+    void *library = dlopen(gpus->module, RTLD_NOW);
+    if (!library) {
+        const char *cause = dlerror();
+        return bad_input(
+            err, "cannot load the CUDA module: %s%s", cause,
+            strstr(cause, "libcublas")
+                ? "; install cuBLAS of that version, or add its folder to LD_LIBRARY_PATH"
+                : "");
+    }
+    const CudaModule *module = dlsym(library, CUDA_MODULE_SYMBOL);
+    if (!module || module->table_bytes != sizeof(Kernels) ||
+        !string_is(module->version, TROUPE_VERSION))
+        return bad_input(err,
+                         "%s is not the CUDA module of this build; install both from one build",
+                         gpus->module);
+    TRY(module->list_gpus(&gpus->list, err));
+    gpus->kernels = module->kernels;
+    return OK;
+}
+
+const Gpus *gpus_find(void)
+{
+    static Gpus gpus;
+    static bool looked;
+    if (!looked)
+        load(&gpus, &gpus.problem);
+    looked = true;
+    return &gpus;
+}
+
+Kernels cuda_shapes(void)
+{
+    Kernels sizes = {0};
+    cuda_fill_sizes(&sizes);
+    return sizes;
+}

@@ -1,0 +1,17 @@
+/* Finding the CUDA module and this host's GPUs. */
+#pragma once
+
+#include "kernels/cuda/module.h"
+
+typedef struct {
+    const Kernels *kernels; /* NULL if no GPU can be used. */
+    GpuList list;
+    Error problem;   /* Why not, and what to change. */
+    bool has_driver; /* If so, the user probably expects a GPU to be used. */
+    char module[4096];
+} Gpus;
+
+/* Looks once in a process. TROUPE_CUDA_MODULE names another module than the program's own. */
+const Gpus *gpus_find(void);
+/* The CUDA table's sizes alone, for device_create_shapes on any machine. */
+Kernels cuda_shapes(void);
