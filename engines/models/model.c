@@ -2,7 +2,7 @@
 
 #include "engines/models/family.h"
 
-enum { PARAM_ALIGNMENT = 128 }; /* In elements. */
+enum { PARAM_ALIGNMENT = 64 }; /* In elements. */
 
 static Status read_shape(Model *model, const char *folder, ModelUse use, Error *err)
 {
