@@ -3,16 +3,16 @@
 #include <errno.h>
 #include <string.h>
 
+#include "actors/roles/hardware.h"
 #include "engines/models/weights.h"
 #include "engines/store/locate.h"
 
 Status local_model_open(LocalModel *out, const Arguments *arguments, ModelUse use, Error *err)
 {
-    const Kernels *kernels;
     TRY(config_for_command(&out->config, use == USE_AS_LANGUAGE_MODEL, arguments->overrides,
                            arguments->n_overrides, err));
-    TRY(cpu_kernels(&kernels, err));
-    out->device = device_create(kernels, out->config.generator.placement.threads);
+    TRY(hardware_settle(&out->config.generator.placement, "", err));
+    TRY(hardware_open(&out->device, &out->config.generator.placement, err));
     TRY(model_locate(arguments->operand, NULL, NEED_WEIGHTS, &out->folder, err));
     return model_create(&out->model, out->device, out->folder.text, use, err);
 }

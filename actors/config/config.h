@@ -9,8 +9,8 @@
 #include "protocol/batch.h"
 
 typedef enum { ALGORITHM_PPO, ALGORITHM_REMAX, ALGORITHM_DPO } AlgorithmKind;
-typedef enum { DEVICE_AUTO, DEVICE_CPU } DeviceChoice;
-typedef enum { PRECISION_AUTO, PRECISION_FP32 } Precision;
+typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA } DeviceChoice;
+typedef enum { PRECISION_AUTO, PRECISION_FP32, PRECISION_BF16, PRECISION_FP16 } Precision;
 typedef enum { RESUME_AUTO, RESUME_NEVER } Resume;
 typedef enum { INIT_PRETRAINED, INIT_RANDOM } Init;
 typedef enum { OPTIMIZER_ADAMW, OPTIMIZER_SGD } OptimizerKind;
@@ -48,6 +48,7 @@ typedef struct {
         ScheduleKind name;
         double warmup, min_ratio;
     } schedule;
+    bool recompute;
     bool save; /* Critic only: also write critic/. */
 } TrainerConfig;
 

@@ -48,9 +48,9 @@ static const KeySpec SEED[] = {
 
 #define HARDWARE_KEYS(Owner) \
     {"device", TYPE_CHOICE, offsetof(Owner, device), "auto", "Where to compute.", \
-     .choices = WORDS("auto", "cpu"), .unsupported_choices = WORDS("cuda")}, \
+     .choices = WORDS("auto", "cpu", "cuda")}, \
     {"precision", TYPE_CHOICE, offsetof(Owner, precision), "auto", "The number format.", \
-     .choices = WORDS("auto", "fp32"), .unsupported_choices = WORDS("bf16", "fp16")}, \
+     .choices = WORDS("auto", "fp32", "bf16", "fp16")}, \
     {"threads", TYPE_INT, offsetof(Owner, threads), "auto", "CPU threads; `auto` is every core, or OMP_NUM_THREADS.", \
      .range = {1, 1024}, .word = "auto"}
 
@@ -156,7 +156,9 @@ static const KeySpec TRAINER[] = {
      .unused_if = {"schedule.name", "constant"}},
     {"grad_clip", TYPE_NUMBER, IN_TRAINER(grad_clip), "1",
      "The largest gradient norm; 0 is off.", AT_LEAST(0)},
-    UNSUPPORTED("recompute", "false"), UNSUPPORTED("lora", NULL), UNSUPPORTED("ema", NULL),
+    {"recompute", TYPE_BOOL, IN_TRAINER(recompute), "false",
+     "Computes each layer again in the backward pass instead of keeping its activations."},
+    UNSUPPORTED("lora", NULL), UNSUPPORTED("ema", NULL),
     {0},
 };
 

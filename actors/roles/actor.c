@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "actors/roles/hardware.h"
 #include "base/log.h"
 #include "engines/models/weights.h"
 
@@ -34,17 +35,19 @@ ModelUse role_model_use(Role role)
 
 Status actor_create_model(Actor *actor, Error *err)
 {
-    const Kernels *kernels;
-    TRY(cpu_kernels(&kernels, err));
-    actor->device = device_create(kernels, role_placement(&actor->config, actor->role)->threads);
-    log_info("%s: %s kernels on %d threads", actor->folder, kernels->name, actor->device->threads);
+    Placement placement = *role_placement(&actor->config, actor->role);
+    TRY(hardware_settle(&placement, "", err));
+    TRY(hardware_open(&actor->device, &placement, err));
+    log_info("%s: %s kernels on %d threads", actor->folder, actor->device->kernels->name,
+             actor->device->threads);
     return model_create(&actor->model, actor->device, actor->folder, role_model_use(actor->role),
                         err);
 }
 
 Status actor_fill_model(Actor *actor, Error *err)
 {
-    TRY(model_allocate(actor->model, err));
+    bool trains = actor->role == POLICY || actor->role == CRITIC;
+    TRY(trains ? model_allocate_trainable(actor->model, err) : model_allocate(actor->model, err));
     if (role_model(&actor->config, actor->role)->init == INIT_PRETRAINED)
         return weights_load(actor->model, actor->folder, err);
     weights_randomize(actor->model, (uint64_t)actor->config.seed);
@@ -58,6 +61,7 @@ Status actor_create_runner(Actor *actor, const Message *load, Error *err)
         .max_length = load->max_length,
         .unit_samples = load->unit_samples,
         .trains = actor->optimizer != NULL,
+        .recomputes = actor->optimizer && role_trainer(&actor->config, actor->role)->recompute,
     };
     return runner_create(&actor->runner, actor->model, limits, err);
 }
@@ -120,6 +124,9 @@ void actor_handle(Actor *actor, Message *request, Message *reply)
     double flops_before = flops_so_far(actor);
     *reply = (Message){.type = MESSAGE_REPLY, .ticket = request->ticket};
     reply->status = answer(actor, request, reply, &err);
+    /* A kernel's failure explains whatever followed from it. */
+    if (actor->device && device_finish(actor->device, &err))
+        reply->status = FAILED;
     reply->flops = flops_so_far(actor) - flops_before;
     if (reply->status) {
         log_error("%s", err.message);

@@ -205,11 +205,11 @@ double cluster_flops(const Cluster *c)
 
 Status cluster_stop(Cluster *c, Error *err)
 {
-    for (int i = 0; i < c->n_processes; i++)
+    double deadline = clock_seconds() + STOP_SECONDS;
+    /* Last first: the generator lets go of the policy's memory before the policy frees it. */
+    for (int i = c->n_processes - 1; i >= 0; i--) {
         TRY(transport_send(c->transport, (PeerId)c->processes[i].child.pid,
                            &(Message){.type = MESSAGE_STOP}, err));
-    double deadline = clock_seconds() + STOP_SECONDS;
-    for (int i = 0; i < c->n_processes; i++) {
         child_finish(&c->processes[i].child, deadline);
         if (c->processes[i].child.wait_status != 0)
             return report_lost(c, &c->processes[i], LOST_EXITED, err);

@@ -130,8 +130,6 @@ static void unsupported_settings_are_refused_by_name(void **state)
     (void)state;
     static char *const CASES[][2] = {
         {"algorithm=grpo", "algorithm: grpo is"},
-        {"critic.device=cuda", "critic.device: cuda is"},
-        {"precision=bf16", "precision: bf16 is"},
         {"resume=force", "resume: force is"},
         {"resume=out/checkpoint-5", "a checkpoint's path is"},
         {"data.chat=true", "data.chat: true is"},
