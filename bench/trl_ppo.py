@@ -5,6 +5,7 @@ import gc
 import json
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +56,9 @@ def load_model(kind: Any, folder: str, tuned: bool) -> Any:
     return model
 
 
-def make_config(workload: Workload, output: Path, steps: int, tuning: Tuning | None) -> Any:
+def make_config(
+    workload: Workload, output: Path, steps: int, tuning: Tuning | None, device: str
+) -> Any:
     settings: dict[str, object] = {"per_device_train_batch_size": workload.batch_size}
     if tuning:
         settings = {
@@ -76,7 +79,7 @@ def make_config(workload: Workload, output: Path, steps: int, tuning: Tuning | N
         temperature=1.0,
         learning_rate=workload.learning_rate,
         kl_coef=workload.kl_coef,
-        use_cpu=True,
+        use_cpu=device == "cpu",
         bf16=False,
         num_sample_generations=0,
         save_strategy="no",
@@ -85,30 +88,42 @@ def make_config(workload: Workload, output: Path, steps: int, tuning: Tuning | N
     )
 
 
+def run_trainer(
+    config: Any, tokenizer: Any, inputs: Inputs, model: Callable[[str], Any], *, tuned: bool
+) -> None:
+    """`model` makes the model of a role."""
+    with inputs.prompts.open(encoding="utf-8") as file:
+        ids = [tokenizer.encode(json.loads(line)["prompt"]) for line in file]
+    trainer = PPOTrainer(
+        args=config,
+        processing_class=tokenizer,
+        model=model("policy"),
+        ref_model=model("reference"),
+        value_model=model("critic"),
+        reward_model=model("reward"),
+        train_dataset=datasets.Dataset.from_dict({"input_ids": ids}),
+        callbacks=[StepTimer(Path(config.output_dir))],
+    )
+    if tuned:
+        gc.freeze()  # The trainer collects twice a step; this spares it every imported object.
+    trainer.train()
+
+
 def train(
     workload: Workload, inputs: Inputs, output: Path, steps: int, tuning: Tuning | None
 ) -> None:
     if tuning and tuning.blas == "openblas":
         require_openblas()
-    tokenizer = transformers.AutoTokenizer.from_pretrained(inputs.model("policy"))
-    with inputs.prompts.open(encoding="utf-8") as file:
-        ids = [tokenizer.encode(json.loads(line)["prompt"]) for line in file]
-    language_model = transformers.AutoModelForCausalLM
-    classifier = transformers.AutoModelForSequenceClassification
     tuned = tuning is not None
-    trainer = PPOTrainer(
-        args=make_config(workload, output, steps, tuning),
-        processing_class=tokenizer,
-        model=load_model(language_model, inputs.model("policy"), tuned),
-        ref_model=load_model(language_model, inputs.model("reference"), tuned),
-        value_model=load_model(classifier, inputs.model("critic"), tuned),
-        reward_model=load_model(classifier, inputs.model("reward"), tuned),
-        train_dataset=datasets.Dataset.from_dict({"input_ids": ids}),
-        callbacks=[StepTimer(output)],
-    )
-    if tuned:
-        gc.freeze()  # The trainer collects twice a step; this spares it every imported object.
-    trainer.train()
+
+    def model(role: str) -> Any:
+        classifier = transformers.AutoModelForSequenceClassification
+        kind = classifier if role in ("critic", "reward") else transformers.AutoModelForCausalLM
+        return load_model(kind, inputs.model(role), tuned)
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(inputs.model("policy"))
+    config = make_config(workload, output, steps, tuning, "cpu")
+    run_trainer(config, tokenizer, inputs, model, tuned=tuned)
 
 
 if __name__ == "__main__":

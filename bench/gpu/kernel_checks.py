@@ -1,0 +1,48 @@
+"""The parts `doctor` and `sanitizer`."""
+
+import os
+import re
+import shutil
+from functools import partial
+
+from bench.gpu.context import Check, Context, Skipped, require
+
+TOOLS = ("racecheck", "initcheck", "memcheck", "synccheck")  # The slowest starts first.
+
+
+def doctor(context: Context) -> list[Check]:
+    def run() -> str:
+        output = context.troupe("doctor", *["--quick"] * context.tiny)
+        # With no usable GPU, doctor checks the CPU alone and is content.
+        context.troupe("doctor", "--quick", "--device", context.device)
+        return output.stdout.strip().splitlines()[-1]
+
+    return [Check("every kernel matches the reference", run)]
+
+
+def sanitized(context: Context, tool: str, *arguments: object) -> str:
+    if not context.on_gpu:
+        context.troupe(*arguments)
+        raise Skipped("the command ran, but compute-sanitizer needs a GPU")
+    path = f"{os.environ['PATH']}:/usr/local/cuda/bin"
+    sanitizer = shutil.which("compute-sanitizer", path=path)
+    require(sanitizer is not None, "compute-sanitizer is not on PATH; it is in the CUDA toolkit")
+    options = ("--tool", tool, "--error-exitcode", 99, "--target-processes", "all")
+    output = context.call(sanitizer, *options, "--print-limit", 20, context.program, *arguments)
+    summaries = re.findall(r"SUMMARY: (.*)", output.stdout + output.stderr)
+    clean = bool(summaries) and all(summary.startswith("0 ") for summary in summaries)
+    return require(clean, "; ".join(summaries) or "compute-sanitizer printed no summary")
+
+
+def sanitizer(context: Context) -> list[Check]:
+    kernels = ("doctor", "--quick", "--device", context.device)
+    recipe = (
+        *("run", "configs/ppo_tiny.yaml", "steps=2", "data.eval=null", "threads=2"),
+        *(f"output={context.folder()}", f"device={context.device}"),
+        *["batch_size=4"] * context.tiny,
+        "cluster.heartbeat_timeout=400",
+    )
+    return [
+        *(Check(f"{tool}, kernels", partial(sanitized, context, tool, *kernels)) for tool in TOOLS),
+        Check("memcheck, PPO", partial(sanitized, context, "memcheck", *recipe)),
+    ]
