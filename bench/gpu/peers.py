@@ -34,11 +34,13 @@ class Job:
     def model(self, role: str) -> Any:
         scores = role in ("reward", "critic")
         folder = self.inputs.model("reward" if scores else "policy")
-        config = transformers.AutoConfig.from_pretrained(folder, use_cache=False)
+        config = transformers.AutoConfig.from_pretrained(folder)
         classifier = transformers.AutoModelForSequenceClassification
         kind = classifier if scores else transformers.AutoModelForCausalLM
         with torch.device(self.device):
-            return kind.from_config(config, dtype="bfloat16", attn_implementation="sdpa")
+            model = kind.from_config(config, dtype="bfloat16", attn_implementation="sdpa")
+        model.config.use_cache = False  # Only now, or generation would lose its cache too.
+        return model
 
     def ids(self, rows: int, length: int) -> Any:
         vocabulary = self.workload.shape.vocabulary
@@ -119,6 +121,7 @@ def sampling(job: Job) -> None:
     options |= {"pad_token_id": UNKNOWN, "attention_mask": torch.ones_like(ids)}
 
     def generate(cache: str) -> None:
+        torch.backends.cuda.enable_cudnn_sdp(cache == "static")  # It plans anew for every length.
         length = model.generate(ids, cache_implementation=cache, **options).shape[1]
         assert length == w.prompt_tokens + w.new_tokens
 
@@ -177,6 +180,7 @@ def trl_ppo(job: Job, rows: int, micro_batch: int) -> None:
 
 
 def ppo(job: Job) -> None:
+    torch.backends.cuda.enable_cudnn_sdp(False)  # As in eager sampling.
     w, rows = job.workload, trl_rollout_rows(job)
     micro_batch = min(rows, w.peer_micro_tokens // 2 // (w.prompt_tokens + w.new_tokens))
     try:

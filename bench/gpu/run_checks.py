@@ -173,10 +173,11 @@ class RunChecks:
         if not self.context.on_gpu:
             self.context.steps_of(settings)
             raise Skipped(f"planned {planned} MiB, and there is no GPU to measure")
-        readings = [mib_in_use()]
+        readings, ended = [mib_in_use()], False
         with ThreadPoolExecutor(1) as pool:
             running = pool.submit(self.context.steps_of, settings)
-            while wait([running], timeout=0.05).not_done:
+            while not ended:
+                ended = bool(wait([running], timeout=0.05).done)
                 readings.append(mib_in_use())
         running.result()
         used = max(readings) - readings[0]
