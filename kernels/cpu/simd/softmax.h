@@ -105,7 +105,7 @@ static int invert_cumulative(const float *weights, int n, float uniform)
 static int draw_token(float *scores, int n, Draw draw)
 {
     float max = row_max(scores, n);
-    for (int i = 0; i < n && draw.greedy; i++)
+    for (int i = 0; i < n && draw.greedy && max > -INFINITY; i++) /* Else padding could win. */
         if (scores[i] == max)
             return i;
     for (int i = 0; i < n; i += LANES)
