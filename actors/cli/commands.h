@@ -8,3 +8,4 @@ Status command_generate(int argc, char **argv, Error *err);
 Status command_score(int argc, char **argv, Error *err);
 Status command_actor(int argc, char **argv, Error *err);
 Status command_tokenize(int argc, char **argv, Error *err);
+Status command_doctor(int argc, char **argv, Error *err);

@@ -18,6 +18,7 @@ static const Command COMMANDS[] = {
     {"generate", command_generate, "Draw replies from a model"},
     {"score", command_score, "Print a model's log-probabilities or logits for each row of a file"},
     {"tokenize", command_tokenize, "Print the token ids of each row of a file"},
+    {"doctor", command_doctor, "List devices and libraries, and check every kernel"},
     {"actor", command_actor, "Serve one role; `troupe run` starts these itself"},
     {0},
 };
