@@ -3,12 +3,24 @@ pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 # Each test_*.c is one cmocka program, named after its path: engines/text/test_bpe.c builds
 # engines_text_bpe.
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.c)
+# The emulator's context switch is written for x86-64.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_subdirectory(emulator)
+else()
+  list(FILTER test_sources EXCLUDE REGEX "^cuda/")
+endif()
 foreach(source ${test_sources})
   string(REGEX REPLACE "/test_(.*)\\.c$" "_\\1" name ${source})
   string(REPLACE "/" "_" name ${name})
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE troupe_core PkgConfig::cmocka)
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES=)
+  if(source MATCHES "^cuda/")
+    add_dependencies(${name} troupe_cuda_emulated)
+    target_compile_definitions(${name} PRIVATE
+                               EMULATED_MODULE="$<TARGET_FILE:troupe_cuda_emulated>")
+  endif()
 endforeach()
 
 target_sources(kernels_kernels PRIVATE kernels/avx512_emulated.c)

@@ -9,6 +9,10 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAM = Path(os.environ.get("TROUPE", ROOT / "build" / "troupe")).resolve()
 
+# `device: auto` must give the CPU on any host. The emulator's GPUs are not hidden by this.
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+os.environ.pop("TROUPE_CUDA_MODULE", None)
+
 
 def run_troupe(*args, status=0, env=None, timeout=600, cwd=ROOT, stdin=None):
     """Runs the program and checks its exit status."""

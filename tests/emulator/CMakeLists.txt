@@ -6,6 +6,8 @@ set(CMAKE_CXX_FLAGS_RELEASE "")
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 get_directory_property(options COMPILE_OPTIONS)
 list(REMOVE_ITEM options -Wstrict-prototypes -Wmissing-prototypes)
@@ -14,16 +16,17 @@ add_compile_options(-mavx2 -mf16c -fno-strict-aliasing -Wno-unknown-pragmas)
 include_directories(BEFORE include)
 
 file(GLOB emulator_sources CONFIGURE_DEPENDS *.cpp)
-add_library(emulator STATIC ${emulator_sources} ${PROJECT_SOURCE_DIR}/base/error.c
-            ${PROJECT_SOURCE_DIR}/base/memory.c)
+add_library(emulator STATIC ${emulator_sources})
 target_compile_options(emulator PRIVATE -O2)
 
-file(GLOB module_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
-set_source_files_properties(${module_sources} PROPERTIES LANGUAGE CXX)
-add_library(troupe_cuda_emulated MODULE ${module_sources})
 # A GPU faults at a misaligned access, where this processor would not.
-target_compile_options(troupe_cuda_emulated PRIVATE
-                       -xc++ -O1 -fsanitize=alignment -fno-sanitize-recover=alignment)
+target_compile_options(emulator INTERFACE -O1 -fsanitize=alignment -fno-sanitize-recover=alignment)
+
+file(GLOB module_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
+set_source_files_properties(${module_sources} scenarios.cu
+                            PROPERTIES LANGUAGE CXX COMPILE_OPTIONS -xc++)
+add_library(troupe_cuda_emulated MODULE ${module_sources}
+            ${PROJECT_SOURCE_DIR}/base/error.c ${PROJECT_SOURCE_DIR}/base/memory.c)
 target_link_libraries(troupe_cuda_emulated PRIVATE emulator)
-set_target_properties(troupe_cuda_emulated PROPERTIES
-                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+add_executable(emulator_scenarios scenarios.cu)
+target_link_libraries(emulator_scenarios PRIVATE emulator)

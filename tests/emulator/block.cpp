@@ -174,7 +174,7 @@ static void run_block(int threads)
 void run_grid(const Launch &launch, Call call)
 {
     block.call = call;
-    block.reversed = machine().reversed;
+    block.reversed = threads_are_reversed();
     place.blocks = launch.blocks;
     place.threads = launch.threads;
     place.shared_bytes = launch.shared_bytes;

@@ -36,10 +36,14 @@ const Machine &machine()
         int(setting("CAPABILITY", 86, 999)),
         int(setting("DRIVER", CUDART_VERSION, 99999)),
         setting("PEER_ACCESS", 1, 1) != 0,
-        setting("REVERSED", 0, 1) != 0,
         getenv("TROUPE_EMULATOR_LEDGER"),
     };
     return described;
+}
+
+bool threads_are_reversed()
+{
+    return setting("REVERSED", 0, 1);
 }
 
 cudaError_t report(cudaError_t error)

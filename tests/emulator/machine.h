@@ -11,10 +11,11 @@ struct Machine {
     int gpus;
     size_t memory, context; /* Bytes of a GPU, and those that a process takes by using it. */
     int capability, driver;
-    bool peer_access, reversed;
+    bool peer_access;
     const char *ledger; /* A folder, or null. */
 };
 const Machine &machine();
+bool threads_are_reversed(); /* May change between kernels. */
 
 constexpr int MOST_GPUS = 16;
 constexpr size_t DEFAULT_SHARED_BYTES = 48 << 10, MOST_SHARED_BYTES = 99 << 10;
