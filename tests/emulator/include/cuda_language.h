@@ -169,3 +169,10 @@ inline float rsqrtf(float x)
 {
     return 1 / sqrtf(x);
 }
+
+inline void sincospif(float x, float *sine, float *cosine)
+{
+    double angle = M_PI * fmod(x, 2.0);
+    *sine = float(sin(angle));
+    *cosine = float(cos(angle));
+}
