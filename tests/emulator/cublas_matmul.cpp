@@ -224,8 +224,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
         if (reinterpret_cast<uintptr_t>(data) % algorithm.alignment)
             return CUBLAS_STATUS_NOT_SUPPORTED;
     auto run = [=, gpu = handle->gpu] {
-        check_ranges(p, {"the workspace", workspace, workspace_bytes}, gpu);
-        poison(workspace, min(max(used, PAGE), workspace_bytes));
+        check_ranges(p, {"the workspace", workspace, used}, gpu);
+        poison(workspace, used);
         compute(p);
     };
     return enqueue(stream, "cublasLtMatmul", run) ? CUBLAS_STATUS_EXECUTION_FAILED
