@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.18)
 project(troupe VERSION 0.1.0 LANGUAGES C)
 
+option(TROUPE_CUDA "Build the CUDA module if there is an nvcc" ON)
 option(TROUPE_TESTS "Build the C tests (needs cmocka and SIMDe)" OFF)
 option(TROUPE_WERROR "Treat compiler warnings as errors" OFF)
 option(TROUPE_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
@@ -26,6 +27,10 @@ target_link_libraries(troupe_core PUBLIC troupe_libraries)
 file(GLOB cli_sources CONFIGURE_DEPENDS actors/cli/*.c)
 add_executable(troupe ${cli_sources})
 target_link_libraries(troupe PRIVATE troupe_core)
+
+if(TROUPE_CUDA)
+  include(cmake/Cuda.cmake)
+endif()
 
 if(TROUPE_TESTS)
   enable_testing()

@@ -1,0 +1,97 @@
+/* Linear layers. */
+#include "kernels/cuda/entries.cuh"
+#include "kernels/cuda/numbers.cuh"
+#include "kernels/cuda/products.cuh"
+
+/* A warp an output. For scalar heads and odd shapes, where cuBLASLt would turn to kernels whose
+ * order of summing follows the row count. */
+template <typename Out, typename T>
+__global__ void thin_linear(Out *y, const T *x, const T *w, const T *bias, const T *residual,
+                            size_t rows, int inputs, int outputs, int stride)
+{
+    size_t index = thread_number() / WARP, row = index / stride;
+    int out = int(index - row * stride);
+    if (row >= rows)
+        return;
+    float sum = 0;
+    for (int i = lane(); i < inputs; i += WARP)
+        sum = fmaf(widen(x[row * inputs + i]), widen(w[size_t(out) * inputs + i]), sum);
+    sum = across_lanes(sum, Sum());
+    if (lane() > 0)
+        return;
+    if (bias && out < outputs)
+        sum += widen(bias[out]);
+    if (residual && out < outputs)
+        sum += widen(residual[row * outputs + out]);
+    y[index] = narrow<Out>(sum);
+}
+
+/* Takes the padding for outputs; the weight has rows of zeros for them. */
+static Tensor unpadded(Tensor y)
+{
+    y.cols = row_stride(y);
+    y.padding = 0;
+    return y;
+}
+
+static Tensor with_rows(Tensor weight, int rows)
+{
+    weight.rows = rows;
+    return weight;
+}
+
+static bool suits_cublas(Tensor y, Tensor w, Tensor bias, Tensor residual)
+{
+    bool plain_output = y.dtype == w.dtype && !y.padding;
+    return row_stride(y) % VECTOR == 0 && w.cols % VECTOR == 0 &&
+           (plain_output || (!bias.size && !residual.size));
+}
+
+static Product forward_product(Tensor y, Tensor x, Tensor w, Tensor bias, Tensor residual)
+{
+    return {unpadded(y), x, with_rows(w, row_stride(y)), residual, bias, false, true};
+}
+
+void cuda_prepare_linear(Device *device, Tensor y, Tensor w, Tensor bias, Tensor residual)
+{
+    if (suits_cublas(y, w, bias, residual))
+        invariant_algorithm(
+            device, forward_product(y, tensor_shape(w.dtype, y.rows, w.cols), w, bias, residual));
+}
+
+void cuda_linear(Device *device, Tensor y, Tensor x, Tensor w, Tensor bias, Tensor residual)
+{
+    if (suits_cublas(y, w, bias, residual)) {
+        Product product = forward_product(y, x, w, bias, residual);
+        run_product(gpu_of(device), product, invariant_algorithm(device, product));
+        return;
+    }
+    with_type(x.dtype, [&](auto element) {
+        using T = decltype(element);
+        with_type_or_float<T>(y.dtype, [&](auto out) {
+            launch(device, thin_linear<decltype(out), T>, thread_each(y.size * WARP), y.data,
+                   x.data, w.data, bias.data, residual.data, y.rows, x.cols, y.cols, row_stride(y));
+        });
+    });
+}
+
+static void gradient_product(Gpu &gpu, Gradient to, Tensor left, bool transposed, Tensor right)
+{
+    if (!to.tensor.data)
+        return;
+    Product product = {to.tensor, left,      right, to.accumulate ? to.tensor : Tensor{},
+                       {},        transposed};
+    std::vector<cublasLtMatmulAlgo_t> best = suggest_algorithms(gpu, product, true, 1);
+    run_product(gpu, product, best.empty() ? nullptr : best.data());
+}
+
+void cuda_linear_backward(Device *device, Gradient dx, Gradient dw, Gradient dbias, Tensor dy,
+                          Tensor x, Tensor w)
+{
+    Gpu &gpu = gpu_of(device);
+    dw.tensor = with_rows(dw.tensor, row_stride(dy));
+    if (dbias.tensor.data)
+        sum_columns(device, dbias, dy);
+    gradient_product(gpu, dw, unpadded(dy), true, x);
+    gradient_product(gpu, dx, unpadded(dy), false, with_rows(w, row_stride(dy)));
+}
