@@ -1,18 +1,9 @@
 /* Under any limits, a batch gives each sample the reply that it gets alone, with the trainer's
  * log-probabilities. */
-#include "base/random.h"
 #include "engines/generate/generator.h"
-#include "engines/models/weights.h"
-#include "engines/train/runner.h"
-#include "tests/unit.h"
+#include "tests/engines/rig.h"
 
-enum { MAX_LENGTH = 60 };
-static const char FOLDER[] = "configs/tiny_model";
-
-static int between(uint64_t seed, uint64_t counter, int low, int high)
-{
-    return low + (int)(random_bits(seed, counter) % (uint64_t)(high - low + 1));
-}
+enum { LONGEST = 60 };
 
 static Batch grouped_prompts(uint64_t seed)
 {
@@ -46,19 +37,18 @@ static void check_seed(const Model *model, const Tokenizer *tokenizer, Runner *r
     Error err;
     Sampling sampling = {
         .max_new_tokens = between(seed, 10, 1, 25), .temperature = 0.6, .top_p = 0.9};
-    GeneratorLimits tight = {between(seed, 11, 1, 9), MAX_LENGTH, between(seed, 12, 1, 40),
-                             between(seed, 13, MAX_LENGTH, 300)};
+    GeneratorLimits tight = {between(seed, 11, 1, 9), LONGEST, between(seed, 12, 1, 40),
+                             between(seed, 13, LONGEST, 300)};
     Batch alone = grouped_prompts(seed), together = grouped_prompts(seed);
-    generate(model, tokenizer, (GeneratorLimits){1, MAX_LENGTH}, &alone, &sampling);
+    generate(model, tokenizer, (GeneratorLimits){1, LONGEST}, &alone, &sampling);
     generate(model, tokenizer, tight, &together, &sampling);
     assert_ok(runner_score_tokens(runner, &together, 0.6, OLD_LOGPROB, &err));
     assert_ok(runner_score_tokens(runner, &together, 0, REFERENCE_LOGPROB, &err));
     for (int i = 0; i < alone.n; i++) {
         const Sample *a = &alone.samples[i], *b = &together.samples[i];
         size_t bytes = (size_t)a->reply.n * sizeof(float);
-        assert_true(tokens_equal(&a->reply, &b->reply));
+        assert_same_reply(a, b);
         assert_int_equal(b->truncated, b->reply.ids[b->reply.n - 1] != 0);
-        assert_memory_equal(a->columns[SAMPLER_LOGPROB].at, b->columns[SAMPLER_LOGPROB].at, bytes);
         assert_memory_equal(a->columns[SAMPLER_LOGPROB].at,
                             b->columns[b->greedy ? REFERENCE_LOGPROB : OLD_LOGPROB].at, bytes);
     }
@@ -75,10 +65,10 @@ static void limits_change_no_bit(void **state UNUSED)
     Runner *runner = NULL;
     assert_ok(cpu_kernels(&kernels, &err));
     Device *device = device_create(kernels, 1);
-    assert_ok(model_create(&model, device, FOLDER, USE_AS_LANGUAGE_MODEL, &err));
+    assert_ok(model_create(&model, device, TINY_MODEL, USE_AS_LANGUAGE_MODEL, &err));
     assert_ok(model_allocate(model, &err));
-    assert_ok(tokenizer_load(&tokenizer, FOLDER, &err));
-    assert_ok(runner_create(&runner, model, (RunnerLimits){70, MAX_LENGTH, 1}, &err));
+    assert_ok(tokenizer_load(&tokenizer, TINY_MODEL, &err));
+    assert_ok(runner_create(&runner, model, (RunnerLimits){70, LONGEST, 1}, &err));
     weights_randomize(model, 5);
     for (uint64_t seed = 0; seed < 40; seed++)
         check_seed(model, tokenizer, runner, seed);

@@ -1,35 +1,11 @@
 /* The tape, the losses and the optimizer together, on a small random model. */
-#include <math.h>
-#include <stdlib.h>
-
-#include "base/random.h"
-#include "engines/models/weights.h"
 #include "engines/train/losses.h"
-#include "engines/train/optimizer.h"
-#include "engines/train/runner.h"
-#include "tests/unit.h"
-
-enum { MAX_LENGTH = 40 };
-
-typedef struct {
-    Device *device;
-    Model *model;
-    Optimizer *optimizer;
-    Runner *runner;
-} Trainer;
+#include "tests/engines/rig.h"
 
 static Trainer trainer_on(Device *device, ModelUse use, int micro_batch_tokens)
 {
-    Error err;
-    Trainer t = {device};
-    OptimizerSettings adam = {true, 0.9, 0.95, 1e-8};
-    RunnerLimits limits = {micro_batch_tokens, MAX_LENGTH, 2, .trains = true};
-    assert_ok(model_create(&t.model, device, "configs/tiny_model", use, &err));
-    assert_ok(model_allocate(t.model, &err));
-    weights_randomize(t.model, 1);
-    assert_ok(optimizer_create(&t.optimizer, t.model, adam, &err));
-    assert_ok(runner_create(&t.runner, t.model, limits, &err));
-    return t;
+    return trainer_begin(device, TINY_MODEL, use,
+                         (RunnerLimits){micro_batch_tokens, MAX_LENGTH, 2, .trains = true});
 }
 
 static Trainer trainer(ModelUse use, int micro_batch_tokens)
@@ -37,63 +13,15 @@ static Trainer trainer(ModelUse use, int micro_batch_tokens)
     return trainer_on(device_create(&portable_kernels, 1), use, micro_batch_tokens);
 }
 
-static void trainer_end(Trainer *t)
-{
-    runner_destroy(t->runner);
-    optimizer_destroy(t->optimizer);
-    model_destroy(t->model);
-    assert_int_equal(t->device->allocated, 0);
-    device_destroy(t->device);
-}
-
-static Sample *add_sample(Batch *batch, uint64_t prompt_key, int n_prompt, int n_reply)
-{
-    Sample *s = batch_add(batch);
-    for (int t = 0; t < n_prompt; t++)
-        tokens_push(&s->prompt, (int32_t)(random_bits(prompt_key, (uint64_t)t) % 24));
-    for (int t = 0; t < n_reply; t++)
-        tokens_push(&s->reply, (int32_t)(random_bits(99 + (uint64_t)s->id, (uint64_t)t) % 24));
-    for (Column column = 0; column < N_COLUMNS; column++)
-        sample_column(s, column);
-    return s;
-}
-
-/* Pairs with shared prompts, from the shortest to the longest that the limits allow. */
-static Batch random_pairs(uint64_t seed)
-{
-    Batch batch = {0};
-    for (uint64_t i = 0; i < 10; i++) {
-        int n_prompt = 1 + (int)(random_bits(seed, i / 2) % (MAX_LENGTH - 1));
-        int n_reply = i % 3 ? 1 + (int)(random_bits(seed, 50 + i) % (MAX_LENGTH - n_prompt))
-                            : MAX_LENGTH - n_prompt;
-        Sample *s = add_sample(&batch, seed + i / 2, n_prompt, n_reply);
-        for (int t = 0; t < n_reply; t++) {
-            s->columns[ADVANTAGE].at[t] = random_normal(seed + i, (uint64_t)t);
-            s->columns[REFERENCE_LOGPROB].at[t] = -3;
-        }
-    }
-    return batch;
-}
-
-static double loss_of(Trainer *t, const Batch *batch, Loss loss, bool backward)
-{
-    Error err;
-    LossStats stats = {0};
-    assert_ok(runner_loss(t->runner, batch, &loss, backward, 0, &stats, &err));
-    return stats.loss;
-}
-
 static uint64_t checksum(Trainer *t)
 {
-    uint64_t sum = 0;
-    LAUNCH(t->device, checksum, &sum, t->model->weights);
-    return sum;
+    return checksum_of(t->device, t->model->weights);
 }
 
 static void micro_batches_and_back_ends_change_rounding_only(void **state UNUSED)
 {
     for (uint64_t seed = 0; seed < 4; seed++) {
-        Batch batch = random_pairs(seed);
+        Batch batch = random_pairs(seed, 5, MAX_LENGTH);
         Loss loss = {seed % 2 ? LOSS_DPO : LOSS_WEIGHTED, 5, 0.8, .entropy_coef = 0.1, .beta = 0.1};
         Trainer trainers[] = {
             trainer_on(device_create(&reference_kernels, 1), USE_AS_LANGUAGE_MODEL, 1000),
@@ -127,7 +55,7 @@ static void the_denominator_is_the_whole_step(void **state UNUSED)
 
 static void a_nan_gradient_changes_no_state(void **state UNUSED)
 {
-    Batch batch = random_pairs(7);
+    Batch batch = random_pairs(7, 5, MAX_LENGTH);
     Loss loss = {LOSS_WEIGHTED, 100};
     Trainer clean = trainer(USE_AS_LANGUAGE_MODEL, 0), hit = trainer(USE_AS_LANGUAGE_MODEL, 0);
     for (int step = 0; step < 2; step++) {
@@ -153,7 +81,7 @@ static void a_nan_gradient_changes_no_state(void **state UNUSED)
 static void the_gap_is_measured_on_the_current_version(void **state UNUSED)
 {
     Error err;
-    Batch batch = random_pairs(3);
+    Batch batch = random_pairs(3, 5, MAX_LENGTH);
     Trainer t = trainer(USE_AS_LANGUAGE_MODEL, 0);
     assert_ok(runner_score_tokens(t.runner, &batch, 1, SAMPLER_LOGPROB, &err));
     float *logprob = batch.samples[4].columns[SAMPLER_LOGPROB].at;

@@ -1,0 +1,49 @@
+"""`troupe doctor` on a machine without a GPU."""
+
+import json
+
+import pytest
+
+
+def json_lines(result):
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+def test_a_machine_without_a_gpu_is_healthy(troupe):
+    rows = json_lines(troupe("doctor", "--quick", "--json"))
+    assert [row["missing"] for row in rows if "missing" in row] == ["cuda"]
+    assert "ZeroMQ" in [row.get("library") for row in rows]
+    checks = [row for row in rows if "case" in row]
+    listed = troupe("doctor", "--help").stdout.split("Cases:")[1].split()
+    assert [row["case"] for row in checks] == [name for name in listed if name != "sleep"]
+    assert all(row["passed"] and row["seeds"] > 0 and row["worst"] < 1 for row in checks)
+    assert {(row["device"], row["precision"]) for row in checks} == {("cpu", "fp32")}
+
+
+def test_one_case_gives_one_line_and_quick_fewer_seeds(troupe):
+    (line,) = troupe("doctor", "--case", "norm").stdout.splitlines()
+    assert line.split()[:4] == ["cpu", "fp32", "norm", "ok"]
+    assert "of the bound" in line
+    (full,) = json_lines(troupe("doctor", "--case=norm", "--json"))
+    (quick,) = json_lines(troupe("doctor", "--case=norm", "--json", "--quick"))
+    assert quick["seeds"] < full["seeds"]
+
+
+def test_a_gpu_that_was_asked_for_must_be_there(troupe):
+    result = troupe("doctor", "--device=cuda", env={"TROUPE_CUDA_MODULE": "/absent.so"}, status=1)
+    assert "/absent.so" in result.stderr
+    assert " ok " not in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        ("--device tpu", "cpu or cuda"),
+        ("--precision int8", "fp32, bf16 or fp16"),
+        ("--case matmul", 'unknown case "matmul"'),
+        ("--precision bf16", "need a GPU"),
+        ("everything", 'unexpected argument "everything"'),
+    ],
+)
+def test_misuse_exits_2(troupe, args, message):
+    assert message in troupe("doctor", *args.split(), status=2).stderr
