@@ -77,7 +77,7 @@ __global__ void __launch_bounds__(Tiling::THREADS, 1)
 template <typename Element, int WIDTH> struct KeyTiling {
     using T = Element;
     static constexpr int D = WIDTH, THREADS = 4 * WARP, KEYS = 64;
-    static constexpr int QUERIES = sizeof(T) == 4 ? 16 : D == 64 ? 64 : 32;
+    static constexpr int QUERIES = (sizeof(T) == 4 ? 1024 : 4096) / D;
     /* Keys and values; then two stages, each of queries and of dy; then their log_sum and delta. */
     static constexpr int TILE_ROWS = 2 * KEYS + 4 * QUERIES;
     static constexpr size_t SHARED_BYTES =

@@ -1,6 +1,8 @@
 /* cuBLASLt promises nothing across shapes, and its best algorithm for a large batch is slow for a
  * small one. So a weight's shape has one anchor algorithm, and another serves some row counts only
  * if it gives the anchor's bits on a probe whose every result is nothing but rounding error. */
+#include <utility>
+
 #include "kernels/cuda/entries.cuh"
 #include "kernels/cuda/numbers.cuh"
 #include "kernels/cuda/products.cuh"
@@ -116,12 +118,17 @@ static bool choose(Device *device, const Product &like, RowAlgorithms &chosen)
 
 const cublasLtMatmulAlgo_t *invariant_algorithm(Device *device, const Product &p)
 {
-    auto &known = gpu_of(device).products->forward;
+    Gpu &gpu = gpu_of(device);
+    auto &known = gpu.products->forward;
     std::array<int, 5> key = {p.right.rows, p.right.cols, p.out.dtype, p.bias.size > 0,
                               p.addend.size > 0};
     if (!known.count(key)) {
         RowAlgorithms chosen;
-        if (!choose(device, p, chosen))
+        /* The probe runs now, even during a recording. */
+        cudaStream_t launches = std::exchange(gpu.launches, gpu.stream);
+        bool found = choose(device, p, chosen);
+        gpu.launches = launches;
+        if (!found)
             return nullptr;
         known[key] = chosen;
     }
