@@ -26,6 +26,7 @@ static const Field message_fields[] = {
     OF_MESSAGE(max_length, FIELD_INT, .max = 1 << 24),
     OF_MESSAGE(unit_samples, FIELD_INT, .max = 2),
     OF_MESSAGE(by_text, FIELD_BOOL),
+    OF_MESSAGE(planned_bytes, FIELD_INT64),
     OF_MESSAGE(parts, FIELD_INT, .max = PART_COLUMN(N_COLUMNS) - 1),
     OF_MESSAGE(weights.address, FIELD_TEXT),
     OF_MESSAGE(weights.bytes, FIELD_INT64),
@@ -61,8 +62,8 @@ static const Field message_fields[] = {
     OF_MESSAGE(stats.gap_tokens, FIELD_DOUBLE),
     OF_MESSAGE(grad_norm, FIELD_DOUBLE),
     OF_MESSAGE(flops, FIELD_DOUBLE),
-    OF_MESSAGE(bytes, FIELD_INT64),
-    OF_MESSAGE(parameters, FIELD_INT64),
+    OF_MESSAGE(loss_scale, FIELD_DOUBLE),
+    OF_MESSAGE(rescaled, FIELD_BOOL),
     OF_MESSAGE(cut_samples, FIELD_INT),
     {0},
 };

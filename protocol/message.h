@@ -16,15 +16,16 @@ typedef enum {
     MESSAGE_HEARTBEAT, /* ticket, answered, progress. The first one joins the run. */
     MESSAGE_REPLY,     /* ticket, status, error, flops, and the results named below. */
     /* Requests, each with a ticket. */
-    MESSAGE_LOAD,     /* config, folder, max_length, unit_samples, by_text -> bytes, parameters */
+    MESSAGE_LOAD,     /* config, folder, max_length, unit_samples, by_text, planned_bytes */
     MESSAGE_GENERATE, /* version, weights, sampling, batch -> batch */
     MESSAGE_READ_OUT, /* version, temperature, column, batch -> batch; log-probabilities or values
                        */
     MESSAGE_SCORE,    /* batch -> batch, cut_samples */
     MESSAGE_LOSS,     /* version, loss, backward, batch -> stats */
-    MESSAGE_STEP,     /* version, lr -> grad_norm; makes version + 1 */
+    MESSAGE_STEP,     /* version, lr -> grad_norm, loss_scale, rescaled; makes version + 1 */
     MESSAGE_PUBLISH,  /* version -> weights */
     MESSAGE_SAVE,     /* version, folder */
+    MESSAGE_SLEEP,    /* Frees its GPU memory until the next request. */
     MESSAGE_STOP,     /* Has no reply. */
     N_MESSAGE_TYPES,
 } MessageType;
@@ -59,6 +60,7 @@ typedef struct {
     Text config, folder;
     int max_length, unit_samples;
     bool by_text;
+    int64_t planned_bytes; /* For its tensors. */
 
     Batch batch;
     int parts;
@@ -73,7 +75,8 @@ typedef struct {
     Text error;
     LossStats stats;
     double grad_norm, flops;
-    int64_t bytes, parameters;
+    double loss_scale; /* After the step; 0 unless the precision is fp16. */
+    bool rescaled;     /* The gradient overflowed, and the scale was lowered. */
     int cut_samples;
 } Message;
 

@@ -1,6 +1,7 @@
 /* An algorithm is a few functions over the verbs in scheduler/run.h. The driver owns the loop. */
 #pragma once
 
+#include "actors/config/config.h"
 #include "engines/data/dataset.h"
 #include "protocol/message.h"
 
@@ -18,7 +19,8 @@ typedef struct {
 
 typedef struct {
     bool roles[N_ROLES];
-    int unit_samples; /* How many samples its loss keeps together. */
+    int unit_samples;     /* How many samples its loss keeps together. */
+    int baseline_samples; /* Untrained replies that it draws for each row. */
     /* Uses no weights but the frozen ones and the rollout's version, so it may run ahead. */
     Status (*collect)(Run *, Rollout *, Error *);
     Status (*learn)(Run *, Rollout *, Error *);
@@ -26,6 +28,11 @@ typedef struct {
 } Algorithm;
 
 extern const Algorithm ppo, remax, dpo;
+
+static inline const Algorithm *algorithm_of(AlgorithmKind kind)
+{
+    return kind == ALGORITHM_PPO ? &ppo : kind == ALGORITHM_REMAX ? &remax : &dpo;
+}
 
 static inline const Row *rollout_row(const Rollout *rollout, int index)
 {

@@ -6,6 +6,8 @@
 #include "base/log.h"
 #include "base/random.h"
 
+static const double IMPORTANCE_CAP = 2;
+
 /* A greedy twin follows its row's samples, so that they share the prompt. */
 static void add_prompts(const Run *run, Rollout *rollout, int samples_each, Baseline baseline)
 {
@@ -57,7 +59,7 @@ Status sample_and_score(Run *run, Rollout *rollout, Baseline baseline, Error *er
 
 Status take_old_logprobs(Run *run, Batch *batch, Error *err)
 {
-    if (!run->config->rl.recompute_logprobs) {
+    if (run->config->rl.recompute_logprobs != SWITCH_ON) {
         for (Sample *s = batch->samples; s < batch->samples + batch->n; s++)
             memcpy(sample_column(s, OLD_LOGPROB), s->columns[SAMPLER_LOGPROB].at,
                    (size_t)s->reply.n * sizeof(float));
@@ -71,6 +73,11 @@ Status take_old_logprobs(Run *run, Batch *batch, Error *err)
             loss_stats_add_gap(stats, s->columns[OLD_LOGPROB].at[t],
                                s->columns[SAMPLER_LOGPROB].at[t]);
     return OK;
+}
+
+double importance_cap(const Run *run)
+{
+    return run->config->rl.recompute_logprobs == SWITCH_ON ? IMPORTANCE_CAP : 0;
 }
 
 double eos_penalty(const Run *run, const Sample *sample)

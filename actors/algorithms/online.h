@@ -10,6 +10,8 @@ typedef enum { NO_BASELINE, GREEDY_BASELINE } Baseline;
 Status sample_and_score(Run *run, Rollout *rollout, Baseline baseline, Error *err);
 /* Fills OLD_LOGPROB: from the sampler, or from the policy if rl.recompute_logprobs says so. */
 Status take_old_logprobs(Run *run, Batch *batch, Error *err);
+/* The largest weight that corrects for the sampler; 0 if the sampler is taken as exact. */
+double importance_cap(const Run *run);
 /* What a reply cut at the length limit loses from its score. */
 double eos_penalty(const Run *run, const Sample *sample);
 /* The settings that every policy loss on this batch has. */

@@ -4,8 +4,6 @@
 #include "actors/algorithms/online.h"
 #include "base/random.h"
 
-static const double IMPORTANCE_CAP = 2;
-
 static Status collect(Run *run, Rollout *rollout, Error *err)
 {
     return sample_and_score(run, rollout, NO_BASELINE, err);
@@ -17,7 +15,7 @@ static Status update(Run *run, const Batch *minibatch, Error *err)
     Loss loss = policy_loss(run, LOSS_CLIPPED, minibatch);
     loss.clip_low = c->rl.clip;
     loss.clip_high = c->rl.clip_high;
-    loss.importance_cap = c->rl.recompute_logprobs ? IMPORTANCE_CAP : 0;
+    loss.importance_cap = importance_cap(run);
     if (run->step > c->rl.critic_warmup)
         submit_update(run, POLICY, minibatch, loss);
     submit_update(run, CRITIC, minibatch,

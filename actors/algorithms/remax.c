@@ -9,10 +9,17 @@ static Status collect(Run *run, Rollout *rollout, Error *err)
     return sample_and_score(run, rollout, GREEDY_BASELINE, err);
 }
 
+static double importance(const Run *run, const Sample *s, int t)
+{
+    double log_ratio = (double)s->columns[OLD_LOGPROB].at[t] - s->columns[SAMPLER_LOGPROB].at[t];
+    return importance_cap(run) > 0 ? fmin(exp(log_ratio), importance_cap(run)) : 1;
+}
+
 static Status learn(Run *run, Rollout *rollout, Error *err)
 {
     const Config *c = run->config;
     Batch *batch = &rollout->batch;
+    TRY(take_old_logprobs(run, batch, err));
     for (int i = 0; i < batch->n; i++) {
         Sample *s = &batch->samples[i];
         const Sample *greedy = rollout_baseline(rollout, i);
@@ -21,7 +28,8 @@ static Status learn(Run *run, Rollout *rollout, Error *err)
         float *weights = sample_column(s, ADVANTAGE);
         for (int t = s->reply.n - 1; t >= 0; t--) {
             discounted *= c->rl.gamma;
-            weights[t] = (float)(discounted - run->kl_coef * token_kl(s, SAMPLER_LOGPROB, t));
+            weights[t] = (float)(importance(run, s, t) *
+                                 (discounted - run->kl_coef * token_kl(s, OLD_LOGPROB, t)));
         }
         metrics_add(&run->metrics, "baseline", (double)greedy->score / batch->n);
     }
@@ -34,6 +42,7 @@ static Status learn(Run *run, Rollout *rollout, Error *err)
 const Algorithm remax = {
     .roles = {[POLICY] = true, [REFERENCE] = true, [REWARD] = true, [GENERATOR] = true},
     .unit_samples = 1,
+    .baseline_samples = 1,
     .collect = collect,
     .learn = learn,
     .evaluate = evaluate_online,

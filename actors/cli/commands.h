@@ -4,6 +4,7 @@
 #include "actors/cli/arguments.h"
 
 Status command_run(int argc, char **argv, Error *err);
+Status command_check(int argc, char **argv, Error *err);
 Status command_generate(int argc, char **argv, Error *err);
 Status command_score(int argc, char **argv, Error *err);
 Status command_actor(int argc, char **argv, Error *err);

@@ -49,6 +49,34 @@ static Status print_replies(LocalModel *local, Generator *generator, bool as_jso
     return OK;
 }
 
+/* Half of what the weights leave of the GPU; the activations need far less than the rest. */
+static int gpu_cache_tokens(const LocalModel *local, int max_length)
+{
+    const Device *device = local->device;
+    const Architecture *shape = &local->model->shape;
+    size_t budget = machine_gpu_budget(&local->machine, device->gpu);
+    size_t spare = budget - MIN(budget, device->allocated + device->kernels->own_bytes);
+    Tensor page =
+        tensor_shape(device->dtype, shape->blocks, device->kernels->page_size(shape->heads));
+    size_t tokens = spare / 2 / tensor_bytes(page) * PAGE_TOKENS;
+    return MAX(max_length, (int)MIN(tokens, INT32_MAX));
+}
+
+static GeneratorLimits choose_limits(const LocalModel *local)
+{
+    const Config *config = &local->config;
+    const Placement *placement = &config->generator.placement;
+    int64_t wanted = (int64_t)local->longest + config->generator.sampling.max_new_tokens;
+    GeneratorLimits limits =
+        generator_limits(config, (int)MIN(wanted, local->model->shape.max_positions));
+    limits.micro_batch_tokens = local_model_micro_batch(local);
+    if (limits.max_sequences == AUTO)
+        limits.max_sequences = MIN(hardware_max_sequences(placement), MAX(1, local->rows.n));
+    if (limits.cache_tokens == AUTO && placement->device == DEVICE_CUDA)
+        limits.cache_tokens = gpu_cache_tokens(local, limits.max_length);
+    return limits;
+}
+
 static Status generate(LocalModel *local, const char *prompt, const char *input, Error *err)
 {
     const Config *config = &local->config;
@@ -64,11 +92,11 @@ static Status generate(LocalModel *local, const char *prompt, const char *input,
     }
     TRY(local_model_load_weights(local, err));
 
-    int64_t wanted = (int64_t)local->longest + config->generator.sampling.max_new_tokens;
-    GeneratorLimits limits =
-        generator_limits(config, (int)MIN(wanted, local->model->shape.max_positions));
     Generator *generator;
-    TRY(generator_create(&generator, local->model, local->tokenizer, limits, err));
+    TRY(hardware_advise(
+        &config->generator.placement,
+        generator_create(&generator, local->model, local->tokenizer, choose_limits(local), err),
+        err));
     Status status = print_replies(local, generator, input != NULL, err);
     generator_destroy(generator);
     return status;

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <string.h>
 
-#include "actors/roles/hardware.h"
 #include "engines/models/weights.h"
 #include "engines/store/locate.h"
 
@@ -11,8 +10,11 @@ Status local_model_open(LocalModel *out, const Arguments *arguments, ModelUse us
 {
     TRY(config_for_command(&out->config, use == USE_AS_LANGUAGE_MODEL, arguments->overrides,
                            arguments->n_overrides, err));
-    TRY(hardware_settle(&out->config.generator.placement, "", err));
-    TRY(hardware_open(&out->device, &out->config.generator.placement, err));
+    Placement *placement = &out->config.generator.placement;
+    TRY(hardware_settle(placement, "", &out->machine, err));
+    if (placement->device == DEVICE_CUDA && !placement->devices.count)
+        placement->devices = (GpuRange){machine_first_gpu(&out->machine), 1};
+    TRY(hardware_advise(placement, hardware_open(&out->device, placement, err), err));
     TRY(model_locate(arguments->operand, NULL, NEED_WEIGHTS, &out->folder, err));
     return model_create(&out->model, out->device, out->folder.text, use, err);
 }
@@ -24,7 +26,8 @@ Status local_model_tokenizer(LocalModel *local, Error *err)
 
 Status local_model_load_weights(LocalModel *local, Error *err)
 {
-    TRY(model_allocate(local->model, err));
+    TRY(hardware_advise(&local->config.generator.placement, model_allocate(local->model, err),
+                        err));
     return weights_load(local->model, local->folder.text, err);
 }
 
@@ -67,6 +70,13 @@ Status local_model_admit(LocalModel *local, const Sample *sample, int room, Erro
                          sample->prompt.n, shape->max_positions - room);
     local->longest = MAX(local->longest, sample->prompt.n);
     return architecture_check_ids(shape, &sample->prompt, err);
+}
+
+int local_model_micro_batch(const LocalModel *local)
+{
+    int asked = local->config.generator.placement.micro_batch_tokens;
+    int64_t most = MAX(1, (int64_t)local->rows.n * local->longest);
+    return asked ? asked : (int)MIN(most, local->device->kernels->micro_batch_tokens);
 }
 
 Batch local_model_rows_from(const LocalModel *local, int first)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "actors/cli/arguments.h"
-#include "actors/config/config.h"
+#include "actors/roles/hardware.h"
 #include "base/files.h"
 #include "engines/data/jsonl.h"
 #include "engines/models/model.h"
@@ -12,6 +12,7 @@ enum { ROWS_AT_ONCE = 1024 };
 
 typedef struct {
     Config config;
+    Machine machine;
     Path folder;
     Device *device;
     Model *model;
@@ -33,6 +34,8 @@ typedef Status (*RowParser)(LocalModel *, const RowReader *, const json_t *row, 
 Status local_model_read_rows(LocalModel *local, const char *path, RowParser parse, Error *err);
 /* Checks that the sample's prompt fits the model with `room` tokens to spare. */
 Status local_model_admit(LocalModel *local, const Sample *sample, int room, Error *err);
+/* The placement's micro_batch_tokens; for `auto`, no more than the rows can fill. */
+int local_model_micro_batch(const LocalModel *local);
 /* A view of up to ROWS_AT_ONCE rows. */
 Batch local_model_rows_from(const LocalModel *local, int first);
 

@@ -85,10 +85,10 @@ static Status score(LocalModel *local, const char *input, Error *err)
 {
     TRY(local_model_read_rows(local, input, parse_row, err));
     TRY(local_model_load_weights(local, err));
-    RunnerLimits limits = {local->config.generator.placement.micro_batch_tokens, local->longest,
-                           .unit_samples = 1};
+    RunnerLimits limits = {local_model_micro_batch(local), local->longest, .unit_samples = 1};
     Runner *runner;
-    TRY(runner_create(&runner, local->model, limits, err));
+    TRY(hardware_advise(&local->config.generator.placement,
+                        runner_create(&runner, local->model, limits, err), err));
     Status status = OK;
     for (int first = 0; first < local->rows.n && status == OK; first += ROWS_AT_ONCE) {
         Batch rows = local_model_rows_from(local, first);

@@ -40,13 +40,15 @@ static void warn_unused(const KeyTable *table, const Settings *settings, const C
     Text names = {0};
     const char *value = NULL;
     for (const Key *key = table->keys; key < table->keys + table->n; key++) {
-        bool in_algorithm = key->algorithms & 1U << config->algorithm;
-        if ((in_algorithm ? key->unused_if_key : NULL) != cause ||
-            key->spec->type == TYPE_UNSUPPORTED || !settings_find(settings, key->name) ||
+        if (key->spec->type == TYPE_UNSUPPORTED || !settings_find(settings, key->name) ||
             value_is_used(key, config))
             continue;
+        bool in_algorithm = key->algorithms & 1U << config->algorithm;
+        const Key *conditional = in_algorithm ? value_unused_by(key, config) : NULL;
+        if ((conditional ? conditional->unused_if_key : NULL) != cause)
+            continue;
         text_appendf(&names, "%s%s", names.length ? ", " : "", key->name);
-        value = key->unused_if_value;
+        value = conditional ? conditional->unused_if_value : NULL;
     }
     if (names.length && cause)
         log_warning("not used while %s is %s: %s", cause->name,

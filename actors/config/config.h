@@ -11,6 +11,8 @@
 typedef enum { ALGORITHM_PPO, ALGORITHM_REMAX, ALGORITHM_DPO } AlgorithmKind;
 typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA } DeviceChoice;
 typedef enum { PRECISION_AUTO, PRECISION_FP32, PRECISION_BF16, PRECISION_FP16 } Precision;
+typedef enum { OFFLOAD_AUTO, OFFLOAD_NONE, OFFLOAD_IDLE } Offload;
+typedef enum { SWITCH_AUTO, SWITCH_OFF, SWITCH_ON } Switch;
 typedef enum { RESUME_AUTO, RESUME_NEVER } Resume;
 typedef enum { INIT_PRETRAINED, INIT_RANDOM } Init;
 typedef enum { OPTIMIZER_ADAMW, OPTIMIZER_SGD } OptimizerKind;
@@ -21,6 +23,11 @@ typedef enum { DPO_SIGMOID } DpoLoss;
 /* What the words `auto` and `all` stand for in an integer key. */
 enum { AUTO = 0, ALL = INT32_MAX };
 
+/* GPUs of this host. A count of 0 is not set. */
+typedef struct {
+    int first, count;
+} GpuRange;
+
 /* What every role has. After loading, device, precision and threads hold the role's own value or
  * else the run's. */
 typedef struct {
@@ -28,7 +35,11 @@ typedef struct {
     Precision precision;
     int threads;            /* Or AUTO. */
     int micro_batch_tokens; /* Or AUTO. */
+    GpuRange devices;
+    Offload offload;
 } Placement;
+
+const char *precision_name(Precision precision);
 
 typedef struct {
     char *name; /* The key `model`. */
@@ -83,7 +94,7 @@ typedef struct {
     struct {
         Sampling sampling;
         Placement placement;
-        int max_sequences, cache_tokens;
+        int max_sequences, cache_tokens; /* Or AUTO. */
     } generator;
     struct {
         ModelSource model;
@@ -97,7 +108,8 @@ typedef struct {
         double kl_coef, kl_target, kl_horizon;
         double clip, clip_high, value_clip, score_clip;
         double gamma, lambda, missing_eos_penalty, entropy_coef;
-        bool whiten, recompute_logprobs;
+        bool whiten;
+        Switch recompute_logprobs;
     } rl;
     struct {
         double beta;

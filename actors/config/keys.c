@@ -18,6 +18,7 @@ enum { ONLINE = PPO | REMAX, MAX_TOKENS = 1 << 24, MAX_COUNT = 1000000000 };
 #define UNSUPPORTED(name, harmless) {name, TYPE_UNSUPPORTED, .fallback = (harmless)}
 
 static const char *const ALGORITHMS[] = {"ppo", "remax", "dpo", NULL};
+static const char *const PRECISIONS[] = {"auto", "fp32", "bf16", "fp16", NULL};
 static const char ONE_FILE[] = "lists of files and Hub data sets are not supported by this version";
 
 static const KeySpec RUN[] = {
@@ -47,10 +48,10 @@ static const KeySpec SEED[] = {
 };
 
 #define HARDWARE_KEYS(Owner) \
-    {"device", TYPE_CHOICE, offsetof(Owner, device), "auto", "Where to compute.", \
-     .choices = WORDS("auto", "cpu", "cuda")}, \
-    {"precision", TYPE_CHOICE, offsetof(Owner, precision), "auto", "The number format.", \
-     .choices = WORDS("auto", "fp32", "bf16", "fp16")}, \
+    {"device", TYPE_CHOICE, offsetof(Owner, device), "auto", \
+     "Where to compute; `auto` takes a GPU if there is one.", .choices = WORDS("auto", "cpu", "cuda")}, \
+    {"precision", TYPE_CHOICE, offsetof(Owner, precision), "auto", \
+     "The number format; `auto` is bf16 on a GPU. The CPU has only fp32.", .choices = PRECISIONS}, \
     {"threads", TYPE_INT, offsetof(Owner, threads), "auto", "CPU threads; `auto` is every core, or OMP_NUM_THREADS.", \
      .range = {1, 1024}, .word = "auto"}
 
@@ -59,12 +60,24 @@ static const KeySpec HARDWARE[] = {HARDWARE_KEYS(Config), {0}};
 static const KeySpec PLACEMENT[] = {
     HARDWARE_KEYS(Placement),
     {"micro_batch_tokens", TYPE_INT, offsetof(Placement, micro_batch_tokens), "auto",
-     "Tokens in one pass through the model; fewer need less memory.",
+     "Tokens in one pass through the model; fewer need less memory and change only rounding.",
      .range = {1, MAX_TOKENS}, .word = "auto"},
-    UNSUPPORTED("replicas", "1"), UNSUPPORTED("devices", NULL), UNSUPPORTED("offload", "none"),
+    {"devices", TYPE_GPUS, offsetof(Placement, devices), NULL,
+     "The GPU to compute on; if not set, the plan chooses. Roles that share one take turns.",
+     .unsupported_forms = "several GPUs for one role, and other nodes than 0, are not supported by "
+                          "this version", .unused_if = {"device", "cpu"}},
+    UNSUPPORTED("replicas", "1"),
     UNSUPPORTED("parallel.data", "1"), UNSUPPORTED("parallel.tensor", "1"),
     UNSUPPORTED("parallel.pipeline", "1"), UNSUPPORTED("parallel.context", "1"),
     UNSUPPORTED("parallel.expert", "1"), UNSUPPORTED("parallel.zero", "0"),
+    {0},
+};
+
+static const KeySpec OFFLOAD[] = {
+    {"offload", TYPE_CHOICE, offsetof(Placement, offload), "auto",
+     "`idle` moves the role's state to the host when another on its GPU needs the room; `auto` is "
+     "`idle` only if the plan needs it.", .choices = WORDS("auto", "none", "idle"),
+     .unsupported_choices = WORDS("optimizer"), .unused_if = {"device", "cpu"}},
     {0},
 };
 
@@ -181,10 +194,12 @@ static const KeySpec SAMPLING[] = {
 };
 
 static const KeySpec GENERATOR[] = {
-    {"max_sequences", TYPE_INT, IN_CONFIG(generator.max_sequences), "64",
-     "Replies decoded at once.", .range = {1, 65536}},
+    {"max_sequences", TYPE_INT, IN_CONFIG(generator.max_sequences), "auto",
+     "Replies decoded at once; `auto` is up to 64 on the CPU and 512 on a GPU.",
+     .range = {1, 65536}, .word = "auto"},
     {"cache_tokens", TYPE_INT, IN_CONFIG(generator.cache_tokens), "auto",
-     "The size of the KV cache, in tokens.", .range = {1, MAX_COUNT}, .word = "auto"},
+     "The size of the KV cache, in tokens; `auto` is what the batch can use and memory allows.",
+     .range = {1, MAX_COUNT}, .word = "auto"},
     {0},
 };
 
@@ -238,9 +253,10 @@ static const KeySpec RL[] = {
     {"critic_warmup", TYPE_INT, IN_CONFIG(rl.critic_warmup), "0",
      "Steps at the start in which only the critic learns.", .range = {0, MAX_COUNT},
      .algorithms = PPO},
-    {"recompute_logprobs", TYPE_BOOL, IN_CONFIG(rl.recompute_logprobs), "false",
+    {"recompute_logprobs", TYPE_CHOICE, IN_CONFIG(rl.recompute_logprobs), "auto",
      "The policy recomputes the old log-probabilities, and the loss uses truncated importance "
-     "weights.", .algorithms = PPO},
+     "weights; `auto` does so if the generator has another device, GPU model or precision.",
+     .choices = WORDS("auto", "false", "true")},
     UNSUPPORTED("max_staleness", "0"), UNSUPPORTED("kl_in", "reward"),
     UNSUPPORTED("kl_estimator", "k1"), UNSUPPORTED("kl_stop", "0"),
     UNSUPPORTED("loss_average", "token"),
@@ -300,22 +316,27 @@ static const Group RUN_GROUPS[] = {
     {"policy.", POLICY, IN_CONFIG(policy)},
     {"policy.", TRAINER, IN_CONFIG(policy)},
     {"policy.", PLACEMENT, IN_CONFIG(policy.placement), .inherits = ""},
+    {"policy.", OFFLOAD, IN_CONFIG(policy.placement)},
     {"reference.", MODEL, IN_CONFIG(reference.model), .inherits = "policy."},
     {"reference.", WEIGHTS, IN_CONFIG(reference.model), 0, "policy.", "reference.model"},
     {"reference.", PLACEMENT, IN_CONFIG(reference.placement), .inherits = ""},
+    {"reference.", OFFLOAD, IN_CONFIG(reference.placement)},
     {"critic.", MODEL, IN_CONFIG(critic.model), PPO, .inherits = "policy."},
     {"critic.", WEIGHTS, IN_CONFIG(critic.model), PPO, "policy.", "critic.model"},
     {"critic.", CRITIC, IN_CONFIG(critic), PPO},
     {"critic.", TRAINER, IN_CONFIG(critic), PPO},
     {"critic.", PLACEMENT, IN_CONFIG(critic.placement), PPO, .inherits = ""},
+    {"critic.", OFFLOAD, IN_CONFIG(critic.placement), PPO},
     {"generator.", SAMPLING, IN_CONFIG(generator.sampling), ONLINE},
     {"generator.", GENERATOR, 0, ONLINE},
     {"generator.", PLACEMENT, IN_CONFIG(generator.placement), ONLINE, .inherits = ""},
+    {"generator.", OFFLOAD, IN_CONFIG(generator.placement), ONLINE},
     {"reward.", MODEL, IN_CONFIG(reward.model), ONLINE},
     {"reward.", REWARD, 0, ONLINE},
     {"reward.", WEIGHTS, IN_CONFIG(reward.model), ONLINE, .unused_if = {"reward.model", "null"}},
     {"reward.", PLACEMENT, IN_CONFIG(reward.placement), ONLINE, .inherits = "",
      .unused_if = {"reward.model", "null"}},
+    {"reward.", OFFLOAD, IN_CONFIG(reward.placement), ONLINE},
     {"rl.", RL, 0, ONLINE},
     {"dpo.", PREFERENCE, 0, DPO},
     {"eval.", EVAL, .unused_if = {"data.eval", "null"}},
@@ -337,6 +358,11 @@ static const Group SCORE_GROUPS[] = {{"", PLACEMENT, IN_CONFIG(generator.placeme
 const char *algorithm_name(AlgorithmKind algorithm)
 {
     return ALGORITHMS[algorithm];
+}
+
+const char *precision_name(Precision precision)
+{
+    return PRECISIONS[precision];
 }
 
 const Key *key_find(const KeyTable *table, const char *name)

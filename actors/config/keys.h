@@ -16,6 +16,7 @@ typedef enum {
     TYPE_PATH, /* A string in which a leading ~/ is the home folder. */
     TYPE_STRINGS,
     TYPE_TOKENS,
+    TYPE_GPUS,
     TYPE_UNSUPPORTED, /* Refused with all beneath it, unless set to its `fallback`. */
 } KeyType;
 

@@ -33,7 +33,8 @@ static const char INTRODUCTION[] =
     "- PPO and ReMax need exactly one of `reward.model` and `reward.rule`.\n\n"
     "A step takes `batch_size` rows: one update in DPO, one rollout with all its updates in PPO "
     "and\n"
-    "ReMax. [Data](data.md) describes the rows and the reward rules.\n";
+    "ReMax. [Data](data.md) describes the rows and the reward rules, and [Memory](memory.md) what\n"
+    "`auto` chooses for devices and sizes.\n";
 
 static void describe_default(const Key *key, Text *out)
 {

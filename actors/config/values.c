@@ -7,6 +7,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "actors/config/gpu_range.h"
 #include "base/memory.h"
 
 enum { MAX_NUMBER_TEXT = 64, MAX_LIST_ITEMS = 256 };
@@ -103,6 +104,7 @@ static bool store_item(const KeySpec *spec, const char *text, int index, void *f
     case TYPE_TOKENS:
         tokens_push(field, (int32_t)parse_integer(spec, text));
         return parse_integer(spec, text) >= 0;
+    case TYPE_GPUS: return gpu_range_parse(text, field);
     default: return false;
     }
 }
@@ -120,13 +122,14 @@ size_t field_size(KeyType type)
     case TYPE_PATH: return sizeof(char *);
     case TYPE_STRINGS: return sizeof(StringList);
     case TYPE_TOKENS: return sizeof(Tokens);
+    case TYPE_GPUS: return sizeof(GpuRange);
     default: return 0;
     }
 }
 
 static bool is_list(const KeySpec *spec)
 {
-    return spec->type == TYPE_STRINGS || spec->type == TYPE_TOKENS;
+    return spec->type == TYPE_STRINGS || spec->type == TYPE_TOKENS || spec->type == TYPE_GPUS;
 }
 
 static Status refuse_value(const Key *key, const char *before, const char *got, Error *err)
@@ -145,7 +148,8 @@ static Status refuse_value(const Key *key, const char *before, const char *got, 
 static Status check_shape(const Key *key, const Setting *setting, Error *err)
 {
     const KeySpec *spec = key->spec;
-    bool is_text = spec->type == TYPE_STRING || spec->type == TYPE_STRINGS;
+    bool is_text =
+        spec->type == TYPE_STRING || spec->type == TYPE_STRINGS || spec->type == TYPE_GPUS;
     if (setting->shape == SHAPE_EMPTY_MAP || !string_is(setting->key, key->name))
         return refuse_value(key, "", is_text ? "a map (quote text that holds a colon)" : "a map",
                             err);
@@ -161,6 +165,8 @@ static Status check_shape(const Key *key, const Setting *setting, Error *err)
     if (setting->shape == SHAPE_LIST && !is_list(spec))
         return refuse_value(key, "", is_text ? "a list (quote text that starts with [)" : "a list",
                             err);
+    if (spec->type == TYPE_GPUS && setting->values.n > 1)
+        return refuse_value(key, "", "several", err);
     if (setting->values.n > MAX_LIST_ITEMS)
         return bad_input(err, "%s has more than the limit of %d items", key->name, MAX_LIST_ITEMS);
     return OK;
@@ -230,17 +236,28 @@ void value_inherit(const Key *key, Config *config)
     }
 }
 
-bool value_is_used(const Key *key, const Config *config)
+static bool condition_holds(const Key *key, const Config *config)
 {
-    if (key->spec->type == TYPE_UNSUPPORTED || !(key->algorithms & 1U << config->algorithm))
-        return false;
-    if (!key->unused_if_key)
-        return true;
     Text value = {0};
     value_format(key->unused_if_key, config, &value);
-    bool used = !string_is(value.data, key->unused_if_value);
+    bool holds = string_is(value.data, key->unused_if_value);
     text_free(&value);
-    return used;
+    return holds;
+}
+
+const Key *value_unused_by(const Key *key, const Config *config)
+{
+    const Key *outermost = NULL;
+    for (; key->unused_if_key; key = key->unused_if_key)
+        if (condition_holds(key, config))
+            outermost = key;
+    return outermost;
+}
+
+bool value_is_used(const Key *key, const Config *config)
+{
+    return key->spec->type != TYPE_UNSUPPORTED && key->algorithms & 1U << config->algorithm &&
+           !value_unused_by(key, config);
 }
 
 bool value_is_harmless(const KeySpec *spec, const Setting *setting)

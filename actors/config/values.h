@@ -27,6 +27,8 @@ void value_free(const Key *key, Config *config);
 void value_format(const Key *key, const Config *config, Text *out); /* As YAML. */
 void value_describe(const KeySpec *spec, Text *out); /* What it may be: "a number from 0 to 1". */
 
+/* The key whose `unused_if` holds: this one, or one that its condition depends on. NULL if none. */
+const Key *value_unused_by(const Key *key, const Config *config);
 /* Whether the key has any effect, given the keys before it. */
 bool value_is_used(const Key *key, const Config *config);
 /* Whether a setting of an unsupported key asks for nothing. */

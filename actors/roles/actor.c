@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "actors/roles/hardware.h"
+#include "actors/roles/weight_sync.h"
 #include "base/log.h"
 #include "engines/models/weights.h"
 
@@ -26,6 +27,11 @@ const TrainerConfig *role_trainer(const Config *c, Role role)
     return role == POLICY ? &c->policy : &c->critic;
 }
 
+bool role_trains(Role role)
+{
+    return role == POLICY || role == CRITIC;
+}
+
 ModelUse role_model_use(Role role)
 {
     return role == REWARD   ? USE_AS_CLASSIFIER
@@ -33,37 +39,33 @@ ModelUse role_model_use(Role role)
                             : USE_AS_LANGUAGE_MODEL;
 }
 
-Status actor_create_model(Actor *actor, Error *err)
+static Status open_and_reserve(Actor *actor, const Message *load, Error *err)
 {
-    Placement placement = *role_placement(&actor->config, actor->role);
-    TRY(hardware_settle(&placement, "", err));
-    TRY(hardware_open(&actor->device, &placement, err));
+    TRY(hardware_open(&actor->device, role_placement(&actor->config, actor->role), err));
     log_info("%s: %s kernels on %d threads", actor->folder, actor->device->kernels->name,
              actor->device->threads);
-    return model_create(&actor->model, actor->device, actor->folder, role_model_use(actor->role),
-                        err);
+    TRY(actor_reserve(actor, actor->folder, load->max_length, load->unit_samples, err));
+    return actor->role == POLICY ? sync_share(actor, err) : OK;
+}
+
+Status actor_take_memory(Actor *actor, const Message *load, Error *err)
+{
+    TRY(hardware_advise(role_placement(&actor->config, actor->role),
+                        open_and_reserve(actor, load, err), err));
+    size_t taken = actor->device->allocated, planned = (size_t)load->planned_bytes;
+    log_info("its tensors take %zu bytes of %zu planned", taken, planned);
+    if (taken > planned)
+        return failure(err, "took %zu bytes where %zu were planned; has %s changed?", taken,
+                       planned, actor->folder);
+    return OK;
 }
 
 Status actor_fill_model(Actor *actor, Error *err)
 {
-    bool trains = actor->role == POLICY || actor->role == CRITIC;
-    TRY(trains ? model_allocate_trainable(actor->model, err) : model_allocate(actor->model, err));
     if (role_model(&actor->config, actor->role)->init == INIT_PRETRAINED)
         return weights_load(actor->model, actor->folder, err);
     weights_randomize(actor->model, (uint64_t)actor->config.seed);
     return OK;
-}
-
-Status actor_create_runner(Actor *actor, const Message *load, Error *err)
-{
-    RunnerLimits limits = {
-        .micro_batch_tokens = role_placement(&actor->config, actor->role)->micro_batch_tokens,
-        .max_length = load->max_length,
-        .unit_samples = load->unit_samples,
-        .trains = actor->optimizer != NULL,
-        .recomputes = actor->optimizer && role_trainer(&actor->config, actor->role)->recompute,
-    };
-    return runner_create(&actor->runner, actor->model, limits, err);
 }
 
 Status actor_check_version(const Actor *actor, const Message *request, Error *err)
@@ -88,14 +90,20 @@ static Status load(Actor *actor, Handler handler, Message *request, Message *rep
     actor->folder = string_copy(request->folder.data ? request->folder.data : "");
     TRY(handler(actor, request, reply, err));
     actor->loaded = true;
-    if (actor->model) {
-        reply->parameters = model_parameter_count(actor->model);
-        /* The policy will make the copy that the generator maps; it counts as the generator's. */
-        size_t borrowed = actor->model->owns_weights ? 0 : tensor_bytes(actor->model->weights);
-        reply->bytes = (int64_t)(actor->device->allocated + borrowed);
-        log_info("%lld parameters; %.3f GB planned", (long long)reply->parameters,
-                 (double)reply->bytes / 1e9);
-    }
+    return OK;
+}
+
+static Status set_asleep(Actor *actor, bool asleep, Error *err)
+{
+    if (asleep == actor->asleep)
+        return OK;
+    if (!actor->device || !actor->device->may_sleep)
+        return failure(err, "asked to sleep, but does not offload");
+    double start = clock_seconds();
+    TRY(hardware_advise(role_placement(&actor->config, actor->role),
+                        device_set_asleep(actor->device, asleep, err), err));
+    actor->asleep = asleep;
+    log_info("%s in %.3f s", asleep ? "offloaded" : "back on its GPU", clock_seconds() - start);
     return OK;
 }
 
@@ -110,6 +118,9 @@ static Status answer(Actor *actor, Message *request, Message *reply, Error *err)
 {
     static const Handler *const roles[] = {policy_handlers, reference_handlers, reward_handlers,
                                            critic_handlers, generator_handlers};
+    TRY(set_asleep(actor, request->type == MESSAGE_SLEEP, err));
+    if (actor->asleep)
+        return OK;
     Handler handler = roles[actor->role][request->type];
     bool loading = request->type == MESSAGE_LOAD;
     if (!handler || (loading ? actor->folder != NULL : !actor->loaded))
@@ -140,13 +151,9 @@ void actor_handle(Actor *actor, Message *request, Message *reply)
 void actor_release(Actor *actor)
 {
     rule_destroy(actor->rule);
-    generator_destroy(actor->generator);
-    runner_destroy(actor->runner);
-    optimizer_destroy(actor->optimizer);
+    actor_unreserve(actor);
     tokenizer_destroy(actor->tokenizer);
-    model_destroy(actor->model);
-    if (actor->device)
-        actor->device->kernels->detach(actor->device, &actor->published);
+    sync_detach(actor);
     device_destroy(actor->device);
     if (actor->folder)
         config_free(&actor->config);

@@ -12,7 +12,7 @@
 /* Each role makes the parts that it needs when it loads. */
 typedef struct {
     Role role;
-    bool loaded;
+    bool loaded, asleep;
     Config config;
     char *folder; /* Where the model came from. */
     DIR *source;  /* A trainer holds that folder open, so that it can save even if the folder moves.
@@ -46,10 +46,15 @@ void actor_release(Actor *actor);
 const Placement *role_placement(const Config *config, Role role);
 const ModelSource *role_model(const Config *config, Role role);
 const TrainerConfig *role_trainer(const Config *config, Role role); /* Policy or critic. */
+bool role_trains(Role role);
 ModelUse role_model_use(Role role);
 GeneratorLimits generator_limits(const Config *config, int max_length);
-Status actor_create_model(Actor *actor, Error *err);
+/* Makes the model and the role's engines on actor->device, and reads no weights. */
+Status actor_reserve(Actor *actor, const char *folder, int max_length, int unit_samples,
+                     Error *err);
+void actor_unreserve(Actor *actor); /* Even after a failure. */
+/* Opens the device, reserves, and checks the result against the plan. */
+Status actor_take_memory(Actor *actor, const Message *load, Error *err);
 Status actor_fill_model(Actor *actor, Error *err);
-Status actor_create_runner(Actor *actor, const Message *load, Error *err);
 Status actor_check_version(const Actor *actor, const Message *request, Error *err);
 Status actor_read_out(Actor *actor, Message *request, Message *reply, Error *err);

@@ -1,29 +1,164 @@
 #include "actors/roles/hardware.h"
 
-#include "kernels/gpus.h"
+#include <stdlib.h>
+#include <unistd.h>
 
-Status hardware_settle(Placement *p, const char *section, Error *err)
+#include "base/files.h"
+#include "base/log.h"
+
+enum { OLDEST_MAJOR = 8, MARGIN_PERCENT = 3, CPU_SEQUENCES = 64, GPU_SEQUENCES = 512 };
+
+void machine_imagine(Machine *out, int gpus, size_t bytes_each)
 {
-    if (p->device == DEVICE_AUTO)
-        p->device = gpus_find()->kernels ? DEVICE_CUDA : DEVICE_CPU;
-    if (p->device == DEVICE_CUDA && !gpus_find()->kernels)
-        return bad_input(err, "%sdevice is cuda, but %s", section, gpus_find()->problem.message);
+    *out = (Machine){.known = true, .imagined = true, .list.count = gpus};
+    for (int i = 0; i < gpus; i++)
+        out->list.gpus[i] = (GpuInfo){"assumed", bytes_each, OLDEST_MAJOR};
+    error_set(&out->problem, "--gpus is 0");
+}
+
+bool machine_can_use(const Machine *machine, int gpu)
+{
+    return gpu < machine->list.count && machine->list.gpus[gpu].major >= OLDEST_MAJOR;
+}
+
+int machine_first_gpu(const Machine *machine)
+{
+    for (int gpu = 0; gpu < machine->list.count; gpu++)
+        if (machine_can_use(machine, gpu))
+            return gpu;
+    return -1;
+}
+
+size_t machine_gpu_budget(const Machine *machine, int gpu)
+{
+    return machine->list.gpus[gpu].bytes / 100 * (100 - MARGIN_PERCENT);
+}
+
+size_t host_memory_bytes(void)
+{
+    size_t bytes = size_product((size_t)sysconf(_SC_PHYS_PAGES), (size_t)sysconf(_SC_PAGESIZE));
+    Text limit;
+    Error absent;
+    if (file_read("/sys/fs/cgroup/memory.max", 256, &limit, &absent) != OK)
+        return bytes;
+    size_t allowed = strtoull(limit.data, NULL, 10); /* 0 for "max". */
+    text_free(&limit);
+    return allowed ? MIN(allowed, bytes) : bytes;
+}
+
+static Status refuse_old(const Machine *machine, int gpu, Error *err)
+{
+    const GpuInfo *info = &machine->list.gpus[gpu];
+    return bad_input(err, "GPU %d (%s) has compute capability %d.%d, and %d.0 or newer is needed",
+                     gpu, info->name, info->major, info->minor, OLDEST_MAJOR);
+}
+
+static void look_at_host(Machine *machine)
+{
+    const Gpus *gpus = gpus_find();
+    *machine = (Machine){.known = true, .problem = gpus->problem, .must_warn = gpus->has_driver};
+    if (!gpus->kernels)
+        return;
+    machine->list = gpus->list;
+    machine->must_warn = gpus->list.count > 0;
+    if (gpus->list.count)
+        refuse_old(machine, 0, &machine->problem);
+    else
+        error_set(&machine->problem, "no GPU is visible; see nvidia-smi and CUDA_VISIBLE_DEVICES");
+}
+
+static Status check_named_gpu(const Machine *machine, int gpu, Error *err)
+{
+    int count = machine->list.count;
+    if (gpu >= count)
+        return bad_input(err, "there is no GPU %d; the machine has %d, numbered from 0", gpu,
+                         count);
+    return machine_can_use(machine, gpu) ? OK : refuse_old(machine, gpu, err);
+}
+
+static Status settle_device(Placement *p, const char *section, Machine *machine, Error *err)
+{
+    if (!machine->known)
+        look_at_host(machine);
+    if (machine_first_gpu(machine) >= 0) {
+        p->device = DEVICE_CUDA;
+        if (p->devices.count && check_named_gpu(machine, p->devices.first, err))
+            return error_wrap(BAD_INPUT, err, "%sdevices", section);
+        return OK;
+    }
+    if (p->device == DEVICE_CUDA || p->devices.count)
+        return bad_input(err, "%s%s asks for a GPU, but %s", section,
+                         p->device == DEVICE_CUDA ? "device" : "devices", machine->problem.message);
+    if (machine->must_warn)
+        log_warning("computing on the CPU, because %s (device=cpu says that this is meant)",
+                    machine->problem.message);
+    if (p->offload == OFFLOAD_IDLE)
+        log_warning("not used on the CPU: %soffload", section);
+    machine->must_warn = false;
+    p->device = DEVICE_CPU;
+    return OK;
+}
+
+Status hardware_settle(Placement *p, const char *section, Machine *machine, Error *err)
+{
+    bool cpu_by_choice = p->device == DEVICE_CPU;
+    if (!cpu_by_choice)
+        TRY(settle_device(p, section, machine, err));
     if (p->precision == PRECISION_AUTO)
         p->precision = p->device == DEVICE_CUDA ? PRECISION_BF16 : PRECISION_FP32;
-    if (p->device == DEVICE_CPU && p->precision != PRECISION_FP32)
-        return bad_input(err, "%sprecision: the CPU computes only in fp32", section);
-    return OK;
+    if (p->device == DEVICE_CUDA)
+        return OK;
+    p->offload = OFFLOAD_NONE;
+    if (p->precision == PRECISION_FP32)
+        return OK;
+    return bad_input(err, "%sprecision: %s needs a GPU, but %s; on the CPU set %sprecision=fp32",
+                     section, precision_name(p->precision),
+                     cpu_by_choice ? "the device is cpu" : machine->problem.message, section);
+}
+
+static DType dtype_of(const Placement *p)
+{
+    return p->precision == PRECISION_BF16 ? BF16 : p->precision == PRECISION_FP16 ? F16 : F32;
 }
 
 Status hardware_open(Device **out, const Placement *p, Error *err)
 {
-    DeviceSpec spec = {.dtype = p->precision == PRECISION_BF16   ? BF16
-                                : p->precision == PRECISION_FP16 ? F16
-                                                                 : F32,
-                       .threads = p->threads};
-    if (p->device == DEVICE_CUDA)
-        spec.kernels = gpus_find()->kernels;
-    else
+    DeviceSpec spec = {.dtype = dtype_of(p),
+                       .threads = p->threads,
+                       .gpu = p->devices.first,
+                       .may_sleep = p->offload == OFFLOAD_IDLE};
+    if (p->device != DEVICE_CUDA)
         TRY(cpu_kernels(&spec.kernels, err));
+    else if (!(spec.kernels = gpus_find()->kernels))
+        return bad_input(err, "%s", gpus_find()->problem.message);
     return device_open(out, spec, err);
+}
+
+Status hardware_open_shapes(Device **out, const Placement *p, Error *err)
+{
+    Kernels cuda = cuda_shapes();
+    const Kernels *kernels = &cuda;
+    if (p->device != DEVICE_CUDA)
+        TRY(cpu_kernels(&kernels, err));
+    *out = device_create_shapes(kernels, dtype_of(p));
+    return OK;
+}
+
+int hardware_max_sequences(const Placement *p)
+{
+    return p->device == DEVICE_CUDA ? GPU_SEQUENCES : CPU_SEQUENCES;
+}
+
+Status hardware_advise(const Placement *p, Status status, Error *err)
+{
+    if (status != FAILED)
+        return status;
+    Error cause = *err;
+    if (p->device != DEVICE_CUDA)
+        return failure(err, "%s; lower micro_batch_tokens or cache_tokens", cause.message);
+    return failure(
+        err,
+        "GPU %d: %s; if nvidia-smi shows other programs there, stop them or name another "
+        "GPU with `devices`; otherwise lower micro_batch_tokens or cache_tokens",
+        p->devices.first, cause.message);
 }

@@ -3,9 +3,8 @@
 
 static Status load(Actor *actor, Message *request, Message *reply UNUSED, Error *err)
 {
-    TRY(actor_create_model(actor, err));
-    TRY(actor_fill_model(actor, err));
-    return actor_create_runner(actor, request, err);
+    TRY(actor_take_memory(actor, request, err));
+    return actor_fill_model(actor, err);
 }
 
 const Handlers reference_handlers = {[MESSAGE_LOAD] = load, [MESSAGE_READ_OUT] = actor_read_out};

@@ -8,13 +8,13 @@ static Status load(Actor *actor, Message *request, Message *reply UNUSED, Error 
     const Config *config = &actor->config;
     if (config->reward.rule != RULE_NONE)
         return rule_create(&actor->rule, config->reward.rule, config->reward.pattern, err);
-    TRY(actor_create_model(actor, err));
+    TRY(actor_take_memory(actor, request, err));
     TRY(architecture_find_label(&actor->model->shape, config->reward.label, &actor->label, err));
     TRY(actor_fill_model(actor, err));
     if (request->by_text)
         TRY(tokenizer_load(&actor->tokenizer, actor->folder, err));
     actor->max_length = request->max_length;
-    return actor_create_runner(actor, request, err);
+    return OK;
 }
 
 /* Only text passes between tokenizers. */

@@ -1,21 +1,12 @@
 /* The policy and the critic: the two roles whose weights change. */
-#include "actors/roles/actor.h"
+#include "actors/roles/weight_sync.h"
 #include "engines/models/weights.h"
 
 static Status load(Actor *actor, Message *request, Message *reply UNUSED, Error *err)
 {
-    const TrainerConfig *c = role_trainer(&actor->config, actor->role);
-    OptimizerSettings settings = {.adam = c->optimizer.name == OPTIMIZER_ADAMW,
-                                  .beta1 = c->optimizer.betas[0],
-                                  .beta2 = c->optimizer.betas[1],
-                                  .eps = c->optimizer.eps,
-                                  .weight_decay = c->optimizer.weight_decay,
-                                  .max_norm = c->grad_clip};
     actor->source = opendir(actor->folder);
-    TRY(actor_create_model(actor, err));
-    TRY(actor_fill_model(actor, err));
-    TRY(optimizer_create(&actor->optimizer, actor->model, settings, err));
-    return actor_create_runner(actor, request, err);
+    TRY(actor_take_memory(actor, request, err));
+    return actor_fill_model(actor, err);
 }
 
 static Status loss(Actor *actor, Message *request, Message *reply, Error *err)
@@ -28,24 +19,18 @@ static Status loss(Actor *actor, Message *request, Message *reply, Error *err)
 static Status step(Actor *actor, Message *request, Message *reply, Error *err)
 {
     TRY(actor_check_version(actor, request, err));
+    float scale_before = actor->model->loss_scale;
     reply->grad_norm = optimizer_step(actor->optimizer, request->lr);
+    reply->loss_scale = actor->device->dtype == F16 ? actor->model->loss_scale : 0;
+    reply->rescaled = actor->model->loss_scale < scale_before;
     actor->version++;
     return OK;
 }
 
-/* Replaces the version published before, which no request may name any more. */
 static Status publish(Actor *actor, Message *request, Message *reply, Error *err)
 {
     TRY(actor_check_version(actor, request, err));
-    Tensor weights = actor->model->weights;
-    if (!actor->published.data)
-        TRY(actor->device->kernels->share(actor->device, &actor->published, tensor_bytes(weights),
-                                          err));
-    LAUNCH(actor->device, copy, tensor_place(weights, actor->published.data, 0), weights);
-    LAUNCH(actor->device, checksum, &reply->weights.checksum, weights);
-    text_appendf(&reply->weights.address, "%s", actor->published.address.text);
-    reply->weights.bytes = (int64_t)actor->published.bytes;
-    return OK;
+    return sync_publish(actor, &reply->weights, err);
 }
 
 static Status save(Actor *actor, Message *request, Message *reply UNUSED, Error *err)

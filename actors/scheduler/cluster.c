@@ -78,13 +78,13 @@ static Path log_path(const Cluster *c, Role role)
     return path_join(c->log_folder, name);
 }
 
-Status cluster_launch(Cluster *c, Role role, int cores, Error *err)
+Status cluster_launch(Cluster *c, Role role, Needs needs, Error *err)
 {
     Process process = {.role = role};
     TRY(child_start(&process.child, role, c->address, log_path(c, role).text, err));
     RESERVE(c->processes, c->processes_capacity, (size_t)c->n_processes + 1);
     c->processes[c->n_processes++] = process;
-    dispatch_add_actor(c->dispatch, role, cores, c->time);
+    dispatch_add_actor(c->dispatch, role, needs, c->time);
     return OK;
 }
 
@@ -104,7 +104,7 @@ static Status report_lost(const Cluster *c, const Process *process, LossCause ca
 
 static Status complete(Cluster *c, const Call *call, Message *reply, Error *err)
 {
-    c->n_answered++;
+    c->n_answered += call->request.type != MESSAGE_SLEEP;
     c->flops += reply->flops;
     Status status = reply->status;
     if (status)
@@ -128,7 +128,8 @@ static Status handle(Cluster *c, Event event, Message *message, Error *err)
         const Process *process = &c->processes[action->actor];
         if (action->kind == ACTION_LOSE)
             return report_lost(c, process, action->cause, err);
-        Call *call = &c->calls[action->request];
+        Call sleep = {process->role, {.type = MESSAGE_SLEEP}};
+        Call *call = action->request == SLEEP_REQUEST ? &sleep : &c->calls[action->request];
         call->request.ticket = action->ticket;
         if (action->kind == ACTION_SEND)
             TRY(transport_send(c->transport, (PeerId)process->child.pid, &call->request, err));
@@ -190,7 +191,8 @@ Status cluster_wait(Cluster *c, Error *err)
         MessageType type = c->calls[i].request.type;
         Request request = {i, c->calls[i].role, ANY_ACTOR,
                            .light = type == MESSAGE_LOAD || type == MESSAGE_SAVE};
-        TRY(handle(c, (Event){.kind = EVENT_SUBMIT, .request = request}, NULL, err));
+        Event event = {.kind = EVENT_SUBMIT, .request = request, .more_follow = i + 1 < c->n_calls};
+        TRY(handle(c, event, NULL, err));
     }
     while (c->n_answered < c->n_calls)
         TRY(poll_once(c, err));
@@ -203,25 +205,36 @@ double cluster_flops(const Cluster *c)
     return c->flops;
 }
 
-Status cluster_stop(Cluster *c, Error *err)
+static Status stop_actors(Cluster *c, bool generators, Error *err)
 {
+    const Process *end = c->processes + c->n_processes;
+    for (const Process *p = c->processes; p < end; p++)
+        if ((p->role == GENERATOR) == generators)
+            TRY(transport_send(c->transport, (PeerId)p->child.pid, &(Message){.type = MESSAGE_STOP},
+                               err));
     double deadline = clock_seconds() + STOP_SECONDS;
-    /* Last first: the generator lets go of the policy's memory before the policy frees it. */
-    for (int i = c->n_processes - 1; i >= 0; i--) {
-        TRY(transport_send(c->transport, (PeerId)c->processes[i].child.pid,
-                           &(Message){.type = MESSAGE_STOP}, err));
-        child_finish(&c->processes[i].child, deadline);
-        if (c->processes[i].child.wait_status != 0)
-            return report_lost(c, &c->processes[i], LOST_EXITED, err);
+    for (Process *p = c->processes; p < end; p++) {
+        if ((p->role == GENERATOR) != generators)
+            continue;
+        child_finish(&p->child, deadline);
+        if (p->child.wait_status != 0)
+            return report_lost(c, p, LOST_EXITED, err);
     }
     return OK;
+}
+
+Status cluster_stop(Cluster *c, Error *err)
+{
+    /* Generators let go of the policy's memory before the policy frees it. */
+    TRY(stop_actors(c, true, err));
+    return stop_actors(c, false, err);
 }
 
 void cluster_destroy(Cluster *c)
 {
     if (!c)
         return;
-    for (int i = 0; i < c->n_processes; i++)
+    for (int i = c->n_processes - 1; i >= 0; i--) /* The generator before the policy. */
         child_finish(&c->processes[i].child, 0);
     transport_close(c->transport);
     remove_socket(c);

@@ -15,7 +15,7 @@ typedef struct {
 } Call;
 
 Status cluster_create(Cluster **out, DispatchLimits limits, const char *log_folder, Error *err);
-Status cluster_launch(Cluster *cluster, Role role, int cores, Error *err);
+Status cluster_launch(Cluster *cluster, Role role, Needs needs, Error *err);
 /* Asks the actors to exit, and fails if one does so badly. */
 Status cluster_stop(Cluster *cluster, Error *err);
 void cluster_destroy(Cluster *cluster); /* Kills any that remain. Accepts NULL. */

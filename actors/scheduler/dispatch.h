@@ -2,7 +2,9 @@
  * in and actions come out.
  *
  * An actor serves one request at a time, in order of submission. Actors take turns when together
- * they would use more cores than there are. Messages may be lost, late or repeated. */
+ * they would use more cores than there are, and when they share a GPU. An actor is put to sleep
+ * only when it has no work and another on its GPU cannot go on without the room; its next request
+ * wakes it. Messages may be lost, late or repeated. */
 #pragma once
 
 #include "protocol/inbox.h"
@@ -15,13 +17,25 @@ typedef struct {
     double resend_interval;
 } DispatchLimits;
 
-enum { ANY_ACTOR = -1 };
+typedef struct {
+    int cores;
+    bool on_gpu;
+    int gpu;
+    size_t room;        /* Bytes of the GPU that it gives up in sleep; 0 if it never sleeps. */
+    size_t moved;       /* Bytes that its sleep copies. */
+    size_t shared_room; /* What the GPU has for all that may sleep: at least any one's room. */
+} Needs;
+
+enum {
+    ANY_ACTOR = -1,
+    SLEEP_REQUEST = -1 /* The id of the requests that dispatch makes itself. */
+};
 
 typedef struct {
     int64_t id;
     Role role;
     int actor;  /* Or ANY_ACTOR of the role. */
-    bool light; /* Waits mostly for files, so it needs no turn. */
+    bool light; /* Waits mostly for files, so it needs room but no turn. */
 } Request;
 
 typedef enum { EVENT_SUBMIT, EVENT_HEARTBEAT, EVENT_REPLY, EVENT_EXIT, EVENT_TICK } EventKind;
@@ -33,6 +47,7 @@ typedef struct {
     int actor;       /* HEARTBEAT, REPLY, EXIT */
     Inbox inbox;     /* HEARTBEAT; a REPLY's ticket */
     uint64_t progress;
+    bool more_follow; /* SUBMIT: decide nothing until they have come. */
 } Event;
 
 typedef enum {
@@ -56,6 +71,6 @@ Dispatch *dispatch_create(DispatchLimits limits);
 void dispatch_destroy(Dispatch *dispatch); /* Accepts NULL. */
 
 /* Actors are numbered from 0. One gets work after its first heartbeat. */
-int dispatch_add_actor(Dispatch *dispatch, Role role, int cores, double time);
+int dispatch_add_actor(Dispatch *dispatch, Role role, Needs needs, double time);
 /* Returns the number of actions; they last until the next call. */
 int dispatch_handle(Dispatch *dispatch, const Event *event, const Action **actions);

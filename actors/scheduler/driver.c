@@ -3,12 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "actors/placement/verdict.h"
 #include "actors/roles/actor.h"
-#include "actors/scheduler/footprint.h"
 #include "actors/scheduler/run.h"
 #include "actors/scheduler/run_folder.h"
 #include "actors/scheduler/schedule.h"
 #include "actors/scheduler/signals.h"
+#include "actors/telemetry/plan_report.h"
 #include "actors/telemetry/report.h"
 #include "base/log.h"
 
@@ -19,18 +20,25 @@ typedef struct {
     const Algorithm *algorithm;
     RunFolder folder;
     DataOrder order;
-    double planned_bytes, started;
+    Machine machine;
+    Plan plan;
+    double started;
 } Driver;
 
-static void describe_actor(void *context, Role role, Message *reply)
+static Needs needs_of(const Plan *plan, Role role)
 {
-    Driver *d = context;
-    const Config *config = d->run.config;
-    d->planned_bytes += (double)reply->bytes;
-    if (reply->parameters)
-        log_info("%-9s %s: %.2fM parameters, %.2f GB planned", role_name(role),
-                 role_model(config, role)->name, (double)reply->parameters / 1e6,
-                 (double)reply->bytes / 1e9);
+    int gpu = plan_gpu(plan, role), threads = role_placement(&plan->config, role)->threads;
+    if (gpu < 0)
+        return (Needs){.cores = !plan->actors[role].has_model ? 0
+                                : threads                     ? threads
+                                                              : available_cores()};
+    return (Needs){
+        .on_gpu = true,
+        .gpu = gpu,
+        .room = plan_actor_room(plan, role),
+        .moved = plan->actors[role].memory.state,
+        .shared_room = machine_gpu_budget(plan->machine, gpu) - plan_gpu_resident(plan, gpu),
+    };
 }
 
 static Status load_actors(Driver *d, Text config_yaml, Error *err)
@@ -39,31 +47,42 @@ static Status load_actors(Driver *d, Text config_yaml, Error *err)
     for (Role role = 0; role < N_ROLES; role++) {
         if (!d->algorithm->roles[role])
             continue;
+        const ActorPlan *planned = &d->plan.actors[role];
         char *folder = run->inputs.folders[role].text;
-        int threads = role_placement(run->config, role)->threads;
-        TRY(cluster_launch(run->cluster, role,
-                           !*folder  ? 0
-                           : threads ? threads
-                                     : available_cores(),
-                           err));
+        TRY(cluster_launch(run->cluster, role, needs_of(&d->plan, role), err));
         Message request = {.type = MESSAGE_LOAD,
                            .config = config_yaml,
                            .folder = {folder, strlen(folder)},
-                           .max_length =
-                               role == REWARD ? run->inputs.reward_length : run->inputs.longest,
-                           .unit_samples = role == POLICY ? d->algorithm->unit_samples : 1,
-                           .by_text = run->inputs.reward_by_text};
-        cluster_submit(run->cluster, (Call){role, request, NULL, describe_actor, d});
+                           .max_length = planned->max_length,
+                           .unit_samples = planned->unit_samples,
+                           .by_text = run->inputs.reward_by_text,
+                           .planned_bytes =
+                               (int64_t)(planned->memory.state + planned->memory.working)};
+        cluster_submit(run->cluster, (Call){role, request});
     }
     return cluster_wait(run->cluster, err);
 }
 
-static Status start(Driver *d, Error *err)
+/* From here on the run's config holds what `auto` chose. */
+static Status make_plan(Driver *d, Error *err)
 {
     Run *run = &d->run;
+    TRY(inputs_load(&run->inputs, run->config, d->algorithm, NEED_WEIGHTS, err));
+    TRY(plan_make(&d->plan, run->config, d->algorithm, &run->inputs, &d->machine, err));
+    run->config = &d->plan.config;
+    Text table = plan_table(&d->plan);
+    char *rest;
+    for (char *line = strtok_r(table.data, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
+        log_info("%s", line);
+    text_free(&table);
+    return plan_verdict(&d->plan, err);
+}
+
+static Status start(Driver *d, Error *err)
+{
+    TRY(make_plan(d, err));
+    Run *run = &d->run;
     const Config *config = run->config;
-    TRY(inputs_load(&run->inputs, config, d->algorithm, err));
-    TRY(footprint_check(&run->inputs, config, err));
     d->order = data_order_create(config, run->inputs.train.n);
     run->n_steps = data_order_steps(&d->order);
 
@@ -80,7 +99,6 @@ static Status start(Driver *d, Error *err)
     Status status = load_actors(d, (Text){yaml, strlen(yaml)}, err);
     free(yaml);
     TRY(status);
-    footprint_warn_of_plan(d->planned_bytes);
     if (config->rl.critic_warmup >= run->n_steps)
         log_warning("rl.critic_warmup covers the whole run, so the policy will not change");
     if (config->algorithm == ALGORITHM_REMAX && config->generator.sampling.temperature == 0)
@@ -198,10 +216,8 @@ static Status drive(Driver *d, Error *err)
 
 Status drive_run(const Config *config, Error *err)
 {
-    static const Algorithm *const algorithms[] = {
-        [ALGORITHM_PPO] = &ppo, [ALGORITHM_REMAX] = &remax, [ALGORITHM_DPO] = &dpo};
     Driver *d = NEW(Driver, 1);
-    d->algorithm = algorithms[config->algorithm];
+    d->algorithm = algorithm_of(config->algorithm);
     d->run.config = config;
     d->run.kl_coef = config->rl.kl_coef;
     Status status = drive(d, err);

@@ -2,7 +2,6 @@
 
 #include "actors/roles/actor.h"
 #include "base/log.h"
-#include "engines/store/locate.h"
 
 static bool same_source(const ModelSource *a, const ModelSource *b)
 {
@@ -10,7 +9,7 @@ static bool same_source(const ModelSource *a, const ModelSource *b)
            (a->revision == b->revision || string_is(a->revision, b->revision));
 }
 
-static Status find_model(RunInputs *in, const Config *config, Role role, Error *err)
+static Status find_model(RunInputs *in, const Config *config, Role role, ModelNeed need, Error *err)
 {
     const ModelSource *source = role_model(config, role);
     /* Asked once, so that every role gets the same commit of a Hub model. */
@@ -18,8 +17,8 @@ static Status find_model(RunInputs *in, const Config *config, Role role, Error *
         in->folders[role] = in->folders[POLICY];
     else
         TRY(model_locate(source->name, source->revision,
-                         source->init == INIT_RANDOM ? NEED_CONFIG : NEED_WEIGHTS,
-                         &in->folders[role], err));
+                         source->init == INIT_RANDOM ? NEED_CONFIG : need, &in->folders[role],
+                         err));
     TRY(architecture_read(&in->shapes[role], in->folders[role].text, role_model_use(role), err));
     return role == POLICY ? tokenizer_load(&in->tokenizer, in->folders[role].text, err) : OK;
 }
@@ -41,10 +40,11 @@ static Status compare_tokenizers(const RunInputs *in, Role role, bool *same, Err
     return OK;
 }
 
-static Status check_model(RunInputs *in, const Config *config, Role role, Error *err)
+static Status check_model(RunInputs *in, const Config *config, Role role, ModelNeed need,
+                          Error *err)
 {
     bool same;
-    TRY(find_model(in, config, role, err));
+    TRY(find_model(in, config, role, need, err));
     TRY(compare_tokenizers(in, role, &same, err));
     if (role == REWARD) {
         int label;
@@ -75,6 +75,7 @@ static Status check_rows(RunInputs *in, const Dataset *data, int reply_room, Err
             TRY(architecture_check_ids(&in->shapes[POLICY], parts[i], err));
         int reply = MAX(reply_room, MAX(row->chosen.n, row->rejected.n));
         in->longest = MAX(in->longest, row->prompt_ids.n + reply);
+        in->longest_prompt = MAX(in->longest_prompt, row->prompt_ids.n);
     }
     return OK;
 }
@@ -120,12 +121,13 @@ static Status load_data(RunInputs *in, const Config *config, bool online, bool e
     return OK;
 }
 
-Status inputs_load(RunInputs *out, const Config *config, const Algorithm *algorithm, Error *err)
+Status inputs_load(RunInputs *out, const Config *config, const Algorithm *algorithm, ModelNeed need,
+                   Error *err)
 {
     for (Role role = 0; role < N_ROLES; role++) {
         if (!algorithm->roles[role] || !role_model(config, role)->name)
             continue;
-        Status status = check_model(out, config, role, err);
+        Status status = check_model(out, config, role, need, err);
         if (status)
             return error_wrap(status, err, "%s", role_name(role));
     }

@@ -5,6 +5,7 @@
 #include "actors/config/config.h"
 #include "base/files.h"
 #include "engines/models/architecture.h"
+#include "engines/store/locate.h"
 
 typedef struct {
     Path folders[N_ROLES]; /* Empty for a role with no model. */
@@ -12,10 +13,12 @@ typedef struct {
     Tokenizer *tokenizer; /* The policy's. */
     Dataset train, eval;
     int longest; /* Prompt plus reply, over all rows. */
+    int longest_prompt;
     bool reward_by_text;
     int reward_length; /* The most tokens that the reward model is given. */
 } RunInputs;
 
-/* Release *out even after a failure. */
-Status inputs_load(RunInputs *out, const Config *config, const Algorithm *algorithm, Error *err);
+/* Fetches no more of a model than `need`. Release *out even after a failure. */
+Status inputs_load(RunInputs *out, const Config *config, const Algorithm *algorithm, ModelNeed need,
+                   Error *err);
 void inputs_release(RunInputs *inputs);

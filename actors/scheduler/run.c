@@ -94,12 +94,15 @@ static void count_update(void *context, Role role, Message *reply)
     Run *run = context;
     Updates *updates = &run->updates[role];
     updates->updates++;
+    updates->loss_scale = reply->loss_scale;
     if (isfinite(reply->grad_norm)) {
         updates->grad_norm += reply->grad_norm;
         run->skipped_in_a_row[role] = 0;
         return;
     }
     updates->skipped++;
+    if (reply->rescaled) /* That is how fp16 finds its scale. */
+        return;
     run->skipped_in_a_row[role]++;
     log_warning("step %lld: the %s's gradient is not finite, so the update was skipped",
                 (long long)run->step, role_name(role));

@@ -13,6 +13,7 @@ typedef struct {
     int updates, skipped;
     LossStats stats; /* Sums, but the gap is the largest. */
     double grad_norm;
+    double loss_scale; /* After the last one; 0 unless the precision is fp16. */
 } Updates;
 
 struct Run {

@@ -24,6 +24,10 @@ static void report_updates(Run *run)
         metrics_set(m, "value_loss", critic->stats.loss / critic->updates);
         metrics_set(m, "value_grad_norm", critic->grad_norm / (critic->updates - critic->skipped));
     }
+    if (policy->loss_scale > 0)
+        metrics_set(m, "loss_scale", policy->loss_scale);
+    if (critic->loss_scale > 0)
+        metrics_set(m, "value_loss_scale", critic->loss_scale);
     if (policy->skipped || critic->skipped)
         metrics_set(m, "skipped_updates", policy->skipped + critic->skipped);
 }

@@ -1,0 +1,88 @@
+#include "actors/placement/footprint.h"
+
+#include "actors/roles/weight_sync.h"
+
+/* Allowances for what no device counts. */
+enum {
+    GPU_PROCESS_HOST_BYTES = 512 << 20, /* The driver's and cuBLASLt's share of the host. */
+    TOKENIZER_BYTES_A_TOKEN = 512,      /* With what the allocator keeps of its parsed file. */
+    THREAD_BYTES = 512 << 10,           /* A block of a product, and the stack. */
+    ATTENTION_COPIES = 8,               /* Of one head's keys, in a thread's backward. */
+};
+
+static size_t tokenizer_bytes(const Architecture *shape)
+{
+    return (size_t)shape->vocabulary * TOKENIZER_BYTES_A_TOKEN;
+}
+
+/* Each thread holds a row of logits or a head's keys, and a weight's gradient transposes its input.
+ */
+static size_t cpu_scratch_bytes(const Actor *actor, const ActorPlan *planned)
+{
+    const Placement *p = role_placement(&actor->config, actor->role);
+    const Model *model = actor->model;
+    size_t threads = (size_t)(p->threads ? p->threads : available_cores());
+    size_t keys = size_product((size_t)planned->max_length, (size_t)model->shape.heads.width);
+    size_t floats = threads * MAX(ATTENTION_COPIES * keys, (size_t)model->shape.vocabulary);
+    int rows = MAX(p->micro_batch_tokens, planned->unit_samples * planned->max_length), widest = 0;
+    for (size_t i = 0; i < model->n_params && actor->optimizer; i++)
+        if (model->params[i]->kind == PARAM_MATRIX)
+            widest = MAX(widest, model->params[i]->var.value.cols);
+    floats += size_product((size_t)rows, (size_t)widest);
+    return threads * THREAD_BYTES + size_product(floats, sizeof(float));
+}
+
+static Footprint count(const Actor *actor, const Plan *plan)
+{
+    const Device *device = actor->device;
+    Role role = actor->role;
+    bool on_gpu = role_placement(&actor->config, role)->device == DEVICE_CUDA;
+    bool tokenizes = role == GENERATOR || (role == REWARD && plan->inputs->reward_by_text);
+    size_t base = PROCESS_BYTES + (tokenizes ? tokenizer_bytes(&actor->model->shape) : 0);
+    Footprint m = {
+        .state = device->kept,
+        .working = device->allocated - device->kept,
+        .process = on_gpu ? device->kernels->own_bytes
+                          : base + cpu_scratch_bytes(actor, &plan->actors[role]),
+        .host_process = on_gpu ? base + GPU_PROCESS_HOST_BYTES : 0,
+        .parameters = model_parameter_count(actor->model),
+    };
+    /* The policy makes the copy, but where the generator computes from it, it counts as its
+     * weights.
+     */
+    SyncRoute route = sync_route(&actor->config);
+    if (route != SYNC_NONE && role == (route == SYNC_MAPPED ? GENERATOR : POLICY))
+        *(on_gpu && route == SYNC_HOST ? &m.host_published : &m.published) =
+            sync_published_bytes(actor);
+    return m;
+}
+
+Status footprint_measure(Plan *plan, Role role, Error *err)
+{
+    ActorPlan *planned = &plan->actors[role];
+    Actor actor = {.role = role, .config = plan->config};
+    TRY(hardware_open_shapes(&actor.device, plan_placement(plan, role), err));
+    Status status = actor_reserve(&actor, plan->inputs->folders[role].text, planned->max_length,
+                                  planned->unit_samples, err);
+    if (status == OK)
+        planned->memory = count(&actor, plan);
+    actor_unreserve(&actor);
+    device_destroy(actor.device);
+    return status ? error_wrap(status, err, "%s", role_name(role)) : OK;
+}
+
+static size_t dataset_bytes(const Dataset *data)
+{
+    size_t bytes = 0;
+    for (const Row *row = data->rows; row < data->rows + data->n; row++)
+        bytes += sizeof *row + row->prompt.capacity + row->label.capacity +
+                 (row->prompt_ids.capacity + row->chosen.capacity + row->rejected.capacity) *
+                     sizeof(int32_t);
+    return bytes;
+}
+
+size_t footprint_of_scheduler(const RunInputs *inputs)
+{
+    return PROCESS_BYTES + tokenizer_bytes(&inputs->shapes[POLICY]) +
+           dataset_bytes(&inputs->train) + dataset_bytes(&inputs->eval);
+}

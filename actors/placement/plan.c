@@ -1,0 +1,151 @@
+#include "actors/placement/plan.h"
+
+#include "actors/placement/fit.h"
+#include "actors/placement/footprint.h"
+#include "actors/roles/weight_sync.h"
+
+Placement *plan_placement(Plan *plan, Role role)
+{
+    return (Placement *)role_placement(&plan->config, role);
+}
+
+int plan_gpu(const Plan *plan, Role role)
+{
+    const Placement *p = role_placement(&plan->config, role);
+    return plan->actors[role].has_model && p->devices.count ? p->devices.first : -1;
+}
+
+bool plan_sleeps(const Plan *plan, Role role)
+{
+    return plan_gpu(plan, role) >= 0 &&
+           role_placement(&plan->config, role)->offload == OFFLOAD_IDLE;
+}
+
+size_t plan_actor_bytes(const Plan *plan, Role role)
+{
+    const Footprint *m = &plan->actors[role].memory;
+    return m->state + m->working + m->published + m->process;
+}
+
+size_t plan_actor_room(const Plan *plan, Role role)
+{
+    const Footprint *m = &plan->actors[role].memory;
+    return plan_sleeps(plan, role) ? m->state + m->working : 0;
+}
+
+size_t plan_actor_host_bytes(const Plan *plan, Role role)
+{
+    const Footprint *m = &plan->actors[role].memory;
+    return m->host_published + m->host_process + (plan_sleeps(plan, role) ? m->state : 0);
+}
+
+size_t plan_gpu_resident(const Plan *plan, int gpu)
+{
+    size_t bytes = 0;
+    for (Role role = 0; role < N_ROLES; role++)
+        if (plan_gpu(plan, role) == gpu)
+            bytes += plan_actor_bytes(plan, role) - plan_actor_room(plan, role);
+    return bytes;
+}
+
+size_t plan_gpu_peak(const Plan *plan, int gpu)
+{
+    size_t largest = 0;
+    for (Role role = 0; role < N_ROLES; role++)
+        if (plan_gpu(plan, role) == gpu)
+            largest = MAX(largest, plan_actor_room(plan, role));
+    return plan_gpu_resident(plan, gpu) + largest;
+}
+
+size_t plan_host_peak(const Plan *plan)
+{
+    size_t bytes = footprint_of_scheduler(plan->inputs);
+    for (Role role = 0; role < N_ROLES; role++)
+        bytes += plan_gpu(plan, role) < 0 ? plan_actor_bytes(plan, role)
+                                          : plan_actor_host_bytes(plan, role);
+    return bytes;
+}
+
+size_t plan_host_certain(const Plan *plan)
+{
+    size_t bytes = 0;
+    for (Role role = 0; role < N_ROLES; role++) {
+        const Footprint *m = &plan->actors[role].memory;
+        bytes += plan_gpu(plan, role) < 0 ? m->state + m->published
+                                          : plan_actor_host_bytes(plan, role) - m->host_process;
+    }
+    return bytes;
+}
+
+/* The most samples that one request to the role holds. */
+static int64_t request_samples(const Plan *plan, const Algorithm *algorithm, Role role)
+{
+    int64_t rows = plan->config.batch_size, held_out = plan->inputs->eval.n;
+    if (!algorithm->roles[GENERATOR])
+        return MAX(rows, held_out) * algorithm->unit_samples;
+    int64_t trained = rows * plan->config.rl.samples_per_prompt;
+    if (role_trains(role))
+        return trained;
+    return MAX(held_out, trained + (role == REFERENCE ? 0 : rows * algorithm->baseline_samples));
+}
+
+/* Gives `auto` the largest sizes that are of any use. */
+static Status choose_sizes(Plan *plan, const Algorithm *algorithm, Role role, Error *err)
+{
+    Placement *p = plan_placement(plan, role);
+    int64_t samples = request_samples(plan, algorithm, role);
+    int length = role == GENERATOR ? plan->inputs->longest_prompt : plan->actors[role].max_length;
+    if (role == GENERATOR && plan->config.generator.max_sequences == AUTO)
+        plan->config.generator.max_sequences = (int)MIN(samples, hardware_max_sequences(p));
+    if (p->micro_batch_tokens != AUTO)
+        return OK;
+    Device *shapes;
+    TRY(hardware_open_shapes(&shapes, p, err));
+    p->micro_batch_tokens = (int)MIN(shapes->kernels->micro_batch_tokens, samples * length);
+    device_destroy(shapes);
+    return OK;
+}
+
+static Status plan_role(Plan *plan, const Algorithm *algorithm, Role role, Machine *machine,
+                        Error *err)
+{
+    const RunInputs *inputs = plan->inputs;
+    plan->actors[role] = (ActorPlan){
+        .has_model = true,
+        .max_length = role == REWARD ? inputs->reward_length : inputs->longest,
+        .unit_samples = role == POLICY ? algorithm->unit_samples : 1,
+    };
+    char section[16];
+    snprintf(section, sizeof section, "%s.", role_name(role));
+    TRY(hardware_settle(plan_placement(plan, role), section, machine, err));
+    return choose_sizes(plan, algorithm, role, err);
+}
+
+/* Whether the generator's log-probabilities are the policy's to the bit. */
+static bool samples_exactly(const Plan *plan)
+{
+    SyncRoute route = sync_route(&plan->config);
+    const GpuInfo *gpus = plan->machine->list.gpus;
+    if (route != SYNC_COPIED)
+        return route != SYNC_HOST;
+    return string_is(gpus[plan_gpu(plan, POLICY)].name, gpus[plan_gpu(plan, GENERATOR)].name);
+}
+
+Status plan_make(Plan *out, const Config *config, const Algorithm *algorithm,
+                 const RunInputs *inputs, Machine *machine, Error *err)
+{
+    *out = (Plan){.config = *config, .inputs = inputs, .machine = machine};
+    for (Role role = 0; role < N_ROLES; role++) {
+        if (inputs->shapes[role].family)
+            TRY(plan_role(out, algorithm, role, machine, err));
+        else if (algorithm->roles[role])
+            out->actors[role].memory.process = PROCESS_BYTES;
+    }
+    TRY(fit_plan(out, config, err));
+    Config *chosen = &out->config;
+    chosen->device = chosen->policy.placement.device;
+    chosen->precision = chosen->policy.placement.precision;
+    if (chosen->rl.recompute_logprobs == SWITCH_AUTO)
+        chosen->rl.recompute_logprobs = samples_exactly(out) ? SWITCH_OFF : SWITCH_ON;
+    return OK;
+}

@@ -1,0 +1,176 @@
+#include "actors/placement/verdict.h"
+
+#include "actors/placement/fit.h"
+#include "actors/placement/footprint.h"
+#include "actors/roles/actor.h"
+#include "base/log.h"
+
+enum { HOST = -1 };
+
+/* Changes the role's settings and names the change, or does nothing where it does not apply. */
+typedef void (*Remedy)(Plan *plan, Role role, Text *name);
+
+static TrainerConfig *trainer_of(Plan *plan, Role role)
+{
+    return role_trains(role) ? (TrainerConfig *)role_trainer(&plan->config, role) : NULL;
+}
+
+static void recompute(Plan *plan, Role role, Text *name)
+{
+    TrainerConfig *trainer = trainer_of(plan, role);
+    if (trainer && !trainer->recompute) {
+        trainer->recompute = true;
+        text_appendf(name, " %s.recompute=true", role_name(role));
+    }
+}
+
+static void use_sgd(Plan *plan, Role role, Text *name)
+{
+    TrainerConfig *trainer = trainer_of(plan, role);
+    if (trainer && trainer->optimizer.name != OPTIMIZER_SGD) {
+        trainer->optimizer.name = OPTIMIZER_SGD;
+        text_appendf(name, " %s.optimizer.name=sgd", role_name(role));
+    }
+}
+
+static void shrink_micro_batch(Plan *plan, Role role, Text *name)
+{
+    int *tokens = &plan_placement(plan, role)->micro_batch_tokens;
+    if (*tokens > least_micro_batch(plan, role)) {
+        *tokens = least_micro_batch(plan, role);
+        text_appendf(name, " %s.micro_batch_tokens=%d", role_name(role), *tokens);
+    }
+}
+
+static void offload(Plan *plan, Role role, Text *name)
+{
+    if (plan_gpu(plan, role) >= 0 && !plan_sleeps(plan, role)) {
+        plan_placement(plan, role)->offload = OFFLOAD_IDLE;
+        text_appendf(name, " %s.offload=idle", role_name(role));
+    }
+}
+
+static void shrink_cache(Plan *plan, Role role, Text *name)
+{
+    if (role == GENERATOR) {
+        plan->config.generator.cache_tokens = plan->actors[role].max_length;
+        text_appendf(name, " generator.cache_tokens=%d", plan->actors[role].max_length);
+    }
+}
+
+static void halve_length(Plan *plan, Role role, Text *name)
+{
+    int length = CEIL_DIV(plan->inputs->longest, 2);
+    Placement *p = plan_placement(plan, role);
+    bool at_least = p->micro_batch_tokens <= least_micro_batch(plan, role);
+    if (role != REWARD || !plan->inputs->reward_by_text)
+        plan->actors[role].max_length = length;
+    if (at_least)
+        p->micro_batch_tokens = MIN(p->micro_batch_tokens, least_micro_batch(plan, role));
+    if (!name->length)
+        text_appendf(name, " data.max_length=%d", length);
+    if (role == POLICY && plan->config.algorithm != ALGORITHM_DPO &&
+        plan->config.generator.sampling.max_new_tokens >= length)
+        text_appendf(name, " and a lower generator.max_new_tokens");
+}
+
+static size_t peak_of(const Plan *plan, int place)
+{
+    return place == HOST ? plan_host_peak(plan) : plan_gpu_peak(plan, place);
+}
+
+static void apply(Plan *plan, int place, Remedy remedy, Text *name)
+{
+    Error ignored; /* The same files were read a moment ago, and a failure changes no figure. */
+    for (Role role = 0; role < N_ROLES; role++) {
+        if (plan->actors[role].has_model && plan_gpu(plan, role) == place) {
+            remedy(plan, role, name);
+            footprint_measure(plan, role, &ignored);
+        }
+    }
+}
+
+/* A line for each remedy that helps, with the memory that the place would then need. */
+static void list_remedies(const Plan *plan, int place, Text *out)
+{
+    static const Remedy remedies[] = {recompute,    shrink_micro_batch, offload,
+                                      shrink_cache, halve_length,       use_sgd};
+    const size_t visible = 10000000; /* In two decimals of a gigabyte. */
+    Plan all = *plan;
+    int n_listed = 0;
+    for (size_t i = 0; i < LENGTH(remedies); i++) {
+        Plan changed = *plan;
+        Text name = {0};
+        apply(&changed, place, remedies[i], &name);
+        if (name.length && peak_of(&changed, place) + visible <= peak_of(plan, place)) {
+            text_appendf(out, "\n  %.2f GB with%s", gigabytes(peak_of(&changed, place)), name.data);
+            apply(&all, place, remedies[i], &name);
+            n_listed++;
+        }
+        text_free(&name);
+    }
+    if (n_listed > 1)
+        text_appendf(out, "\n  %.2f GB with all of these", gigabytes(peak_of(&all, place)));
+}
+
+static Status refuse_gpu(const Plan *plan, int gpu, Error *err)
+{
+    Role largest = N_ROLES;
+    int sharing = 0;
+    for (Role role = 0; role < N_ROLES; role++) {
+        if (plan_gpu(plan, role) != gpu)
+            continue;
+        if (!sharing++ || plan_actor_bytes(plan, role) > plan_actor_bytes(plan, largest))
+            largest = role;
+    }
+    size_t budget = machine_gpu_budget(plan->machine, gpu);
+    Text advice = text_from("", 0);
+    list_remedies(plan, gpu, &advice);
+    if (sharing > 1)
+        text_appendf(&advice, "\n  %.2f GB with more GPUs, so that the %s has one to itself",
+                     gigabytes(plan_actor_bytes(plan, largest)), role_name(largest));
+    const Footprint *m = &plan->actors[largest].memory;
+    if (m->state + m->published + m->process > budget)
+        text_appendf(&advice,
+                     "\nthe %s takes %.2f GB before any activations, and this version cannot split "
+                     "an actor over GPUs; choose a smaller model or a larger GPU",
+                     role_name(largest), gigabytes(m->state + m->published + m->process));
+    error_set(err, "GPU %d needs %.2f GB and can give %.2f GB; it would need%s", gpu,
+              gigabytes(plan_gpu_peak(plan, gpu)), gigabytes(budget),
+              advice.length ? advice.data : " less with a smaller model");
+    text_free(&advice);
+    return BAD_INPUT;
+}
+
+static Status judge_host(const Plan *plan, Error *err)
+{
+    size_t available = host_memory_bytes();
+    bool offloads = false;
+    for (Role role = 0; role < N_ROLES; role++)
+        offloads |= plan_sleeps(plan, role);
+    if (plan_host_certain(plan) > available)
+        return bad_input(
+            err,
+            "weights, gradients and optimizer state need %.1f GB, and this machine has "
+            "%.1f GB; choose a smaller model than %s, or optimizer.name=sgd%s",
+            gigabytes(plan_host_certain(plan)), gigabytes(available),
+            plan->config.policy.model.name,
+            offloads ? ", or add GPUs so that less is offloaded" : "");
+    if (plan_host_peak(plan) <= available)
+        return OK;
+    Text advice = text_from("", 0);
+    list_remedies(plan, HOST, &advice);
+    log_warning("at worst the actors need %.1f GB, and this machine has %.1f GB%s%s",
+                gigabytes(plan_host_peak(plan)), gigabytes(available),
+                advice.length ? "; they would need" : "", advice.data);
+    text_free(&advice);
+    return OK;
+}
+
+Status plan_verdict(const Plan *plan, Error *err)
+{
+    for (int gpu = 0; gpu < plan->machine->list.count; gpu++)
+        if (plan_gpu_peak(plan, gpu) > machine_gpu_budget(plan->machine, gpu))
+            return refuse_gpu(plan, gpu, err);
+    return plan->machine->imagined ? OK : judge_host(plan, err);
+}

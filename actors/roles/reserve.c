@@ -1,0 +1,56 @@
+/* All the memory that an actor takes. The plan runs this same code on a device that only counts. */
+#include "actors/roles/weight_sync.h"
+
+GeneratorLimits generator_limits(const Config *config, int max_length)
+{
+    return (GeneratorLimits){.max_sequences = config->generator.max_sequences,
+                             .max_length = max_length,
+                             .micro_batch_tokens = config->generator.placement.micro_batch_tokens,
+                             .cache_tokens = config->generator.cache_tokens};
+}
+
+static Status reserve_generator(Actor *actor, int max_length, Error *err)
+{
+    if (sync_route(&actor->config) != SYNC_MAPPED)
+        TRY(model_allocate(actor->model, err));
+    return generator_create(&actor->generator, actor->model, actor->tokenizer,
+                            generator_limits(&actor->config, max_length), err);
+}
+
+static Status reserve_optimizer(Actor *actor, const TrainerConfig *c, Error *err)
+{
+    OptimizerSettings settings = {.adam = c->optimizer.name == OPTIMIZER_ADAMW,
+                                  .beta1 = c->optimizer.betas[0],
+                                  .beta2 = c->optimizer.betas[1],
+                                  .eps = c->optimizer.eps,
+                                  .weight_decay = c->optimizer.weight_decay,
+                                  .max_norm = c->grad_clip};
+    TRY(model_allocate_trainable(actor->model, err));
+    return optimizer_create(&actor->optimizer, actor->model, settings, err);
+}
+
+Status actor_reserve(Actor *actor, const char *folder, int max_length, int unit_samples, Error *err)
+{
+    TRY(model_create(&actor->model, actor->device, folder, role_model_use(actor->role), err));
+    if (actor->role == GENERATOR)
+        return reserve_generator(actor, max_length, err);
+    bool trains = role_trains(actor->role);
+    const TrainerConfig *trainer = role_trainer(&actor->config, actor->role);
+    TRY(trains ? reserve_optimizer(actor, trainer, err) : model_allocate(actor->model, err));
+    RunnerLimits limits = {
+        .micro_batch_tokens = role_placement(&actor->config, actor->role)->micro_batch_tokens,
+        .max_length = max_length,
+        .unit_samples = unit_samples,
+        .trains = trains,
+        .recomputes = trains && trainer->recompute,
+    };
+    return runner_create(&actor->runner, actor->model, limits, err);
+}
+
+void actor_unreserve(Actor *actor)
+{
+    generator_destroy(actor->generator);
+    runner_destroy(actor->runner);
+    optimizer_destroy(actor->optimizer);
+    model_destroy(actor->model);
+}

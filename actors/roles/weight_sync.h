@@ -1,0 +1,20 @@
+/* The weights' way from the policy to the generator. */
+#pragma once
+
+#include "actors/roles/actor.h"
+
+typedef enum {
+    SYNC_NONE,   /* The algorithm has no generator. */
+    SYNC_MAPPED, /* One device and type: the generator computes from the published copy. */
+    SYNC_COPIED, /* Two GPUs and one type: it copies that into weights of its own. */
+    SYNC_HOST,   /* Any other mix: plain fp32 in the host's shared memory. */
+} SyncRoute;
+
+SyncRoute sync_route(const Config *settled);
+size_t sync_published_bytes(const Actor *actor); /* Of the policy or the generator. */
+
+/* The policy's two. Publishing replaces the version before, which no request may name any more. */
+Status sync_share(Actor *policy, Error *err);
+Status sync_publish(Actor *policy, PublishedWeights *out, Error *err);
+Status sync_adopt(Actor *generator, const PublishedWeights *weights, int64_t version, Error *err);
+void sync_detach(Actor *actor); /* Accepts one that shares nothing. */

@@ -1,0 +1,9 @@
+/* A plan as users see it. */
+#pragma once
+
+#include "actors/placement/plan.h"
+#include "base/json.h"
+
+Text plan_table(const Plan *plan); /* Lines, with no newline after the last. */
+/* Adds actors, gpus and host to `object`. */
+void json_add_plan(json_t *object, const Plan *plan);
