@@ -126,18 +126,22 @@ static Status refuse_gpu(const Plan *plan, int gpu, Error *err)
     size_t budget = machine_gpu_budget(plan->machine, gpu);
     Text advice = text_from("", 0);
     list_remedies(plan, gpu, &advice);
-    if (sharing > 1)
-        text_appendf(&advice, "\n  %.2f GB with more GPUs, so that the %s has one to itself",
-                     gigabytes(plan_actor_bytes(plan, largest)), role_name(largest));
-    const Footprint *m = &plan->actors[largest].memory;
-    if (m->state + m->published + m->process > budget)
+    /* The published weights stay with the policy wherever the generator goes. */
+    size_t alone = plan_actor_bytes(plan, largest) +
+                   (largest == POLICY ? plan->actors[GENERATOR].memory.published : 0);
+    size_t fixed = alone - plan->actors[largest].memory.working;
+    if (sharing > 1 && alone < plan_gpu_peak(plan, gpu))
+        text_appendf(&advice,
+                     "\n  %.2f GB with the %s alone on it, by more GPUs or other `devices`",
+                     gigabytes(alone), role_name(largest));
+    if (fixed > budget)
         text_appendf(&advice,
                      "\nthe %s takes %.2f GB before any activations, and this version cannot split "
                      "an actor over GPUs; choose a smaller model or a larger GPU",
-                     role_name(largest), gigabytes(m->state + m->published + m->process));
-    error_set(err, "GPU %d needs %.2f GB and can give %.2f GB; it would need%s", gpu,
+                     role_name(largest), gigabytes(fixed));
+    error_set(err, "GPU %d needs %.2f GB and can give %.2f GB%s%s", gpu,
               gigabytes(plan_gpu_peak(plan, gpu)), gigabytes(budget),
-              advice.length ? advice.data : " less with a smaller model");
+              starts_with(advice.data, "\n  ") ? "; it would need" : "", advice.data);
     text_free(&advice);
     return BAD_INPUT;
 }

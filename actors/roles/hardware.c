@@ -1,6 +1,7 @@
 #include "actors/roles/hardware.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/files.h"
@@ -53,18 +54,23 @@ static Status refuse_old(const Machine *machine, int gpu, Error *err)
                      gpu, info->name, info->major, info->minor, OLDEST_MAJOR);
 }
 
+/* Then the CPU is what the user expects. */
+static bool none_is_visible(const Gpus *gpus)
+{
+    static const char VARIABLE[] = "CUDA_VISIBLE_DEVICES";
+    return !gpus->has_driver || string_is(getenv(VARIABLE), "") ||
+           strstr(gpus->problem.message, VARIABLE);
+}
+
 static void look_at_host(Machine *machine)
 {
     const Gpus *gpus = gpus_find();
-    *machine = (Machine){.known = true, .problem = gpus->problem, .must_warn = gpus->has_driver};
-    if (!gpus->kernels)
-        return;
-    machine->list = gpus->list;
-    machine->must_warn = gpus->list.count > 0;
-    if (gpus->list.count)
-        refuse_old(machine, 0, &machine->problem);
-    else
-        error_set(&machine->problem, "no GPU is visible; see nvidia-smi and CUDA_VISIBLE_DEVICES");
+    *machine =
+        (Machine){.known = true, .problem = gpus->problem, .must_warn = !none_is_visible(gpus)};
+    if (gpus->kernels) {
+        machine->list = gpus->list;
+        refuse_old(machine, 0, &machine->problem); /* The only cause that is left. */
+    }
 }
 
 static Status check_named_gpu(const Machine *machine, int gpu, Error *err)

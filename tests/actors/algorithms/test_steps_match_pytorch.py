@@ -125,6 +125,7 @@ REMAX_OPTIONS = {
         "rl.kl_target": 5,
         "rl.kl_horizon": 8,
     },
+    "recomputed": {"rl.recompute_logprobs": True, "generator.temperature": 1.3},
     "groups": {"rl.samples_per_prompt": 2, **adamw("policy", 2e-3, grad_clip=1.0, **DECAY)},
 }
 

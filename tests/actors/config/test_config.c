@@ -89,6 +89,30 @@ static void overrides_merge_and_reset(void **state)
     }
 }
 
+static void a_gpu_is_named_in_several_ways(void **state)
+{
+    (void)state;
+    static const char *const FORMS[] = {"3", "'3'", "[3]", "0:3", "[\"0:3\"]", "0:3-3", "\n- 0:3"};
+    for (size_t i = 0; i < LENGTH(FORMS); i++) {
+        char *yaml = string_format(PPO "critic.devices: %s", FORMS[i]);
+        assert_ok(LOAD(yaml, NULL));
+        assert_true(config.critic.placement.devices.first == 3 &&
+                    config.critic.placement.devices.count == 1);
+        assert_int_equal(config.policy.placement.devices.count, 0);
+        free(yaml);
+    }
+    static char *const BAD[] = {"policy.devices=-1", "policy.devices='0:'", "policy.devices=cuda:0",
+                                "policy.devices=1.5", "policy.devices=99999999999"};
+    for (size_t i = 0; i < LENGTH(BAD); i++)
+        assert_refused(LOAD(PPO, BAD[i]), "policy.devices must be one GPU");
+    assert_refused(LOAD(PPO, "policy.devices=[0: 1]"), "quote each text");
+    assert_ok(
+        LOAD(PPO, "device=cpu", "policy.devices=1", "policy.offload=idle", "reward.devices=0"));
+    assert_logged("not used while policy.device is cpu: policy.devices, policy.offload\n");
+    assert_logged("not used while reward.model is not set: reward.devices\n");
+    assert_int_equal(config.policy.placement.devices.count, 0);
+}
+
 static void anchors_and_merges_work(void **state)
 {
     (void)state;
@@ -132,6 +156,10 @@ static void unsupported_settings_are_refused_by_name(void **state)
         {"algorithm=grpo", "algorithm: grpo is"},
         {"resume=force", "resume: force is"},
         {"resume=out/checkpoint-5", "a checkpoint's path is"},
+        {"policy.offload=optimizer", "policy.offload: optimizer is"},
+        {"policy.devices=0:0-3", "several GPUs for one role"},
+        {"policy.devices=[0, 1]", "several GPUs for one role"},
+        {"critic.devices=['1:0']", "other nodes than 0"},
         {"data.chat=true", "data.chat: true is"},
         {"policy.lora.rank=8", "policy.lora is"},
         {"policy.ema=0.99", "policy.ema is"},
@@ -262,6 +290,7 @@ int main(void)
         SCRATCH_TEST(defaults_depend_on_the_algorithm),
         SCRATCH_TEST(values_are_inherited),
         SCRATCH_TEST(overrides_merge_and_reset),
+        SCRATCH_TEST(a_gpu_is_named_in_several_ways),
         SCRATCH_TEST(anchors_and_merges_work),
         SCRATCH_TEST(unused_settings_warn_and_do_nothing),
         SCRATCH_TEST(defaults_of_unsupported_keys_are_accepted),

@@ -174,14 +174,3 @@ def test_a_stop_string_may_be_a_special_token(tiny, tmp_path):
     replies = [row["response_ids"] for row in rows(tmp_path / "run" / "samples.jsonl")]
     assert any(ids[-1] == 1 for ids in replies)
     assert not any(1 in ids[:-1] for ids in replies)
-
-
-def test_the_plan_counts_the_published_weights(tiny, tmp_path):
-    wide = shutil.copytree(TINY_MODEL, tmp_path / "wide")
-    config = json.loads((wide / "config.json").read_text())
-    (wide / "config.json").write_text(json.dumps(config | {"hidden_size": 512}))
-    small = ["steps=1", "batch_size=1", "data.eval=null"]
-    tiny(f"policy.model={wide}", "generator={max_sequences: 1, micro_batch_tokens: 1}", *small)
-    words = (tmp_path / "run" / "logs" / "generator.log").read_text().splitlines()[-1].split()
-    parameters, gigabytes = int(words[0]), float(words[2])
-    assert gigabytes == pytest.approx(4 * parameters / 1e9, abs=0.001)  # As printed.

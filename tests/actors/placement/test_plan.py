@@ -1,0 +1,176 @@
+"""`troupe check`, and the plans that it makes for machines that are not here."""
+
+import json
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from support.training_checks import PAIRS
+
+pytest_plugins = ["support.fixtures"]
+
+TINY_MODEL = Path(__file__).resolve().parents[3] / "configs" / "tiny_model"
+SHAPE_KEYS = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads")
+SHAPES = {"1B": (2048, 8192, 16, 32), "70B": (8192, 28672, 80, 64)}
+LONG = ["batch_size=256", "data.max_length=2048", "generator.max_new_tokens=1024"]
+ROLES = ["policy", "reference", "reward", "critic", "generator"]
+
+
+@pytest.fixture(scope="module")
+def llamas(tmp_path_factory):
+    """Folders with the shapes of Llama 3 and no weights."""
+    folders = {}
+    for name, shape in SHAPES.items():
+        folder = shutil.copytree(TINY_MODEL, tmp_path_factory.mktemp("llama") / name)
+        config = json.loads((folder / "config.json").read_text())
+        config |= dict(zip(SHAPE_KEYS, shape, strict=True))
+        config |= {"vocab_size": 128256, "num_key_value_heads": 8, "max_position_embeddings": 8192}
+        (folder / "config.json").write_text(json.dumps(config))
+        judge = shutil.copytree(folder, folder.with_name("judge"))
+        config |= {"architectures": ["LlamaForSequenceClassification"], "id2label": {"0": "score"}}
+        (judge / "config.json").write_text(json.dumps(config))
+        folders[name] = folder
+    return folders
+
+
+@pytest.fixture
+def check(troupe, llamas):
+    """The JSON for five actors of one size, with `actors` by role and the messages as `stderr`."""
+
+    def run(*words, size="1B", gpus=1, memory=80, status=0):
+        model = llamas[size]
+        models = [f"policy={{model: {model}, init: pretrained}}", "reward=null"]
+        models += [f"reward.model={model.with_name('judge')}"]
+        machine = ["--gpus", gpus, "--gpu-memory", memory] if gpus else []
+        arguments = ["configs/ppo_tiny.yaml", *models, *LONG, *words, *machine, "--json"]
+        result = troupe("check", *arguments, status=status)
+        plan = json.loads(result.stdout)
+        assert plan["fits"] == (status == 0)
+        return plan | {"actors": {a["role"]: a for a in plan["actors"]}, "stderr": result.stderr}
+
+    return run
+
+
+def column(plan, key):
+    return {role: actor[key] for role, actor in plan["actors"].items()}
+
+
+def cards(plan):
+    return {
+        role: int(names[0].removeprefix("0:")) for role, names in column(plan, "devices").items()
+    }
+
+
+def test_it_counts_rows_marks_trained_tokens_and_writes_nothing(troupe, zoo, tmp_path):
+    rows = [PAIRS[1], PAIRS[0] | {"rejected": PAIRS[0]["chosen"]}, {"prompt": 3}, PAIRS[2]]
+    data = tmp_path / "pairs.jsonl"
+    data.write_text("".join(json.dumps(row) + "\n" for row in rows) + "{broken\n")
+    words = ["check", "configs/dpo.yaml", f"data.train={data}", f"output={tmp_path / 'run'}"]
+    words += [f"policy.model={zoo.language_model('gpt2')}"]
+    assert "pairs.jsonl:3" in troupe(*words, status=2).stderr
+
+    words += ["data.on_invalid=skip"]
+    report, text = json.loads(troupe(*words, "--json").stdout), troupe(*words).stdout
+    assert [report["data"][key] for key in ("rows", "used", "dropped")] == [5, 2, 3]
+    assert [actor["role"] for actor in report["actors"]] == ["policy", "reference"]
+    assert report["sample"]["text"] == f"{rows[0]['prompt']}[[{rows[0]['chosen']}<EOS>]]"
+    assert report["sample"]["text"] in text and f"[[{rows[0]['rejected']}<EOS>]]" in text
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--nodes 2", "--nodes above 1 is not supported"),
+        ("--gpus 1.5", "--gpus must be an integer"),
+        ("--gpu-memory 80GB", "--gpu-memory must be a number"),
+        ("--gpus 2 critic.devices=2", "critic.devices: there is no GPU 2"),
+        ("device=cpu precision=bf16", "bf16 needs a GPU"),
+        ("--gpus 1 precision=fp16 generator.device=cpu", "set generator.precision=fp32"),
+        ("--gpus 1 generator.cache_tokens=2 generator.max_new_tokens=40", "hold one sequence"),
+    ],
+)
+def test_bad_requests_exit_2(troupe, words, message):
+    assert message in troupe("check", "configs/ppo_tiny.yaml", *words.split(), status=2).stderr
+
+
+def test_state_is_what_the_parameters_of_transformers_need(check, llamas):
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(llamas["70B"]))
+    count = sum(weight.numel() for weight in model.parameters())
+    on_gpus, on_cpu = check(size="70B", gpus=8, status=2), check(size="70B", gpus=0, status=2)
+    # bf16 weights, and fp32 master weights, gradients and two moments.
+    for plan, trained, frozen in [(on_gpus, 2 + 4 * 4, 2), (on_cpu, 4 * 4, 4)]:
+        assert plan["actors"]["policy"]["parameters"] == count
+        state = column(plan, "state_bytes")
+        assert state["policy"] == pytest.approx(trained * count, rel=1e-4)
+        assert state["reference"] == state["generator"] == pytest.approx(frozen * count, rel=1e-4)
+    assert "cannot split an actor" in on_gpus["stderr"]
+    assert "optimizer.name=sgd" in on_cpu["stderr"]
+
+
+def test_the_default_placement_uses_every_card(check):
+    assert set(cards(check(memory=200)).values()) == {0}
+    assert cards(check(gpus=2)) == dict(policy=0, generator=0, critic=1, reference=1, reward=1)
+    assert cards(check(gpus=3)) == dict(policy=0, generator=0, critic=1, reference=2, reward=2)
+    assert cards(check(gpus=8)) == dict(policy=0, generator=0, critic=1, reference=2, reward=3)
+    named = cards(check("generator.devices=2", "critic.devices=0", gpus=3))
+    assert named["policy"] == named["generator"] == 2 and named["critic"] == 0
+
+
+def test_the_generator_takes_a_spare_card_when_memory_needs_it(check):
+    plan = check(gpus=5, memory=40)
+    assert sorted(cards(plan).values()) == [0, 1, 2, 3, 4]
+    assert set(column(plan, "offload").values()) == {"none"}
+
+
+def test_sizes_give_way_before_anything_is_offloaded(check):
+    roomy, tight, tighter = (check(memory=memory) for memory in (200, 80, 48))
+    assert roomy["actors"]["policy"]["micro_batch_tokens"] == 16384
+    generator = roomy["actors"]["generator"]
+    assert generator["max_sequences"] == 256 and generator["cache_tokens"] == 256 * 1040
+    assert tight["actors"]["policy"]["micro_batch_tokens"] < 16384
+    assert set(column(tight, "offload").values()) == {"none"}
+
+    sleepers = [actor for actor in tighter["actors"].values() if actor["offload"] == "idle"]
+    moved = sum(actor["state_bytes"] for actor in sleepers if actor["role"] != "generator")
+    extra = tighter["host"]["planned_bytes"] - tight["host"]["planned_bytes"]
+    assert extra == moved > 0
+
+
+def test_micro_batches_are_no_larger_than_a_request(check):
+    plan = check("batch_size=2", "data.eval=null", "rl.samples_per_prompt=3", memory=200)
+    assert plan["actors"]["policy"]["micro_batch_tokens"] == 6 * plan["data"]["longest"]
+
+
+@pytest.mark.parametrize(
+    "remedy",
+    ["policy.recompute=true", "policy.micro_batch_tokens=", "offload=idle", "cache_tokens=", "sgd"],
+)
+def test_advice_gives_the_figure_that_following_it_gives(check, remedy):
+    fixed = [f"{role}={{offload: none, micro_batch_tokens: 8192}}" for role in ROLES]
+    fixed += ["generator.cache_tokens=200000"]
+    lines = check(*fixed, memory=10, status=2)["stderr"].splitlines()
+    (line,) = (line for line in lines if remedy in line)
+    figure, settings = line.split(" GB with ")
+    followed = check(*fixed, *settings.split(), memory=10, status=2)
+    assert followed["gpus"][0]["planned_bytes"] / 1e9 == pytest.approx(float(figure), abs=0.005)
+
+
+def test_any_plan_that_is_accepted_fits_and_keeps_what_was_set(check):
+    rng = random.Random(0)
+    for _ in range(25):
+        gpus, memory, role = rng.randint(1, 4), rng.uniform(45, 120), rng.choice(ROLES)
+        gpu = rng.randrange(gpus)
+        own = f"{role}={{devices: {gpu}, micro_batch_tokens: 1500}}"
+        plan = check(own, f"batch_size={rng.choice([1, 40, 2000])}", gpus=gpus, memory=memory)
+        assert cards(plan)[role] == gpu and plan["actors"][role]["micro_batch_tokens"] == 1500
+        for card in plan["gpus"]:
+            here = [a for a in plan["actors"].values() if a["devices"] == [f"0:{card['gpu']}"]]
+            awake = sum(a["bytes_per_rank"] for a in here if a["offload"] == "none")
+            turn = max((a["bytes_per_rank"] for a in here if a["offload"] == "idle"), default=0)
+            assert awake + turn <= card["planned_bytes"] <= card["available_bytes"] < memory * 1e9
