@@ -28,6 +28,7 @@ from bench.gpu.results import Entry, Results
 from bench.measure import POLL_SECONDS, BenchmarkError, Row, read_steps
 
 ROOT = Path(__file__).resolve().parents[2]
+PRECISIONS = ("bf16", "fp16", "fp32")
 LOGGED_CHARACTERS = 30_000
 Settings = dict[str, object]
 

@@ -5,7 +5,7 @@ import re
 import shutil
 from functools import partial
 
-from bench.gpu.context import Check, Context, Skipped, require
+from bench.gpu.context import PRECISIONS, Check, Context, Skipped, require
 
 TOOLS = ("racecheck", "initcheck", "memcheck", "synccheck")  # The slowest starts first.
 
@@ -14,8 +14,8 @@ def doctor(context: Context) -> list[Check]:
     def run() -> str:
         output = context.troupe("doctor", *["--quick"] * context.tiny)
         # With no usable GPU, doctor checks the CPU alone and is content.
-        context.troupe("doctor", "--quick", "--device", context.device)
-        return output.stdout.strip().splitlines()[-1]
+        passed = re.findall(rf"^{context.device}\S* .* ok ", output.stdout, re.MULTILINE)
+        return require(bool(passed), f"{len(passed)} cases passed on {context.device}")
 
     return [Check("every kernel matches the reference", run)]
 
@@ -35,7 +35,10 @@ def sanitized(context: Context, tool: str, *arguments: object) -> str:
 
 
 def sanitizer(context: Context) -> list[Check]:
-    kernels = ("doctor", "--quick", "--device", context.device)
+    def kernels(tool: str, precision: str) -> str:
+        options = ("--device", context.device, "--precision", context.precision(precision))
+        return sanitized(context, tool, "doctor", "--quick", *options)
+
     recipe = (
         *("run", "configs/ppo_tiny.yaml", "steps=2", "data.eval=null", "threads=2"),
         *(f"output={context.folder()}", f"device={context.device}"),
@@ -43,6 +46,10 @@ def sanitizer(context: Context) -> list[Check]:
         "cluster.heartbeat_timeout=400",
     )
     return [
-        *(Check(f"{tool}, kernels", partial(sanitized, context, tool, *kernels)) for tool in TOOLS),
+        *(
+            Check(f"{tool}, {bits} kernels", partial(kernels, tool, bits))
+            for tool in TOOLS
+            for bits in PRECISIONS
+        ),
         Check("memcheck, PPO", partial(sanitized, context, "memcheck", *recipe)),
     ]

@@ -13,6 +13,7 @@ from functools import partial
 
 from bench.gpu import speed
 from bench.gpu.context import (
+    PRECISIONS,
     ROOT,
     Check,
     Context,
@@ -153,11 +154,12 @@ class RunChecks:
         return actors
 
     def five_share_a_card(self) -> str:
-        """Only one card is visible, and `device: cuda` never falls back to the CPU."""
         settings = self.short("ppo", "qwen3")
         self.shared(settings)
-        roles = sorted(actor["role"] for actor in self.plan(settings))
-        return require(roles == sorted(ROLES), ", ".join(roles))
+        places = {a["role"]: " ".join([a["device"], *a["devices"]]) for a in self.plan(settings)}
+        card = "cpu" if self.context.device == "cpu" else "cuda 0:0"
+        require(places == dict.fromkeys(ROLES, card), f"they are placed as {places}")
+        return f"all on {card}"
 
     def too_large_is_refused(self) -> str:
         policy = {"model": write_model(self.context.folder(), LLAMA_70B), "init": "random"}
@@ -186,7 +188,7 @@ class RunChecks:
 
 def checks(context: Context) -> list[Check]:
     run = RunChecks(context)
-    learning = {f"PPO {bits}": run.learning(bits) for bits in ("bf16", "fp16", "fp32")}
+    learning = {f"PPO {bits}": run.learning(bits) for bits in PRECISIONS}
     ppo, remax = run.short("ppo", "qwen3"), run.short("remax", "gpt2")
     online = {"PPO qwen3": ppo, "ReMax gpt2": remax, "ReMax qwen2": run.short("remax", "qwen2")}
     variants: dict[str, Settings] = {

@@ -6,7 +6,7 @@ import random
 from functools import partial
 from pathlib import Path
 
-from bench.gpu.context import Check, Context, parse_lines, require, write_lines
+from bench.gpu.context import PRECISIONS, Check, Context, parse_lines, require, write_lines
 from bench.gpu.shapes import Shape, random_ids, write_model
 
 # Heads are 64 or 128 wide, in groups of 1 to 7. No vocabulary is a multiple of a tile.
@@ -91,6 +91,6 @@ def checks(context: Context) -> list[Check]:
         *(
             Check(f"score {name} {bits}", partial(matches_transformers, context, name, bits))
             for name in SHAPES
-            for bits in ("fp32", "bf16", "fp16")
+            for bits in PRECISIONS
         ),
     ]

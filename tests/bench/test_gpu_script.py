@@ -62,7 +62,7 @@ def test_a_rehearsal_passes_and_fills_the_table(program, tmp_path):
     with ThreadPoolExecutor(2) as pool:
         timing = pool.submit(rehearse, "timed", "training", "sampling", "ppo", "--steps", "2")
         # Checks that differ only in what needs a GPU are left out.
-        match = "^(?!.*(fp16|racecheck|initcheck|synccheck))"
+        match = "^(?!.*(fp16|racecheck|initcheck|synccheck|fp32 kernels))"
         checked = rehearse("checked", "doctor", "sanitizer", "checks", "--match", match)
     skipped = ("sanitizer:", "checks: learns", "checks: memory")
     card, *names = checked
@@ -89,8 +89,8 @@ def test_each_sanitizer_finding_fails_alone_until_it_is_run_again(program, tmp_p
     )
     rows = bench(tmp_path, "sanitizer", "--program", program, status=1)
     passed = {name for name, row in rows.items() if row["Result"] == "pass"}
-    assert passed == {"sanitizer: memcheck, kernels", "sanitizer: memcheck, PPO"}
-    assert "2 hazards" in rows["sanitizer: racecheck, kernels"]["Notes"]
+    assert passed == {name for name in rows if "memcheck" in name} and len(passed) == 4
+    assert "2 hazards" in rows["sanitizer: racecheck, bf16 kernels"]["Notes"]
     stand_in("compute-sanitizer", 'echo "== ERROR SUMMARY: 0 errors"')
     again = bench(tmp_path, "sanitizer", "--program", program, "--match", "race|init|sync")
     assert again.keys() == rows.keys()
