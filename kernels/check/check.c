@@ -30,7 +30,8 @@ bool case_applies(const Case *kernel_case, const Kernels *kernels)
     return kernel_case->kind != WHILE_MAY_SLEEP || kernels->set_asleep;
 }
 
-static void check_seed(const Case *kernel_case, Device *device, int seed, Effort effort,
+/* Returns whether the device still works. */
+static bool check_seed(const Case *kernel_case, Device *device, int seed, Effort effort,
                        Verdict *verdict)
 {
     Trial trial = {.device = device,
@@ -43,7 +44,7 @@ static void check_seed(const Case *kernel_case, Device *device, int seed, Effort
     Trial judge = {.dtype = device->dtype, .seed = seed, .effort = effort, .subject = &trial};
     kernel_case->run(&trial);
     expect_guards_intact(&trial);
-    if (kernel_case->kind == AGAINST_REFERENCE && !effort.digest_only && !verdict->device_failed) {
+    if (kernel_case->kind == AGAINST_REFERENCE && !effort.digest_only && !trial.abandoned) {
         judge.device = device_create(&reference_kernels, 1);
         kernel_case->run(&judge);
         trial_end(&judge);
@@ -52,21 +53,26 @@ static void check_seed(const Case *kernel_case, Device *device, int seed, Effort
     trial_end(&trial);
     verdict->seeds++;
     verdict->failed_seeds += trial.failed;
+    return !trial.abandoned;
 }
 
 Verdict case_check(const Case *kernel_case, DeviceSpec spec, Effort effort)
 {
     Verdict verdict = {0};
-    Device *device;
+    Device *device = NULL;
     Error err;
     spec.may_sleep = kernel_case->kind == WHILE_MAY_SLEEP;
-    if (device_open(&device, spec, &err)) {
-        text_appendf(&verdict.failures, "cannot open the device: %s\n", err.message);
-        return verdict;
-    }
     int seeds = effort.quick ? kernel_case->quick_seeds : kernel_case->seeds;
-    for (int seed = 0; seed < seeds && !verdict.device_failed; seed++)
-        check_seed(kernel_case, device, seed, effort, &verdict);
+    for (int seed = 0; seed < seeds; seed++) {
+        if (!device && device_open(&device, spec, &err)) {
+            text_appendf(&verdict.failures, "cannot open the device: %s\n", err.message);
+            break;
+        }
+        if (!check_seed(kernel_case, device, seed, effort, &verdict)) {
+            device_destroy(device);
+            device = NULL;
+        }
+    }
     device_destroy(device);
     return verdict;
 }

@@ -39,5 +39,5 @@ typedef struct {
 } Verdict;
 
 bool case_applies(const Case *kernel_case, const Kernels *kernels);
-/* Opens a device of its own, and goes on after a mismatch. */
+/* Opens a device of its own, and goes on after a failure. */
 Verdict case_check(const Case *kernel_case, DeviceSpec spec, Effort effort);

@@ -47,8 +47,10 @@ bool require(Trial *t, bool holds, const char *format, ...)
     vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
     Text *failures = &t->verdict->failures;
-    bool has_room = failures->length < MAX_REPORT_BYTES || t->verdict->device_failed;
-    if (!t->failed)
+    bool has_room = failures->length < MAX_REPORT_BYTES;
+    if (!t->failed && !has_room)
+        text_appendf(failures, "seed %d too\n", t->seed);
+    else if (!t->failed)
         text_appendf(failures, "seed %d: %s\n", t->seed, t->sizes.length ? t->sizes.data : "");
     if (has_room)
         text_appendf(failures, "  %s\n", line);
