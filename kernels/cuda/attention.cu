@@ -73,7 +73,8 @@ template <int M, int D> struct RunningSoftmax {
 };
 
 template <typename Tiling, typename T = typename Tiling::T>
-__global__ void __launch_bounds__(Tiling::THREADS, 1) attend(T *y, float *log_sum, Sequences<T> s)
+__global__ void __launch_bounds__(Tiling::THREADS, Tiling::BLOCKS)
+    attend(T *y, float *log_sum, Sequences<T> s)
 {
     constexpr int M = Tiling::M, D = Tiling::D;
     QueryBlock<Tiling> block(s, Place(s));
@@ -129,8 +130,8 @@ void cuda_attention(Device *device, Tensor y, Tensor log_sum, Tensor qkv, const 
         using T = decltype(element);
         constexpr int D = decltype(width)::value;
         /* Decoding waits for memory, so it has small blocks that keep more on its way. */
-        using Decoding = QueryTiling<T, D, 2, 1, D == 64 ? 4 : 2>;
-        using Prompts = QueryTiling<T, D, 4, D == 64 ? 2 : 1, 2>;
+        using Decoding = QueryTiling<T, D, 2, 1, D == 64 ? 4 : 2, 1>;
+        using Prompts = QueryTiling<T, D, 4, D == 64 ? 2 : 1, 2, 1>;
         Sequences<T> s = sequences_of<T>(qkv, *a);
         if (s.longest_span * s.group <= Decoding::QUERIES)
             launch_attend<Decoding>(device, y, log_sum, s);

@@ -133,10 +133,12 @@ template <typename T> struct SpanHead {
 };
 
 /* How a kernel that owns queries is cut: each of WARPS warps has 16 M of them, and SLOTS tiles of
- * keys or values are in shared memory or on their way. */
-template <typename Element, int WIDTH, int N_WARPS, int N_M, int N_SLOTS> struct QueryTiling {
+ * keys or values are in shared memory or on their way. Registers leave room for BLOCKS blocks on a
+ * multiprocessor. */
+template <typename Element, int WIDTH, int N_WARPS, int N_M, int N_SLOTS, int N_BLOCKS>
+struct QueryTiling {
     using T = Element;
-    static constexpr int D = WIDTH, WARPS = N_WARPS, M = N_M, SLOTS = N_SLOTS;
+    static constexpr int D = WIDTH, WARPS = N_WARPS, M = N_M, SLOTS = N_SLOTS, BLOCKS = N_BLOCKS;
     static constexpr int THREADS = WARPS * WARP, QUERIES = WARPS * 16 * M;
     /* The same in every forward kernel and aligned to position, which makes their bits equal. */
     static constexpr int KEYS = sizeof(T) == 2 ? 64 : 16;

@@ -24,7 +24,7 @@ template <int N, typename T> INLINE float row_dot(const T *a, const T *b, int wi
 }
 
 template <typename Tiling, typename T = typename Tiling::T>
-__global__ void __launch_bounds__(Tiling::THREADS, 1)
+__global__ void __launch_bounds__(Tiling::THREADS, Tiling::BLOCKS)
     attend_backward_queries(T *dqkv, Saved<T> saved, Sequences<T> s)
 {
     constexpr int M = Tiling::M, D = Tiling::D, QUERIES = Tiling::QUERIES;
@@ -74,10 +74,10 @@ __global__ void __launch_bounds__(Tiling::THREADS, 1)
 }
 
 /* How the kernel that owns keys is cut: each warp has 16, and meets QUERIES queries at a time. */
-template <typename Element, int WIDTH> struct KeyTiling {
+template <typename Element, int WIDTH, int WARPS, int N_QUERIES, int N_BLOCKS> struct KeyTiling {
     using T = Element;
-    static constexpr int D = WIDTH, THREADS = 4 * WARP, KEYS = 64;
-    static constexpr int QUERIES = (sizeof(T) == 4 ? 1024 : 4096) / D;
+    static constexpr int D = WIDTH, THREADS = WARPS * WARP, KEYS = WARPS * 16;
+    static constexpr int QUERIES = N_QUERIES, BLOCKS = N_BLOCKS;
     /* Keys and values; then two stages, each of queries and of dy; then their log_sum and delta. */
     static constexpr int TILE_ROWS = 2 * KEYS + 4 * QUERIES;
     static constexpr size_t SHARED_BYTES =
@@ -129,7 +129,7 @@ template <typename Tiling, typename T = typename Tiling::T> struct QueryWalk {
 };
 
 template <typename Tiling, typename T = typename Tiling::T>
-__global__ void __launch_bounds__(Tiling::THREADS, 1)
+__global__ void __launch_bounds__(Tiling::THREADS, Tiling::BLOCKS)
     attend_backward_keys(T *dqkv, Saved<T> saved, Sequences<T> s)
 {
     constexpr int D = Tiling::D, KEYS = Tiling::KEYS, QUERIES = Tiling::QUERIES;
@@ -192,6 +192,22 @@ __global__ void __launch_bounds__(Tiling::THREADS, 1)
     write(dv, VALUE);
 }
 
+template <typename Tiling, typename T>
+static void launch_for_queries(Device *device, Tensor dqkv, Saved<T> saved, const Sequences<T> &s)
+{
+    size_t shared_bytes =
+        Tile<T, Tiling::D>::bytes(2 * Tiling::QUERIES + Tiling::SLOTS * Tiling::KEYS);
+    launch(device, attend_backward_queries<Tiling>,
+           s.grid(s.group, Tiling::QUERIES, Tiling::THREADS, shared_bytes), dqkv.data, saved, s);
+}
+
+template <typename Tiling, typename T>
+static void launch_for_keys(Device *device, Tensor dqkv, Saved<T> saved, const Sequences<T> &s)
+{
+    launch(device, attend_backward_keys<Tiling>,
+           s.grid(1, Tiling::KEYS, Tiling::THREADS, Tiling::SHARED_BYTES), dqkv.data, saved, s);
+}
+
 void cuda_attention_backward(Device *device, Tensor dqkv, Tensor dy, Tensor y, Tensor log_sum,
                              Tensor qkv, const Attention *a)
 {
@@ -199,18 +215,13 @@ void cuda_attention_backward(Device *device, Tensor dqkv, Tensor dy, Tensor y, T
     with_tile_type(qkv.dtype, a->heads, [&](auto element, auto width) {
         using T = decltype(element);
         constexpr int D = decltype(width)::value;
-        using Queries = QueryTiling<T, D, 4, 1, 2>;
-        using Keys = KeyTiling<T, D>;
+        using Queries = QueryTiling<T, D, 4, 1, 2, 1>;
+        using Keys = KeyTiling<T, D, 4, (sizeof(T) == 4 ? 1024 : 4096) / D, 1>;
         Sequences<T> s = sequences_of<T>(qkv, *a);
         Saved<T> saved = {static_cast<T *>(y.data), static_cast<T *>(dy.data),
                           static_cast<float *>(log_sum.data),
                           static_cast<float *>(a->scratch.data)};
-        size_t shared_bytes =
-            Tile<T, D>::bytes(2 * Queries::QUERIES + Queries::SLOTS * Queries::KEYS);
-        launch(device, attend_backward_queries<Queries>,
-               s.grid(s.group, Queries::QUERIES, Queries::THREADS, shared_bytes), dqkv.data, saved,
-               s);
-        launch(device, attend_backward_keys<Keys>,
-               s.grid(1, Keys::KEYS, Keys::THREADS, Keys::SHARED_BYTES), dqkv.data, saved, s);
+        launch_for_queries<Queries>(device, dqkv, saved, s);
+        launch_for_keys<Keys>(device, dqkv, saved, s);
     });
 }
