@@ -54,6 +54,9 @@ static Footprint count(const Actor *actor, const Plan *plan)
     if (route != SYNC_NONE && role == (route == SYNC_MAPPED ? GENERATOR : POLICY))
         *(on_gpu && route == SYNC_HOST ? &m.host_published : &m.published) =
             sync_published_bytes(actor);
+    /* To map that copy, a generator on another GPU may need a context on this one too. */
+    if (route == SYNC_COPIED && role == POLICY)
+        m.process += device->kernels->own_bytes;
     return m;
 }
 

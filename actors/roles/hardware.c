@@ -162,9 +162,8 @@ Status hardware_advise(const Placement *p, Status status, Error *err)
     Error cause = *err;
     if (p->device != DEVICE_CUDA)
         return failure(err, "%s; lower micro_batch_tokens or cache_tokens", cause.message);
-    return failure(
-        err,
-        "GPU %d: %s; if nvidia-smi shows other programs there, stop them or name another "
-        "GPU with `devices`; otherwise lower micro_batch_tokens or cache_tokens",
-        p->devices.first, cause.message);
+    return failure(err,
+                   "%s; if nvidia-smi shows other programs on GPU %d, stop them or name another "
+                   "GPU with `devices`; otherwise lower micro_batch_tokens or cache_tokens",
+                   cause.message, p->devices.first);
 }

@@ -115,9 +115,10 @@ def test_state_is_what_the_parameters_of_transformers_need(check, llamas):
 
 def test_the_default_placement_uses_every_card(check):
     assert set(cards(check(memory=200)).values()) == {0}
-    assert cards(check(gpus=2)) == dict(policy=0, generator=0, critic=1, reference=1, reward=1)
-    assert cards(check(gpus=3)) == dict(policy=0, generator=0, critic=1, reference=2, reward=2)
-    assert cards(check(gpus=8)) == dict(policy=0, generator=0, critic=1, reference=2, reward=3)
+    for gpus, others in {2: [1, 1, 1], 3: [1, 2, 2], 8: [1, 2, 3]}.items():
+        placed = cards(check(gpus=gpus))
+        assert placed["policy"] == placed["generator"] == 0
+        assert [placed[role] for role in ("critic", "reference", "reward")] == others
     named = cards(check("generator.devices=2", "critic.devices=0", gpus=3))
     assert named["policy"] == named["generator"] == 2 and named["critic"] == 0
 
