@@ -3,12 +3,6 @@ pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 # Each test_*.c is one cmocka program, named after its path: engines/text/test_bpe.c builds
 # engines_text_bpe.
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.c)
-# The emulator's context switch is written for x86-64.
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_subdirectory(emulator)
-else()
-  list(FILTER test_sources EXCLUDE REGEX "^cuda/")
-endif()
 foreach(source ${test_sources})
   string(REGEX REPLACE "/test_(.*)\\.c$" "_\\1" name ${source})
   string(REPLACE "/" "_" name ${name})
@@ -16,13 +10,21 @@ foreach(source ${test_sources})
   target_link_libraries(${name} PRIVATE troupe_core PkgConfig::cmocka)
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES=)
-  if(source MATCHES "^cuda/")
-    add_dependencies(${name} troupe_cuda_emulated)
-    target_compile_definitions(${name} PRIVATE
-                               EMULATED_MODULE="$<TARGET_FILE:troupe_cuda_emulated>")
-  endif()
 endforeach()
 
 target_sources(kernels_kernels PRIVATE kernels/avx512_emulated.c)
 # Optimizing the emulation would take minutes and prove nothing more.
 set_source_files_properties(kernels/avx512_emulated.c PROPERTIES COMPILE_OPTIONS "-O1;-Wno-psabi")
+
+# The emulator's context switch is written for x86-64.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_subdirectory(emulator)
+  add_executable(cuda_ops cuda/ops.c)
+  target_link_libraries(cuda_ops PRIVATE troupe_core PkgConfig::cmocka)
+  foreach(precision fp32 bf16 fp16)
+    add_test(NAME cuda_ops_${precision} COMMAND cuda_ops ${precision})
+    # The cost starts these first, as they take longest.
+    set_tests_properties(cuda_ops_${precision} PROPERTIES COST 100 ENVIRONMENT
+                         TROUPE_CUDA_MODULE=${CMAKE_CURRENT_BINARY_DIR}/libtroupe_cuda_emulated.so)
+  endforeach()
+endif()

@@ -23,17 +23,20 @@ check_llvm() {
     fi
 }
 
-c_files() {
-    find . \( -path './build*' -o -path ./runs -o -name '.?*' \) -prune -o -name "$1" -print0
+# files_ending_in 'c|h'
+files_ending_in() {
+    find . -regextype egrep \( -path './build*' -o -path ./runs -o -name '.?*' \) -prune -o \
+        -regex ".*\.($1)" -print0
 }
 
 format_c() {
-    c_files '*.[ch]' | xargs -0 "$1" --dry-run --Werror
+    files_ending_in 'c|h|cpp|cu|cuh' | xargs -0 "$1" --dry-run --Werror
 }
 
 # clang-tidy checks a file once for each way that it is compiled, so every instruction set is seen.
+# It sees CUDA sources as the emulator compiles them.
 tidy_c() {
-    c_files '*.c' | xargs -0 -n 1 -P "$(nproc)" "$1" -p build --quiet 2>&1 |
+    files_ending_in 'c|cpp|cu' | xargs -0 -n 1 -P "$(nproc)" "$1" -p build --quiet 2>&1 |
         sed -E '/^[0-9]+ warnings? generated\.$/d'
 }
 

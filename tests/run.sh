@@ -12,6 +12,7 @@ given stages, or all of them:
   sanitize  the same tests under the address and undefined-behaviour sanitizers, on build-sanitize/
 
 The Python environment lives in ~/.cache/troupe, or in $TROUPE_VENV if that is set.
+The CUDA toolkit is optional: without nvcc on PATH, the kernels are tested under emulation alone.
 END
 }
 
@@ -26,7 +27,7 @@ run_tests() {
     TROUPE=$1/troupe python -m pytest --quiet
 }
 
-packages=(python3-venv libcmocka-dev libsimde-dev jq)
+packages=(g++ python3-venv libcmocka-dev libsimde-dev jq)
 (($#)) || set -- lint test sanitize
 for stage in "$@"; do
     case $stage in
@@ -52,7 +53,7 @@ for stage in "$@"; do
         tests/lint.sh
         ;;
     test) run_tests build ;;
-    sanitize) run_tests build-sanitize -DTROUPE_SANITIZE=ON ;;
+    sanitize) run_tests build-sanitize -DTROUPE_SANITIZE=ON -DTROUPE_CUDA=OFF ;;
     esac
 done
 say "Passed in $SECONDS s: $*"

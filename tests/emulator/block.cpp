@@ -10,9 +10,9 @@ namespace emulator
 
 Place place;
 
-/* Sets of lanes. One that is in none has exited. */
 struct Warp {
-    unsigned ready, meeting, at_barrier;
+    unsigned ready, meeting, at_barrier; /* Sets of lanes. One that is in none has exited. */
+    Thread *threads;
 };
 
 static struct {
@@ -20,7 +20,7 @@ static struct {
     bool reversed;
     Thread threads[MOST_THREADS];
     Fiber host;
-    int running;
+    Thread *running;
 
     Warp warps[MOST_THREADS / WARP], *warp;
     void (*complete)(unsigned lanes);
@@ -52,7 +52,7 @@ bool is_near_shared_memory(const char *address)
 
 Thread &running_thread()
 {
-    return block.threads[block.running];
+    return *block.running;
 }
 
 static bool same_site(Site a, Site b)
@@ -61,14 +61,15 @@ static bool same_site(Site a, Site b)
 }
 
 /* Makes the warp's next ready lane the running thread. */
-static Fiber &take_next_lane()
+static inline Fiber &take_next_lane()
 {
     Warp &warp = *block.warp;
-    place.lane = block.reversed ? 31 - __builtin_clz(warp.ready) : __builtin_ctz(warp.ready);
-    warp.ready &= ~(1U << place.lane);
-    block.running = int(&warp - block.warps) * WARP + place.lane;
-    place.thread = running_thread().index;
-    return running_thread().fiber;
+    int lane = block.reversed ? 31 - __builtin_clz(warp.ready) : __builtin_ctz(warp.ready);
+    warp.ready &= ~(1U << lane);
+    Thread *thread = block.running = &warp.threads[lane];
+    place.lane = lane;
+    place.thread = thread->index;
+    return thread->fiber;
 }
 
 static void complete_meeting()
@@ -161,7 +162,7 @@ static void run_block(int threads)
     poison(before, shared_end() - before);
     int warps = (threads + WARP - 1) / WARP;
     for (int i = 0; i < warps; i++)
-        block.warps[i] = {0, 0, ~0U >> max(0, (i + 1) * WARP - threads)};
+        block.warps[i] = {0, 0, ~0U >> max(0, (i + 1) * WARP - threads), &block.threads[i * WARP]};
     activity.in_thread = true;
     do
         run_to_barrier(warps);

@@ -40,7 +40,7 @@ bool is_poison(const void *data, size_t bytes)
     return bytes <= 2 || !memcmp(first, first + 2, bytes - 2);
 }
 
-void fault(const char *format, ...)
+void fault(const char *format, ...) // NOLINT(cert-dcl50-cpp): the compiler checks the format.
 {
     char message[1024];
     va_list args;

@@ -2,6 +2,7 @@
  * last computes for all, and each collects its result before any can leave new operands. */
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <immintrin.h>
 
 #include "tests/emulator/block.h"
 #include "tests/emulator/faults.h"
@@ -101,24 +102,36 @@ void load_matrices(uint32_t *out, const void *shared_row, bool transposed, Site 
         out[matrix] = results.pairs[matrix][place.lane];
 }
 
+template <typename T> static __m256 widen_row(const uint32_t *pairs)
+{
+    __m128i bits = _mm_loadu_si128(reinterpret_cast<const __m128i *>(pairs));
+    if constexpr (std::is_same_v<T, __half>)
+        return _mm256_cvtph_ps(bits);
+    else
+        return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(bits), 16));
+}
+
 /* One register of all lanes is an 8 x 8 matrix, laid out as above. A's four are its top left,
  * bottom left, top right and bottom right; B's two are the transposes of its top and bottom. A lane
  * has two neighbours of C's top half, then the two below them in the bottom half. */
 template <typename T> static void multiply(unsigned lanes)
 {
     require_whole_warp(lanes, "mma");
-    using Row = float __attribute__((vector_size(8 * sizeof(float))));
-    T a[4][8][8], b[2][8][8];
-    memcpy(a, operands.a, sizeof a);
-    memcpy(b, operands.b, sizeof b);
-    Row b_rows[16];
+    __m256 a[4][8], b[2][8], b_rows[16];
+    for (int i = 0; i < 4 * 8; i++)
+        a[i / 8][i % 8] = widen_row<T>(&operands.a[i / 8][i % 8 * 4]);
+    for (int i = 0; i < 2 * 8; i++)
+        b[i / 8][i % 8] = widen_row<T>(&operands.b[i / 8][i % 8 * 4]);
     for (int k = 0; k < 16; k++)
+#pragma GCC unroll 8
         for (int col = 0; col < 8; col++)
             b_rows[k][col] = b[k / 8][col][k % 8];
     for (int row = 0; row < 16; row++) {
-        Row sum = {};
+        __m256 sum = {};
+#pragma GCC unroll 16
         for (int k = 0; k < 16; k++)
-            sum += float(a[k / 8 * 2 + row / 8][row % 8][k % 8]) * b_rows[k];
+            sum += a[k / 8 * 2 + row / 8][row % 8][k % 8] * b_rows[k];
+#pragma GCC unroll 8
         for (int col = 0; col < 8; col++) {
             int lane = row % 8 * 4 + col / 2, element = row / 8 * 2 + col % 2;
             results.d[lane][element] = operands.c[lane][element] + sum[col];

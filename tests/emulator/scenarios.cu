@@ -163,7 +163,7 @@ static void pointer_to_another_gpu()
         }                                                                                     \
     }
 
-static const struct {
+static constexpr struct {
     const char *name;
     void (*run)();
 } SCENARIOS[] = {

@@ -11,6 +11,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("TROUPE", ROOT / "build" / "troupe")).resolve().parent
 MODULE = BUILD / "tests" / "libtroupe_cuda_emulated.so"
+CUDA_SOURCES = ROOT / "kernels" / "cuda"
 
 needs_emulator = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
 

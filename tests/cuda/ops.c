@@ -1,20 +1,26 @@
-/* The CUDA kernels under the emulator: against the reference, then to the same bits with threads
- * and blocks in the opposite order. */
+/* The CUDA kernels in the given precision, under the emulator: against the reference, then to the
+ * same bits with threads and blocks in the opposite order. */
 #include <stdlib.h>
 
 #include "kernels/check/check.h"
 #include "kernels/gpus.h"
 #include "tests/unit.h"
 
+#ifdef __SANITIZE_ADDRESS__
+static const bool QUICK = true;
+#else
+static const bool QUICK = false;
+#endif
+
 static DeviceSpec spec;
 
 static uint64_t passing_digest(const Case *c, bool reversed)
 {
     setenv("TROUPE_EMULATOR_REVERSED", reversed ? "1" : "0", true);
-    Verdict verdict = case_check(c, spec, (Effort){.digest_only = reversed});
+    Verdict verdict = case_check(c, spec, (Effort){.quick = QUICK, .digest_only = reversed});
     if (verdict.failures.length)
         fail_msg("%s order, %s", reversed ? "reversed" : "forward", verdict.failures.data);
-    assert_int_equal(verdict.seeds, c->seeds);
+    assert_int_equal(verdict.seeds, QUICK ? c->quick_seeds : c->seeds);
     return verdict.digest;
 }
 
@@ -24,9 +30,10 @@ static void agrees(void **state)
     assert_int_equal(passing_digest(*state, true), forward);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
-    setenv("TROUPE_CUDA_MODULE", EMULATED_MODULE, true);
+    assert(argc == 2);
+    spec.dtype = string_is(argv[1], "bf16") ? BF16 : string_is(argv[1], "fp16") ? F16 : F32;
     spec.kernels = gpus_find()->kernels;
     if (!spec.kernels) {
         print_error("%s\n", gpus_find()->problem.message);
@@ -36,9 +43,5 @@ int main(void)
     size_t n = 0;
     for (const Case *c = KERNEL_CASES; c->name && n < LENGTH(tests); c++)
         tests[n++] = (struct CMUnitTest){c->name, agrees, .initial_state = (void *)c};
-    static const char *const names[] = {[F32] = "fp32", [BF16] = "bf16", [F16] = "fp16"};
-    int failed = 0;
-    for (spec.dtype = F32; spec.dtype <= F16; spec.dtype++)
-        failed += _cmocka_run_group_tests(names[spec.dtype], tests, n, NULL, NULL);
-    return failed != 0;
+    return _cmocka_run_group_tests(argv[1], tests, n, NULL, NULL);
 }
