@@ -53,7 +53,7 @@ def prepare(folder: Path, device: str) -> None:
 if __name__ == "__main__":
     transformers.logging.disable_progress_bar()
     torch.set_grad_enabled(False)
-    torch.set_num_threads(2)
+    torch.set_num_threads(1)  # Other checks run meanwhile.
     torch.backends.cuda.enable_cudnn_sdp(False)  # It would build a plan for every length.
     for path in sorted(sys.argv[2:]):
         torch.manual_seed(0)

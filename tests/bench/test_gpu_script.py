@@ -29,7 +29,7 @@ def bench(folder, *arguments, status=0):
     path = f"{folder}:{Path(sys.executable).parent}:{os.environ['PATH']}"
     result = subprocess.run(
         [SCRIPT, "--results", folder / "results", *arguments],
-        env=os.environ | {"PATH": path},
+        env=os.environ | {"PATH": path, "OMP_NUM_THREADS": "1"},
         capture_output=True,
         text=True,
         check=False,
