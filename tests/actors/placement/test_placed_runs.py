@@ -125,8 +125,8 @@ def test_offload_keeps_a_full_card_within_the_plan_and_changes_no_bit(cli, troup
     assert outcome(run) == outcome(roomy)
     assert run.series("train/length") == [3, 3]
     assert all(sleeps(run, role) for role in ROLES)
-    # Once after loading, and at most once for each pass: never between a loss and its step.
-    assert sleeps(run, "policy") <= 1 + 2 * 2
+    # After loading, after the first publishing and once a pass: never between a loss and its step.
+    assert sleeps(run, "policy") <= 2 + 2 * 2
 
     refused = cli.train(ROWS, five | dict.fromkeys(idle, "none"), full, status=2)
     assert "policy.offload=idle" in refused.stderr and not refused.folder.exists()
