@@ -58,7 +58,7 @@ def train(cli, zoo, algorithm, changes=(), env=None):
 @pytest.mark.parametrize("algorithm", [ppo, remax, dpo])
 def test_the_seed_alone_decides_the_weights(cli, zoo, algorithm):
     first = train(cli, zoo, algorithm)
-    for changes in ({}, {"threads": 2}):
+    for changes in ({}, {"threads": 2}, {"policy.recompute": True, "critic.recompute": True}):
         again = train(cli, zoo, algorithm, changes)
         for name in ["model", "critic"] if algorithm is ppo else ["model"]:
             assert again.weight_bytes(name) == first.weight_bytes(name), changes

@@ -95,7 +95,6 @@ def test_five_actors_train_alike_on_one_card_and_on_several(cli, troupe, five, t
     assert together.series("train/kl")[0] == 0 != together.series("train/kl")[1]
 
     changes = {"policy.devices": ["0:1"], "generator.devices": 2}
-    changes |= {"policy.recompute": True, "critic.recompute": True}
     apart = cli.train(ROWS, five | changes, emulated(gpus=3, peer_access=False))
     assert resolved(apart)["critic"]["devices"] == ["0:0"]
     assert outcome(apart) == outcome(together)
