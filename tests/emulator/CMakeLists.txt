@@ -25,6 +25,14 @@ target_compile_options(emulator INTERFACE -O1 -fsanitize=alignment -fno-sanitize
 file(GLOB module_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
 set_source_files_properties(${module_sources} scenarios.cu
                             PROPERTIES LANGUAGE CXX COMPILE_OPTIONS -xc++)
+# The emulator guards what kernels access, and these checks would triple the time to compile them.
+foreach(source ${module_sources})
+  file(STRINGS ${source} kernels REGEX __global__)
+  if(kernels AND TROUPE_SANITIZE)
+    set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS
+                 -fno-sanitize=address,null,pointer-overflow,object-size)
+  endif()
+endforeach()
 add_library(troupe_cuda_emulated MODULE ${module_sources}
             ${PROJECT_SOURCE_DIR}/base/error.c ${PROJECT_SOURCE_DIR}/base/memory.c)
 target_link_libraries(troupe_cuda_emulated PRIVATE emulator)
