@@ -2,7 +2,8 @@
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
-#define MARK(what, data, bytes) ((data) ? ASAN_##what##_MEMORY_REGION(data, bytes) : (void)0)
+#define MARK(what, data, bytes) \
+    ((data) && arena->runs_at_once ? ASAN_##what##_MEMORY_REGION(data, bytes) : (void)0)
 #else
 #define MARK(what, data, bytes) ((void)0)
 #endif
@@ -27,7 +28,8 @@ void arena_rewind(Arena *arena, size_t used)
 
 Status arena_reserve(Arena *arena, Device *device, size_t bytes, Error *err)
 {
-    *arena = (Arena){.memory = {.size = bytes, .dtype = BYTES}};
+    *arena = (Arena){.memory = {.size = bytes, .dtype = BYTES},
+                     .runs_at_once = !device->kernels->finish};
     return device_allocate_scratch(device, &arena->memory, err);
 }
 

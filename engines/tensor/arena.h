@@ -6,6 +6,7 @@
 typedef struct {
     Tensor memory;
     size_t used, peak;
+    bool runs_at_once; /* Otherwise queued kernels may still use what was taken back. */
 } Arena;
 
 /* Running out is a bug in the plan, and asserts. */
