@@ -147,7 +147,7 @@ static Status check(Doctor *d, const char *device, DeviceSpec spec, const Case *
     Status status = print_verdict(d, device, spec.dtype, c, &verdict, clock_seconds() - start, err);
     fflush(stdout);
     *(verdict.failures.length ? &d->failed : &d->passed) += 1;
-    d->gpu_failed |= real_gpu && verdict.device_failed;
+    d->gpu_failed |= verdict.device_failed && !string_is(device, "cpu");
     text_free(&verdict.failures);
     return status;
 }

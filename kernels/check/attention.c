@@ -94,7 +94,7 @@ static int random_spans(Trial *t, Span *spans, bool causal)
 void attention_case(Trial *t)
 {
     Attention a = seeded_attention(t, t->seed % 4 != 3);
-    Span spans[MAX_SPANS];
+    Span spans[MAX_SPANS] = {0};
     int n = random_spans(t, spans, a.causal), rows = spans[n - 1].row + spans[n - 1].length;
     describe_spans(t, spans, n);
     set_spans(t, &a, spans, n);

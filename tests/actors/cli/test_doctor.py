@@ -1,12 +1,18 @@
-"""`troupe doctor` on a machine without a GPU."""
+"""`troupe doctor`: its output, and what it does without a GPU or with a failing one."""
 
 import json
 
 import pytest
 
+from support.emulator import emulated, needs_emulator
+
 
 def json_lines(result):
     return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+def listed_cases(troupe):
+    return troupe("doctor", "--help").stdout.split("Cases:")[1].split()
 
 
 def test_a_machine_without_a_gpu_is_healthy(troupe):
@@ -14,8 +20,7 @@ def test_a_machine_without_a_gpu_is_healthy(troupe):
     assert [row["missing"] for row in rows if "missing" in row] == ["cuda"]
     assert "ZeroMQ" in [row.get("library") for row in rows]
     checks = [row for row in rows if "case" in row]
-    listed = troupe("doctor", "--help").stdout.split("Cases:")[1].split()
-    assert [row["case"] for row in checks] == [name for name in listed if name != "sleep"]
+    assert [row["case"] for row in checks] == [c for c in listed_cases(troupe) if c != "sleep"]
     assert all(row["passed"] and row["seeds"] > 0 and row["worst"] < 1 for row in checks)
     assert {(row["device"], row["precision"]) for row in checks} == {("cpu", "fp32")}
 
@@ -33,6 +38,20 @@ def test_a_gpu_that_was_asked_for_must_be_there(troupe):
     result = troupe("doctor", "--device=cuda", env={"TROUPE_CUDA_MODULE": "/absent.so"}, status=1)
     assert "/absent.so" in result.stderr
     assert " ok " not in result.stdout
+
+
+@needs_emulator
+def test_every_case_is_still_tried_after_the_gpu_fails(troupe):
+    options = ["--quick", "--json", "--device=cuda", "--precision=bf16"]
+    workspace = 32 << 20
+    env = emulated(memory=workspace + 100_000, context=0)
+    result = troupe("doctor", *options, env=env, status=1)
+    checks = [row for row in json_lines(result) if "case" in row]
+    assert [row["case"] for row in checks] == listed_cases(troupe)
+    failed = [row for row in checks if not row["passed"]]
+    assert "failed at an allocation" in failed[0]["failures"]
+    assert any(row["passed"] for row in checks[checks.index(failed[0]) :])
+    assert f"{len(failed)} of {len(checks)} checks failed" in result.stderr
 
 
 @pytest.mark.parametrize(
