@@ -23,8 +23,6 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_link_libraries(cuda_ops PRIVATE troupe_core PkgConfig::cmocka)
   foreach(precision fp32 bf16 fp16)
     add_test(NAME cuda_ops_${precision} COMMAND cuda_ops ${precision})
-    # The cost starts these first, as they take longest.
-    set_tests_properties(cuda_ops_${precision} PROPERTIES COST 100 ENVIRONMENT
-                         TROUPE_CUDA_MODULE=${CMAKE_CURRENT_BINARY_DIR}/libtroupe_cuda_emulated.so)
+    set_tests_properties(cuda_ops_${precision} PROPERTIES COST 100) # The longest start first.
   endforeach()
 endif()

@@ -3,8 +3,7 @@
 #include <stdlib.h>
 
 #include "kernels/check/check.h"
-#include "kernels/gpus.h"
-#include "tests/unit.h"
+#include "tests/cuda/emulated_gpu.h"
 
 #ifdef __SANITIZE_ADDRESS__
 static const bool QUICK = true;
@@ -26,6 +25,7 @@ static uint64_t passing_digest(const Case *c, bool reversed)
 
 static void agrees(void **state)
 {
+    spec.kernels = emulated_kernels();
     uint64_t forward = passing_digest(*state, false);
     assert_int_equal(passing_digest(*state, true), forward);
 }
@@ -34,11 +34,6 @@ int main(int argc, char **argv)
 {
     assert(argc == 2);
     spec.dtype = string_is(argv[1], "bf16") ? BF16 : string_is(argv[1], "fp16") ? F16 : F32;
-    spec.kernels = gpus_find()->kernels;
-    if (!spec.kernels) {
-        print_error("%s\n", gpus_find()->problem.message);
-        return 1;
-    }
     struct CMUnitTest tests[64];
     size_t n = 0;
     for (const Case *c = KERNEL_CASES; c->name && n < LENGTH(tests); c++)

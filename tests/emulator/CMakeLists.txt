@@ -13,6 +13,8 @@ get_directory_property(options COMPILE_OPTIONS)
 list(REMOVE_ITEM options -Wstrict-prototypes -Wmissing-prototypes)
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "${options}")
 add_compile_options(-mavx2 -mf16c -fno-strict-aliasing -Wno-unknown-pragmas)
+# The leak sanitizer of GCC 12 can crash on thread-local storage that is allocated late.
+add_compile_options(-ftls-model=initial-exec)
 include_directories(BEFORE include)
 
 file(GLOB emulator_sources CONFIGURE_DEPENDS *.cpp)

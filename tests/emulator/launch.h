@@ -24,8 +24,8 @@ struct Launch {
     void start(void (*kernel)(Parameters...), std::decay_t<Parameters>... arguments) const
     {
         static_assert((std::is_trivially_copyable_v<Parameters> && ...));
-        static_assert((sizeof(Parameters) + ...) <= 4096);
         auto call = [=] { kernel(arguments...); };
+        static_assert(sizeof call - sizeof(void *) <= 4096);
 #ifndef __clang__
         /* Padding may hold stale addresses, which would look like host pointers. */
         __builtin_clear_padding(&call);

@@ -8,10 +8,6 @@
 #include "tests/emulator/faults.h"
 #include "tests/emulator/ledger.h"
 
-#ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/asan_interface.h>
-#endif
-
 namespace emulator
 {
 
@@ -123,16 +119,10 @@ bool is_device_range(const void *address, size_t bytes, unsigned gpus)
 
 void set_device_memory_open(bool open)
 {
-    for (const auto &[data, region] : regions) {
-        if (region.kind == Region::PINNED || !region.gpus)
-            continue;
-        mprotect(first_page(region), page_bytes(region), open ? PROT_READ | PROT_WRITE : PROT_NONE);
-#ifdef __SANITIZE_ADDRESS__
-        /* An arena marks memory as free as soon as the work that uses it is on the stream. */
-        if (open)
-            ASAN_UNPOISON_MEMORY_REGION(data, region.bytes);
-#endif
-    }
+    for (const auto &[data, region] : regions)
+        if (region.kind != Region::PINNED && region.gpus)
+            mprotect(first_page(region), page_bytes(region),
+                     open ? PROT_READ | PROT_WRITE : PROT_NONE);
 }
 
 void check_margins()
