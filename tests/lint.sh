@@ -34,9 +34,12 @@ format_c() {
 }
 
 # clang-tidy checks a file once for each way that it is compiled, so every instruction set is seen.
-# It sees CUDA sources as the emulator compiles them.
+# It sees CUDA sources as the emulator compiles them, and not as nvcc does.
 tidy_c() {
-    files_ending_in 'c|cpp|cu' | xargs -0 -n 1 -P "$(nproc)" "$1" -p build --quiet 2>&1 |
+    mkdir -p build/lint
+    jq 'map(select(.command | contains("/troupe_cuda.dir/") | not))' build/compile_commands.json \
+        >build/lint/compile_commands.json
+    files_ending_in 'c|cpp|cu' | xargs -0 -n 1 -P "$(nproc)" "$1" -p build/lint --quiet 2>&1 |
         sed -E '/^[0-9]+ warnings? generated\.$/d'
 }
 

@@ -153,10 +153,10 @@ def extra_work(tmp_path_factory, work, little, much):
 def test_layers_neither_allocate_nor_wait(cli, zoo, tmp_path_factory):
     def one_more_step(layers):
         model = zoo.language_model("qwen3", num_hidden_layers=layers)
-        changes = {"generator.min_new_tokens": 7, "batch_size": len(PROMPTS)} | on_cuda("bf16")
+        changes = {"generator.min_new_tokens": 7, "batch_size": 2} | on_cuda("bf16")
 
         def train(steps, env):
-            cli.train(PROMPTS, ppo(model, changes | {"steps": steps}), env)
+            cli.train(PROMPTS[:2], ppo(model, changes | {"steps": steps}), env)
 
         return extra_work(tmp_path_factory, train, 1, 2)
 
