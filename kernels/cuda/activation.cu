@@ -55,6 +55,7 @@ template <int N> INLINE Pack<Activated, N> activate(const Floats<N> &x, Activati
 template <typename T, int N>
 __global__ void activate_rows(T *y, const T *x, size_t rows, int width, bool gated, Activation kind)
 {
+    await_earlier_kernels();
     auto [row, col] = own_cell<N>(width);
     if (row >= rows)
         return;
@@ -92,7 +93,8 @@ void cuda_activate(Device *device, Tensor y, Tensor x, Activation kind)
 {
     with_layout(x.dtype, rows_hold_vectors({y, x}), [&](auto element, auto n) {
         launch(device, activate_rows<decltype(element), decltype(n)::value>,
-               thread_each(y.size / n), y.data, x.data, y.rows, y.cols, x.cols > y.cols, kind);
+               early(thread_each(y.size / n)), y.data, x.data, y.rows, y.cols, x.cols > y.cols,
+               kind);
     });
 }
 

@@ -76,6 +76,7 @@ template <typename Tiling, typename T = typename Tiling::T>
 __global__ void __launch_bounds__(Tiling::THREADS, Tiling::BLOCKS)
     attend(T *y, float *log_sum, Sequences<T> s)
 {
+    await_earlier_kernels();
     constexpr int M = Tiling::M, D = Tiling::D;
     QueryBlock<Tiling> block(s, Place(s));
     if (block.is_empty())
@@ -83,7 +84,7 @@ __global__ void __launch_bounds__(Tiling::THREADS, Tiling::BLOCKS)
     const SpanHead<T> &at = block.at;
     Tile<T, D> queries = {static_cast<T *>(shared_memory())}, own = queries.from(warp() * 16 * M);
     queries.template fetch<Tiling::QUERIES, Tiling::THREADS>(
-        s.heads.width, [&](int row) { return s.qkv + at.in_qkv(block.first + row); });
+        s.heads.width, [&](int row) { return at.in_qkv(s.qkv, block.first + row); });
     KeyStream<Tiling, KEY> stream = {at, queries.from(Tiling::QUERIES), block.block_keys()};
     stream.start();
     if (s.cache)
@@ -110,18 +111,19 @@ __global__ void __launch_bounds__(Tiling::THREADS, Tiling::BLOCKS)
     for (int i = 0; i < 2 * M; i++) {
         int query = block.warp_first + fragment_row(i);
         if (log_sum && lane() % ROW_LANES == 0 && query < at.n_queries())
-            log_sum[at.in_stats(query)] = fmaf(softmax.max[i], float(M_LN2), logf(softmax.sum[i]));
+            *at.in_stats(log_sum, query) = fmaf(softmax.max[i], float(M_LN2), logf(softmax.sum[i]));
     }
     own.write_out(softmax.out, at.n_queries() - block.warp_first, s.heads.width,
-                  [&](int row) { return y + at.in_output(block.warp_first + row); });
+                  [&](int row) { return at.in_output(y, block.warp_first + row); });
 }
 
 template <typename Tiling, typename T>
 static void launch_attend(Device *device, Tensor y, Tensor log_sum, const Sequences<T> &s)
 {
     size_t shared_bytes = Tile<T, Tiling::D>::bytes(Tiling::QUERIES + Tiling::SLOTS * Tiling::KEYS);
-    launch(device, attend<Tiling>, s.grid(s.group, Tiling::QUERIES, Tiling::THREADS, shared_bytes),
-           y.data, log_sum.data, s);
+    launch(device, attend<Tiling>,
+           early(s.grid(s.group, Tiling::QUERIES, Tiling::THREADS, shared_bytes)), y.data,
+           log_sum.data, s);
 }
 
 void cuda_attention(Device *device, Tensor y, Tensor log_sum, Tensor qkv, const Attention *a)

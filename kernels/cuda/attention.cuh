@@ -16,6 +16,12 @@ template <typename T> struct Sequences {
     int longest_span; /* At least. */
     bool causal;
     float scale;
+    uint32_t group_inverse; /* 2^31 / group, rounded up. */
+
+    INLINE int token_of(int query) const
+    {
+        return int(uint64_t(uint32_t(2 * query)) * group_inverse >> 32);
+    }
 
     /* A block for each key head, tile and span. `per_token` counts a token's rows in a tile. */
     Grid grid(int per_token, int tile_rows, int threads, size_t shared_bytes) const
@@ -27,18 +33,23 @@ template <typename T> struct Sequences {
 
 template <typename T> Sequences<T> sequences_of(Tensor qkv, const Attention &a)
 {
+    int group = a.heads.queries / a.heads.keys;
     /* Spans of one row each do not depend on `longest`, so a recording of them can be replayed. */
+    int longest_span = MIN(a.longest, qkv.rows - a.spans.rows + 1);
+    const uint64_t unit = 1U << 31, inverse = CEIL_DIV(unit, group);
+    assert(uint64_t(longest_span + 256) * group * (inverse * group - unit) < unit);
     return {static_cast<const T *>(qkv.data),
             static_cast<T *>(a.cache.data),
             static_cast<const Span *>(a.spans.data),
             static_cast<const int32_t *>(a.pages.data),
             a.heads,
             a.spans.rows,
-            a.heads.queries / a.heads.keys,
+            group,
             qkv.cols,
-            MIN(a.longest, qkv.rows - a.spans.rows + 1),
+            longest_span,
             a.causal,
-            a.scale};
+            a.scale,
+            uint32_t(inverse)};
 }
 
 /* Calls body(element, D), where D is the head width that tiles are padded to. */
@@ -83,30 +94,31 @@ template <typename T> struct SpanHead {
 
     /* In a tensor that has `per_row` heads a row, the first of them the query heads. A number past
      * the last query gives the last, so that a tile never holds anything but finite numbers. */
-    INLINE size_t query_index(int query, int per_row) const
+    template <typename U> INLINE U *query_at(U *data, int query, int per_row, unsigned width) const
     {
-        unsigned q = min(query, n_queries() - 1), token = q / s.group;
-        return size_t(span.row + token) * per_row + (head * s.group + (q - token * s.group));
+        query = min(query, n_queries() - 1);
+        U *first = data + (size_t(span.row) * per_row + head * s.group) * width;
+        return first + size_t(unsigned(query + s.token_of(query) * (per_row - s.group))) * width;
     }
 
-    INLINE size_t in_qkv(int query) const
+    template <typename U> INLINE U *in_qkv(U *qkv, int query) const
     {
-        return query_index(query, s.heads.queries + 2 * s.heads.keys) * s.heads.width;
+        return query_at(qkv, query, s.heads.queries + 2 * s.heads.keys, s.heads.width);
     }
 
-    INLINE size_t in_stats(int query) const
+    template <typename U> INLINE U *in_output(U *y, int query) const
     {
-        return query_index(query, s.heads.queries);
+        return query_at(y, query, s.heads.queries, s.heads.width);
     }
 
-    INLINE size_t in_output(int query) const
+    template <typename U> INLINE U *in_stats(U *stats, int query) const
     {
-        return in_stats(query) * s.heads.width;
+        return query_at(stats, query, s.heads.queries, 1);
     }
 
     INLINE int keys_seen_by(int query) const
     {
-        return span.past + (s.causal ? min(query / s.group + 1, span.length) : span.length);
+        return span.past + (s.causal ? min(s.token_of(query) + 1, span.length) : span.length);
     }
 
     INLINE size_t key_in_qkv(int row, Part part) const
@@ -121,14 +133,17 @@ template <typename T> struct SpanHead {
         return s.cache + ((page * PAGE_TOKENS + position % PAGE_TOKENS) * 2 + part) * s.heads.width;
     }
 
+    INLINE const T *key_in_rows(int position, Part part) const
+    {
+        int offset = position < span.past ? span.source : span.row - span.past;
+        return s.qkv + key_in_qkv(position + offset, part);
+    }
+
     /* The span's own keys are read from qkv, so no block waits for another to cache them. */
     INLINE const T *key_at(int position, Part part) const
     {
-        if (position < span.past && s.cache)
-            return key_in_cache(position, part);
-        return s.qkv +
-               key_in_qkv(position + (position < span.past ? span.source : span.row - span.past),
-                          part);
+        return position < span.past && s.cache ? key_in_cache(position, part)
+                                               : key_in_rows(position, part);
     }
 };
 
@@ -203,14 +218,36 @@ template <typename Tiling, Part FIRST> struct KeyStream {
         return slots.from(int(item % Tiling::SLOTS) * Tiling::KEYS);
     }
 
+    /* Most tiles lie in whole pages or in consecutive rows, where an address costs much less. */
+    INLINE void fetch(Tile<T, Tiling::D> tile, int first, Part part) const
+    {
+        constexpr int KEYS = Tiling::KEYS, THREADS = Tiling::THREADS;
+        int width = at.s.heads.width, past = at.span.past, last = past + at.span.length - 1 - first;
+        if (width % tile.PIECE || (first < past && past < first + KEYS)) {
+            tile.template fetch<KEYS, THREADS, false>(
+                width, [&](int row) { return at.key_at(first + min(row, last), part); });
+        } else if (first < past && at.s.cache) {
+            const T *pages[KEYS / PAGE_TOKENS];
+            UNROLL
+            for (int i = 0; i < KEYS / PAGE_TOKENS; i++)
+                pages[i] = at.key_in_cache(first + i * PAGE_TOKENS, part);
+            UNROLL
+            for (int i = 0; i < KEYS / PAGE_TOKENS; i++)
+                tile.from(i * PAGE_TOKENS)
+                    .template fetch_pieces<PAGE_TOKENS, THREADS>(
+                        width, [&](int row) { return pages[i] + row * 2 * width; });
+        } else {
+            const T *start = at.key_in_rows(first, part);
+            tile.template fetch_pieces<KEYS, THREADS>(
+                width, [&](int row) { return start + unsigned(min(row, last) * at.s.qkv_cols); });
+        }
+    }
+
     INLINE void request(unsigned item) const
     {
         int first = int(item / 2) * Tiling::KEYS;
         if (first < n_keys)
-            slot(item).template fetch<Tiling::KEYS, Tiling::THREADS>(
-                at.s.heads.width, [&](int row) {
-                    return at.key_at(min(first + row, n_keys - 1), Part((item + FIRST) % 2));
-                });
+            fetch(slot(item), first, Part((item + FIRST) % 2));
         commit_copies();
     }
 

@@ -35,9 +35,9 @@ __global__ void __launch_bounds__(Tiling::THREADS, Tiling::BLOCKS)
     int width = s.heads.width;
     Tile<T, D> queries = {static_cast<T *>(shared_memory())}, own = queries.from(warp() * 16 * M);
     queries.template fetch<QUERIES, Tiling::THREADS>(
-        width, [&](int row) { return s.qkv + at.in_qkv(block.first + row); });
+        width, [&](int row) { return at.in_qkv(s.qkv, block.first + row); });
     queries.from(QUERIES).template fetch<QUERIES, Tiling::THREADS>(
-        width, [&](int row) { return saved.dy + at.in_output(block.first + row); });
+        width, [&](int row) { return at.in_output(saved.dy, block.first + row); });
     KeyStream<Tiling, VALUE> stream = {at, queries.from(2 * QUERIES), block.block_keys()};
     stream.start();
 
@@ -45,11 +45,11 @@ __global__ void __launch_bounds__(Tiling::THREADS, Tiling::BLOCKS)
     UNROLL
     for (int i = 0; i < 2 * M; i++) {
         int query = block.warp_first + fragment_row(i);
-        const T *y = saved.y + at.in_output(query), *dy = saved.dy + at.in_output(query);
-        log_sum[i] = saved.log_sum[at.in_stats(query)] * LOG2_E;
+        const T *y = at.in_output(saved.y, query), *dy = at.in_output(saved.dy, query);
+        log_sum[i] = *at.in_stats(saved.log_sum, query) * LOG2_E;
         delta[i] = width % VECTOR ? row_dot<1>(y, dy, width) : row_dot<VECTOR>(y, dy, width);
         if (lane() % ROW_LANES == 0 && query < at.n_queries())
-            saved.deltas[at.in_stats(query)] = delta[i];
+            *at.in_stats(saved.deltas, query) = delta[i];
     }
 
     Fragments<M, D> dq = {};
@@ -70,7 +70,7 @@ __global__ void __launch_bounds__(Tiling::THREADS, Tiling::BLOCKS)
     }
     dq.each([&](int, int, float &value) { value *= s.scale; });
     own.write_out(dq, at.n_queries() - block.warp_first, width,
-                  [&](int row) { return dqkv + at.in_qkv(block.warp_first + row); });
+                  [&](int row) { return at.in_qkv(dqkv, block.warp_first + row); });
 }
 
 /* How the kernel that owns keys is cut: each warp has 16, and meets QUERIES queries at a time. */
@@ -117,14 +117,14 @@ template <typename Tiling, typename T = typename Tiling::T> struct QueryWalk {
         constexpr int QUERIES = Tiling::QUERIES;
         int width = at.s.heads.width, thread = int(threadIdx.x), query = first + thread % QUERIES;
         stage.template fetch<QUERIES, Tiling::THREADS>(
-            width, [&](int row) { return at.s.qkv + at.in_qkv(first + row); });
+            width, [&](int row) { return at.in_qkv(at.s.qkv, first + row); });
         stage.from(QUERIES).template fetch<QUERIES, Tiling::THREADS>(
-            width, [&](int row) { return saved.dy + at.in_output(first + row); });
+            width, [&](int row) { return at.in_output(saved.dy, first + row); });
         commit_copies();
         /* Past the last query, an infinite log_sum makes the weights zero. */
         if (thread < QUERIES && query >= at.n_queries())
             return INFINITY;
-        return (thread < QUERIES ? saved.log_sum : saved.deltas)[at.in_stats(query)];
+        return *at.in_stats(thread < QUERIES ? saved.log_sum : saved.deltas, query);
     }
 };
 

@@ -34,6 +34,7 @@ struct Gpu {
     size_t staged;         /* Bytes of it that the stream may still read. */
     std::vector<Region> regions;
     Products *products;
+    bool starts_early;
     bool failed; /* The first failure stays, and stops all later work. */
     Error failure;
 };
@@ -48,7 +49,16 @@ struct Grid {
     size_t blocks;
     int threads = BLOCK;
     size_t shared_bytes = 0;
+    bool awaits = false;
 };
+
+/* For a kernel that begins with await_earlier_kernels. Decoding is hundreds of short kernels, and
+ * this hides most of the time between two. */
+inline Grid early(Grid grid)
+{
+    grid.awaits = true;
+    return grid;
+}
 
 inline Grid thread_each(size_t items)
 {
@@ -69,7 +79,8 @@ void launch(Device *device, void (*kernel)(Parameters...), Grid grid, Arguments.
                                    int(grid.shared_bytes)),
               "reserving shared memory");
     START_KERNEL(kernel, unsigned(grid.blocks), unsigned(grid.threads), grid.shared_bytes,
-                 gpu.launches, static_cast<Parameters>(arguments)...);
+                 gpu.launches, grid.awaits && gpu.starts_early && gpu.launches == gpu.recorder,
+                 static_cast<Parameters>(arguments)...);
     check(gpu, cudaGetLastError(), "launching a kernel");
 }
 

@@ -39,6 +39,10 @@ Status cuda_finish(Device *device, Error *err)
     return synchronize(gpu) ? OK : failure(err, "GPU %d: %s", device->gpu, gpu.failure.message);
 }
 
+static __global__ void do_nothing()
+{
+}
+
 static Status start(Device *device, Error *err)
 {
     cudaDeviceProp properties;
@@ -56,6 +60,7 @@ static Status start(Device *device, Error *err)
     for (cudaStream_t *stream : {&gpu.stream, &gpu.recorder})
         check(gpu, cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking), "opening it");
     gpu.launches = gpu.stream;
+    gpu.starts_early = can_start_early(do_nothing) && !getenv("NOPDL");
     check(gpu, cudaMalloc(&gpu.workspace, WORKSPACE_BYTES), "opening it");
     if (check(gpu, cudaMallocHost(reinterpret_cast<void **>(&gpu.staging), STAGING_BYTES),
               "pinning host memory"))

@@ -62,6 +62,7 @@ template <int N, typename T> INLINE Moments moments_of(const T *x, const Runs &r
 template <typename T, int N>
 __global__ void normalize(T *y, const T *x, const T *w, const T *bias, Runs runs)
 {
+    await_earlier_kernels();
     struct Inputs {
         Pack<T, N> x, w;
     };
@@ -165,8 +166,8 @@ void cuda_norm(Device *device, Tensor y, Tensor x, Tensor w, Tensor bias, Norm n
     bool vectors = rows_hold_vectors({y, x, w, bias}) && norm.first_col % VECTOR == 0;
     with_layout(x.dtype, vectors, [&](auto element, auto n) {
         launch(device, normalize<decltype(element), decltype(n)::value>,
-               {CEIL_DIV(runs.count, NORM_WARPS), NORM_THREADS}, y.data, x.data, w.data, bias.data,
-               runs);
+               early({CEIL_DIV(runs.count, NORM_WARPS), NORM_THREADS}), y.data, x.data, w.data,
+               bias.data, runs);
     });
 }
 

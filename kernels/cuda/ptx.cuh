@@ -7,8 +7,36 @@
 #include <cuda_runtime.h>
 #include <stdint.h>
 
-#define START_KERNEL(kernel, blocks, threads, shared_bytes, stream, ...) \
-    kernel<<<blocks, threads, shared_bytes, stream>>>(__VA_ARGS__)
+/* An early kernel may start while the one before it runs, and must call await_earlier_kernels. */
+#define START_KERNEL(kernel, blocks, threads, shared_bytes, stream, early, ...) \
+    start_kernel(kernel, {blocks, threads, shared_bytes, stream}, early, __VA_ARGS__)
+
+template <typename... Parameters>
+void start_kernel(void (*kernel)(Parameters...), cudaLaunchConfig_t config, bool early,
+                  Parameters... arguments)
+{
+    cudaLaunchAttribute overlap = {cudaLaunchAttributeProgrammaticStreamSerialization};
+    overlap.val.programmaticStreamSerializationAllowed = 1;
+    config.attrs = &overlap;
+    config.numAttrs = early;
+    cudaLaunchKernelEx(&config, kernel, arguments...);
+}
+
+/* Also lets the next early kernel start. */
+__device__ __forceinline__ void await_earlier_kernels()
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/* Whether the code that this GPU runs for `kernel` has that wait in it. */
+template <typename Kernel> bool can_start_early(Kernel kernel)
+{
+    cudaFuncAttributes attributes = {};
+    return cudaFuncGetAttributes(&attributes, kernel) == cudaSuccess && attributes.ptxVersion >= 90;
+}
 
 /* Kernels have no other shared memory than this, whose size their launch gives. */
 __device__ __forceinline__ void *shared_memory()

@@ -27,6 +27,7 @@ template <typename T, int N>
 __global__ void rotate_heads(T *qkv, const float *angles, size_t rows, int cols, int heads,
                              int half, float direction)
 {
+    await_earlier_kernels();
     auto [row, pair] = own_cell<N>(heads * half);
     if (row >= rows)
         return;
@@ -51,7 +52,7 @@ void cuda_rotate(Device *device, Tensor qkv, Tensor angles, Heads heads, bool in
     bool vectors = rows_hold_vectors({qkv, angles}) && half % VECTOR == 0;
     with_layout(qkv.dtype, vectors, [&](auto element, auto n) {
         launch(device, rotate_heads<decltype(element), decltype(n)::value>,
-               thread_each(size_t(qkv.rows) * size_t(turned * half / n)), qkv.data, angles.data,
-               qkv.rows, qkv.cols, turned, half, inverse ? -1.0F : 1.0F);
+               early(thread_each(size_t(qkv.rows) * size_t(turned * half / n))), qkv.data,
+               angles.data, qkv.rows, qkv.cols, turned, half, inverse ? -1.0F : 1.0F);
     });
 }

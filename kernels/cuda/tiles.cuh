@@ -59,23 +59,29 @@ template <typename T, int D> struct Tile {
         return {at(row)};
     }
 
-    /* The block starts to fill rows from source(row), with zeros past `width`. */
-    template <int ROWS, int THREADS, typename Source>
-    INLINE void fetch(int width, Source source) const
+    /* The block starts to fill rows from source(row), with zeros past `width`, which must be whole
+     * pieces. */
+    template <int ROWS, int THREADS, bool UNROLLED = true, typename Source>
+    INLINE void fetch_pieces(int width, Source source) const
     {
-        constexpr int PIECES = D / PIECE;
-        static_assert(ROWS * PIECES % THREADS == 0 && THREADS % PIECES == 0);
-        if (width % PIECE) {
-#pragma unroll 1
-            for (int i = int(threadIdx.x); i < ROWS * D; i += THREADS)
-                *at(i / D, i % D) = i % D < width ? source(i / D)[i % D] : narrow<T>(0);
-            return;
-        }
+        constexpr int PIECES = D / PIECE, STEP = THREADS / PIECES;
+        static_assert(ROWS % STEP == 0 && THREADS % PIECES == 0);
         int col = int(threadIdx.x % PIECES) * PIECE, first = int(threadIdx.x / PIECES);
-        UNROLL
-        for (int row = 0; row < ROWS; row += THREADS / PIECES)
+#pragma unroll(UNROLLED ? ROWS / STEP : 1)
+        for (int row = 0; row < ROWS; row += STEP)
             copy_async(at(first + row, col), source(first + row) + (col < width ? col : 0),
                        col < width);
+    }
+
+    /* The same for any width. */
+    template <int ROWS, int THREADS, bool UNROLLED = true, typename Source>
+    INLINE void fetch(int width, Source source) const
+    {
+        if (width % PIECE == 0)
+            return fetch_pieces<ROWS, THREADS, UNROLLED>(width, source);
+#pragma unroll 1
+        for (int i = int(threadIdx.x); i < ROWS * D; i += THREADS)
+            *at(i / D, i % D) = i % D < width ? source(i / D)[i % D] : narrow<T>(0);
     }
 
     /* A warp writes the first `rows` of its result to target(row), through its own rows here. */

@@ -7,10 +7,20 @@
 
 #include "tests/emulator/launch.h"
 
-#define START_KERNEL(kernel, blocks, threads, shared_bytes, stream, ...)                 \
+#define START_KERNEL(kernel, blocks, threads, shared_bytes, stream, early, ...)          \
     emulator::Launch{                                                                    \
         {__FILE__, __LINE__}, dim3(blocks), dim3(threads), size_t(shared_bytes), stream} \
         .start(kernel, __VA_ARGS__)
+
+/* Kernels run one after another here. */
+inline void await_earlier_kernels()
+{
+}
+
+template <typename Kernel> bool can_start_early(Kernel /* kernel */)
+{
+    return false;
+}
 
 inline void *shared_memory()
 {
