@@ -34,15 +34,15 @@ static Status find_own_module(Gpus *gpus, Error *err)
 static Status choose_module(Gpus *gpus, Error *err)
 {
     const char *named = getenv("TROUPE_CUDA_MODULE");
-    gpus->has_driver = true;
+    gpus->expected = true;
     if (named && *named) {
         snprintf(gpus->module, sizeof gpus->module, "%s", named);
         return OK;
     }
     Status status = find_own_module(gpus, err);
     /* Asked first, so that a machine without a GPU never pays for loading cuBLASLt. */
-    gpus->has_driver = dlopen("libcuda.so.1", RTLD_NOW) != NULL;
-    if (!gpus->has_driver)
+    gpus->expected = dlopen("libcuda.so.1", RTLD_NOW) != NULL;
+    if (!gpus->expected)
         return bad_input(err,
                          "no NVIDIA driver was found (libcuda.so.1); install one, or start the "
                          "container with its GPUs, as `docker run --gpus all` does");
@@ -68,6 +68,10 @@ static Status load(Gpus *gpus, Error *err)
                          "%s is not the CUDA module of this build; install both from one build",
                          gpus->module);
     TRY(module->list_gpus(&gpus->list, err));
+    gpus->expected = gpus->list.count > 0;
+    if (!gpus->expected)
+        return bad_input(
+            err, "the NVIDIA driver shows no GPU; check `nvidia-smi` and CUDA_VISIBLE_DEVICES");
     gpus->kernels = module->kernels;
     return OK;
 }
@@ -76,9 +80,11 @@ const Gpus *gpus_find(void)
 {
     static Gpus gpus;
     static bool looked;
-    if (!looked)
-        load(&gpus, &gpus.problem);
+    if (looked)
+        return &gpus;
     looked = true;
+    load(&gpus, &gpus.problem);
+    gpus.expected &= !string_is(getenv("CUDA_VISIBLE_DEVICES"), "");
     return &gpus;
 }
 

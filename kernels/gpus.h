@@ -6,8 +6,8 @@
 typedef struct {
     const Kernels *kernels; /* NULL if no GPU can be used. */
     GpuList list;
-    Error problem;   /* Why not, and what to change. */
-    bool has_driver; /* If so, the user probably expects a GPU to be used. */
+    Error problem; /* Why not, and what to change. */
+    bool expected; /* A driver is there and shows a GPU, or may, so the user should hear why not. */
     char module[4096];
 } Gpus;
 

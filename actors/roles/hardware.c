@@ -1,25 +1,24 @@
 #include "actors/roles/hardware.h"
 
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "base/files.h"
 #include "base/log.h"
 
-enum { OLDEST_MAJOR = 8, MARGIN_PERCENT = 3, CPU_SEQUENCES = 64, GPU_SEQUENCES = 512 };
+enum { MARGIN_PERCENT = 3, CPU_SEQUENCES = 64, GPU_SEQUENCES = 512 };
 
 void machine_imagine(Machine *out, int gpus, size_t bytes_each)
 {
     *out = (Machine){.known = true, .imagined = true, .list.count = gpus};
     for (int i = 0; i < gpus; i++)
-        out->list.gpus[i] = (GpuInfo){"assumed", bytes_each, OLDEST_MAJOR};
+        out->list.gpus[i] = (GpuInfo){"assumed", bytes_each, OLDEST_GPU_MAJOR};
     error_set(&out->problem, "--gpus is 0");
 }
 
 bool machine_can_use(const Machine *machine, int gpu)
 {
-    return gpu < machine->list.count && machine->list.gpus[gpu].major >= OLDEST_MAJOR;
+    return gpu < machine->list.count && machine->list.gpus[gpu].major >= OLDEST_GPU_MAJOR;
 }
 
 int machine_first_gpu(const Machine *machine)
@@ -51,22 +50,13 @@ static Status refuse_old(const Machine *machine, int gpu, Error *err)
 {
     const GpuInfo *info = &machine->list.gpus[gpu];
     return bad_input(err, "GPU %d (%s) has compute capability %d.%d, and %d.0 or newer is needed",
-                     gpu, info->name, info->major, info->minor, OLDEST_MAJOR);
-}
-
-/* Then the CPU is what the user expects. */
-static bool none_is_visible(const Gpus *gpus)
-{
-    static const char VARIABLE[] = "CUDA_VISIBLE_DEVICES";
-    return !gpus->has_driver || string_is(getenv(VARIABLE), "") ||
-           strstr(gpus->problem.message, VARIABLE);
+                     gpu, info->name, info->major, info->minor, OLDEST_GPU_MAJOR);
 }
 
 static void look_at_host(Machine *machine)
 {
     const Gpus *gpus = gpus_find();
-    *machine =
-        (Machine){.known = true, .problem = gpus->problem, .must_warn = !none_is_visible(gpus)};
+    *machine = (Machine){.known = true, .problem = gpus->problem, .must_warn = gpus->expected};
     if (gpus->kernels) {
         machine->list = gpus->list;
         refuse_old(machine, 0, &machine->problem); /* The only cause that is left. */

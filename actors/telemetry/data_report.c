@@ -1,22 +1,6 @@
 #include "actors/telemetry/data_report.h"
 
 #include "actors/telemetry/sample_json.h"
-#include "engines/data/jsonl.h"
-
-/* Malformed rows count too. -1 for a pipe, which cannot be read again. */
-static int64_t rows_in(const char *path)
-{
-    RowReader *reader;
-    Error ignored;
-    if (!is_file(path) || row_reader_open(&reader, path, &ignored))
-        return -1;
-    int64_t n = 0;
-    for (const json_t *row;; n++)
-        if (row_reader_next(reader, &row, &ignored) ? !row_reader_can_continue(reader) : !row)
-            break;
-    row_reader_close(reader);
-    return n;
-}
 
 static void append_reply(const RunInputs *in, const Tokens *reply, Text *out)
 {
@@ -55,11 +39,8 @@ Text data_summary(const RunInputs *in, const Config *config)
 {
     Text out = {0};
     const Row *row = &in->train.rows[0];
-    long long rows = rows_in(config->data.train);
-    text_appendf(&out, "%s: ", config->data.train);
-    if (rows >= 0)
-        text_appendf(&out, "%lld rows, %lld dropped, ", rows, rows - in->train.n);
-    text_appendf(&out, "%d used\n", in->train.n);
+    text_appendf(&out, "%s: %d rows, %d dropped, %d used\n", config->data.train,
+                 in->train.n + in->train.dropped, in->train.dropped, in->train.n);
     if (config->data.eval)
         text_appendf(&out, "%s: %d used\n", config->data.eval, in->eval.n);
     text_appendf(&out, "longest prompt plus reply: %d tokens\n\n", in->longest);
@@ -78,12 +59,10 @@ void json_add_data(json_t *object, const RunInputs *in, const Config *config)
 {
     const Row *row = &in->train.rows[0];
     bool pairs = config->algorithm == ALGORITHM_DPO;
-    int64_t rows = rows_in(config->data.train);
     json_object_set_new(object, "data",
-                        json_pack("{sosisosi}", "rows", rows < 0 ? json_null() : json_integer(rows),
-                                  "used", in->train.n, "dropped",
-                                  rows < 0 ? json_null() : json_integer(rows - in->train.n),
-                                  "longest", in->longest));
+                        json_pack("{sisisisi}", "rows", in->train.n + in->train.dropped, "used",
+                                  in->train.n, "dropped", in->train.dropped, "longest",
+                                  in->longest));
     Text text = render(in, config, pairs ? &row->chosen : NULL);
     json_t *sample = json_pack("{soso}", "text", json_from_text(&text), "prompt_ids",
                                json_from_tokens(&row->prompt_ids));

@@ -353,6 +353,7 @@ Status dataset_load(Dataset *out, const char *path, const DataOptions *options,
     Status status = read_rows(&loader, out, err);
     if (status == OK)
         status = report(&loader, path, out->n, err);
+    out->dropped = (int)loader.n_read - out->n;
     if (status)
         dataset_free(out);
     tokens_free(&loader.leading);

@@ -34,7 +34,8 @@ typedef struct {
 
 typedef struct {
     Row *rows;
-    int n; /* At least one. */
+    int n;       /* At least one. */
+    int dropped; /* Malformed rows count too. */
 } Dataset;
 
 /* Warns of every row that it drops or cuts, by cause, with counts and the first lines. */

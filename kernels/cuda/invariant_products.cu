@@ -66,7 +66,7 @@ static Product make_probe(Device *device, const Product &like)
 {
     Gpu &gpu = gpu_of(device);
     Product probe = resized(gpu, like, PROBE_ROWS, PROBE_OUTPUTS);
-    size_t used = 0;
+    size_t used = UNSPLIT_WORKSPACE_BYTES;
     for (Tensor *x : {&probe.out, &probe.left, &probe.right, &probe.bias, &probe.addend}) {
         *x = tensor_place(*x, x->data, used);
         used += ROUND_UP(tensor_bytes(*x), 256);

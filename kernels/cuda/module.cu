@@ -4,8 +4,6 @@
 #include "kernels/cuda/entries.cuh"
 #include "kernels/cuda/products.cuh"
 
-static const int OLDEST_MAJOR = 8;
-
 Gpu &gpu_of(Device *device)
 {
     Gpu &gpu = *static_cast<Gpu *>(device->workspace);
@@ -49,7 +47,7 @@ static Status start(Device *device, Error *err)
     cudaError_t result = cudaGetDeviceProperties(&properties, device->gpu);
     if (result != cudaSuccess)
         return bad_input(err, "GPU %d: %s", device->gpu, cudaGetErrorString(result));
-    if (properties.major < OLDEST_MAJOR)
+    if (properties.major < OLDEST_GPU_MAJOR)
         return bad_input(
             err,
             "GPU %d (%s) has compute capability %d.%d, and 8.0 (A100, RTX 30) or newer "
@@ -130,9 +128,8 @@ static Status list_gpus(GpuList *out, Error *err)
                          "the NVIDIA driver supports CUDA %d.%d, and this build needs %d.0; update "
                          "the driver, or build with an older toolkit",
                          out->driver / 1000, out->driver % 1000 / 10, out->runtime / 1000);
-    if (result == cudaErrorNoDevice || (result == cudaSuccess && !count))
-        return bad_input(err, "the NVIDIA driver shows no GPU; check `nvidia-smi` and "
-                              "CUDA_VISIBLE_DEVICES");
+    if (result == cudaErrorNoDevice)
+        return OK;
     for (int i = 0; i < MIN(count, MAX_GPUS) && result == cudaSuccess; i++) {
         cudaDeviceProp properties = {};
         result = cudaGetDeviceProperties(&properties, i);

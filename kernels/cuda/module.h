@@ -3,7 +3,7 @@
 
 #include "kernels/kernels.h"
 
-enum { MAX_GPUS = 64 };
+enum { MAX_GPUS = 64, OLDEST_GPU_MAJOR = 8 };
 
 typedef struct {
     char name[256];
@@ -21,7 +21,7 @@ typedef struct {
     size_t table_bytes; /* With the version, tells a module of another build. */
     const char *version;
     const Kernels *kernels;
-    /* Takes no memory on any GPU. */
+    /* Fills a zeroed list, which may stay empty. Takes no memory on any GPU. */
     Status (*list_gpus)(GpuList *out, Error *err);
 } CudaModule;
 

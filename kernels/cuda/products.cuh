@@ -14,6 +14,9 @@ struct Product {
     bool left_transposed, right_transposed;
 };
 
+/* Room for a kernel's counters, but not for the parts of a split sum. */
+constexpr size_t UNSPLIT_WORKSPACE_BYTES = 16 << 10;
+
 /* For forward products of up to 16 << i rows; the last also serves more. */
 using RowAlgorithms = std::array<cublasLtMatmulAlgo_t, 11>;
 
