@@ -58,7 +58,7 @@ static Status start(Device *device, Error *err)
     for (cudaStream_t *stream : {&gpu.stream, &gpu.recorder})
         check(gpu, cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking), "opening it");
     gpu.launches = gpu.stream;
-    gpu.starts_early = can_start_early(do_nothing) && !getenv("NOPDL");
+    gpu.starts_early = can_start_early(do_nothing);
     check(gpu, cudaMalloc(&gpu.workspace, WORKSPACE_BYTES), "opening it");
     if (check(gpu, cudaMallocHost(reinterpret_cast<void **>(&gpu.staging), STAGING_BYTES),
               "pinning host memory"))
