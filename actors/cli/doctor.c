@@ -25,7 +25,7 @@ static const char HELP[] =
     "  --case NAME       Only this case, without the list of devices and libraries\n"
     "  --json            One JSON object a line\n\n"
     "A line gives a case's worst error, beyond the rounding of the result, as a share of its\n"
-    "bound. The exit status is 1 if a check fails. A machine without a GPU is healthy.\n\n"
+    "bound. The exit status is 1 if a check fails, or if there are GPUs and none can be used.\n\n"
     "Cases:";
 
 static const char *const PRECISIONS[] = {[F32] = "fp32", [BF16] = "bf16", [F16] = "fp16"};
@@ -94,8 +94,9 @@ static Status list_gpus(const Doctor *d, const Gpus *gpus, Error *err)
         char name[32];
         snprintf(name, sizeof name, "cuda:%d", i);
         TRY(list_item(d, "device", name,
-                      string_format("%s, %.1f GB, compute capability %d.%d", gpu->name,
-                                    (double)gpu->bytes / 1e9, gpu->major, gpu->minor),
+                      string_format("%s, %.1f GB, compute capability %d.%d%s", gpu->name,
+                                    (double)gpu->bytes / 1e9, gpu->major, gpu->minor,
+                                    gpu->major < OLDEST_GPU_MAJOR ? ", which is too old" : ""),
                       err));
     }
     return OK;
@@ -176,6 +177,8 @@ static Status check_gpus(Doctor *d, const Gpus *gpus, DType dtype, const Case *c
     if (d->gpu_failed)
         return check_in_new_process(d, dtype, c, err);
     for (int i = 0; i < gpus->list.count && !d->gpu_failed; i++) {
+        if (gpus->list.gpus[i].major < OLDEST_GPU_MAJOR)
+            continue;
         char name[32];
         snprintf(name, sizeof name, "cuda:%d", i);
         TRY(check(d, name, (DeviceSpec){gpus->kernels, dtype, .gpu = i}, c,
@@ -195,6 +198,17 @@ static Status check_all(Doctor *d, const Kernels *cpu, const Gpus *gpus, Error *
             if (wants(d->only_case, c->name) && case_applies(c, gpus->kernels))
                 TRY(check_gpus(d, gpus, dtype, c, err));
     return OK;
+}
+
+static Status require_gpu(const Gpus *gpus, Error *err)
+{
+    if (!gpus->kernels)
+        return failure(err, "no GPU can be used: %s", gpus->problem.message);
+    for (int i = 0; i < gpus->list.count; i++)
+        if (gpus->list.gpus[i].major >= OLDEST_GPU_MAJOR)
+            return OK;
+    return failure(err, "no GPU can be used: compute capability %d.0 or newer is needed",
+                   OLDEST_GPU_MAJOR);
 }
 
 static void print_help(void)
@@ -228,11 +242,13 @@ Status command_doctor(int argc, char **argv, Error *err)
     const Gpus *gpus = wants(d.device, "cuda") ? gpus_find() : NULL;
     if (!d.only_case)
         TRY(list_machine(&d, cpu, gpus, err));
-    if (gpus && d.device && !gpus->kernels)
-        return failure(err, "no GPU can be used: %s", gpus->problem.message);
+    if (gpus && d.device)
+        TRY(require_gpu(gpus, err));
     TRY(check_all(&d, cpu, gpus, err));
     if (d.failed)
         return failure(err, "%d of %d checks failed", d.failed, d.failed + d.passed);
+    if (gpus && gpus->expected)
+        TRY(require_gpu(gpus, err));
     if (!d.passed)
         return bad_input(err,
                          "nothing was checked: 16-bit precisions and the sleep case need a GPU");

@@ -67,9 +67,8 @@ static Status resolve(const KeyTable *table, KeyScope scope, const Settings *set
     TRY(check_names(table, settings, err));
     for (int i = 0; i < table->n; i++)
         TRY(resolve_key(&table->keys[i], settings, source, config, err));
-    if (scope != KEYS_RUN)
-        return check_generate(config, settings, err);
-    TRY(check_run(config, settings, source, err));
+    TRY(scope == KEYS_RUN ? check_run(config, settings, source, err)
+                          : check_generate(config, settings, err));
     warn_unused(table, settings, config, NULL);
     for (int i = 0; i < table->n; i++)
         warn_unused(table, settings, config, &table->keys[i]);
@@ -139,13 +138,21 @@ static void dump_name(const char *name, const char *previous, Text *out)
     text_appendf(out, "%*s%s: ", indent, "", part);
 }
 
+/* A role that has the run's own device, precision or threads goes on following it. */
+static bool repeats_the_run(const Key *key, const Config *config)
+{
+    return key->parent && !strchr(key->parent->name, '.') &&
+           !memcmp(field_of(key, config), field_of(key->parent, config),
+                   field_size(key->spec->type));
+}
+
 char *config_dump(const Config *config)
 {
     KeyTable *table = key_table_create(KEYS_RUN);
     Text yaml = {0};
     const char *previous = "";
     for (const Key *key = table->keys; key < table->keys + table->n; key++) {
-        if (!value_is_used(key, config))
+        if (!value_is_used(key, config) || repeats_the_run(key, config))
             continue;
         dump_name(key->name, previous, &yaml);
         value_format(key, config, &yaml);

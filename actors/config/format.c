@@ -118,7 +118,7 @@ void value_describe(const KeySpec *spec, Text *out)
     case TYPE_BOOL: text_appendf(out, "true or false"); break;
     case TYPE_STRINGS: text_appendf(out, "a list of non-empty strings"); break;
     case TYPE_TOKENS: text_appendf(out, "a list of token ids"); break;
-    case TYPE_GPUS: text_appendf(out, "one GPU, as 1 or as node and GPU in \"0:1\""); break;
+    case TYPE_GPUS: text_appendf(out, "auto or one GPU, as 1 or as node and GPU in \"0:1\""); break;
     case TYPE_CHOICE:
         for (const char *const *choice = spec->choices; *choice; choice++)
             if (**choice)

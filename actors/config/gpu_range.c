@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 /* -1 if *text starts with no number of a sensible size. */
 static int take_number(const char **text)
@@ -21,6 +22,9 @@ static bool take_mark(const char **text, char mark)
 
 bool gpu_range_parse(const char *text, GpuRange *out)
 {
+    *out = (GpuRange){0};
+    if (strcasecmp(text, "auto") == 0)
+        return true;
     int node = 0, first = take_number(&text);
     if (take_mark(&text, ':')) {
         node = first;

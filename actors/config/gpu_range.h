@@ -3,5 +3,5 @@
 
 #include "actors/config/config.h"
 
-/* False for all but a single GPU of node 0. */
+/* False for all but a single GPU of node 0, or "auto", which is no GPU at all. */
 bool gpu_range_parse(const char *text, GpuRange *out);

@@ -63,7 +63,7 @@ static const KeySpec PLACEMENT[] = {
      "Tokens in one pass through the model; fewer need less memory and change only rounding.",
      .range = {1, MAX_TOKENS}, .word = "auto"},
     {"devices", TYPE_GPUS, offsetof(Placement, devices), NULL,
-     "The GPU to compute on; if not set, the plan chooses. Roles that share one take turns.",
+     "The GPU to compute on; if `auto` or not set, the plan chooses. Roles that share one take turns.",
      .unsupported_forms = "several GPUs for one role, and other nodes than 0, are not supported by "
                           "this version", .unused_if = {"device", "cpu"}},
     UNSUPPORTED("replicas", "1"),

@@ -126,9 +126,11 @@ static Status refuse_gpu(const Plan *plan, int gpu, Error *err)
     size_t budget = machine_gpu_budget(plan->machine, gpu);
     Text advice = text_from("", 0);
     list_remedies(plan, gpu, &advice);
-    /* The published weights stay with the policy wherever the generator goes. */
-    size_t alone = plan_actor_bytes(plan, largest) +
-                   (largest == POLICY ? plan->actors[GENERATOR].memory.published : 0);
+    size_t alone = plan_actor_bytes(plan, largest);
+    /* Wherever the generator goes, the published weights and a context to map them stay here. */
+    const Footprint *generator = &plan->actors[GENERATOR].memory;
+    if (largest == POLICY && generator->published)
+        alone += generator->published + generator->process;
     size_t fixed = alone - plan->actors[largest].memory.working;
     if (sharing > 1 && alone < plan_gpu_peak(plan, gpu))
         text_appendf(&advice,

@@ -67,8 +67,10 @@ static Status check_named_gpu(const Machine *machine, int gpu, Error *err)
 {
     int count = machine->list.count;
     if (gpu >= count)
-        return bad_input(err, "there is no GPU %d; the machine has %d, numbered from 0", gpu,
-                         count);
+        return bad_input(
+            err,
+            "there is no GPU %d; the machine has %d, numbered from 0; name one of those, or auto",
+            gpu, count);
     return machine_can_use(machine, gpu) ? OK : refuse_old(machine, gpu, err);
 }
 
@@ -151,9 +153,11 @@ Status hardware_advise(const Placement *p, Status status, Error *err)
         return status;
     Error cause = *err;
     if (p->device != DEVICE_CUDA)
-        return failure(err, "%s; lower micro_batch_tokens or cache_tokens", cause.message);
-    return failure(err,
-                   "%s; if nvidia-smi shows other programs on GPU %d, stop them or name another "
-                   "GPU with `devices`; otherwise lower micro_batch_tokens or cache_tokens",
-                   cause.message, p->devices.first);
+        return failure(err, "%s; lower micro_batch_tokens, or a generator's cache_tokens",
+                       cause.message);
+    return failure(
+        err,
+        "%s; if nvidia-smi shows other programs on GPU %d, stop them or name another "
+        "GPU with `devices`; otherwise lower micro_batch_tokens, or a generator's cache_tokens",
+        cause.message, p->devices.first);
 }

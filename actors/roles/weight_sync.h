@@ -10,7 +10,7 @@ typedef enum {
     SYNC_HOST,   /* Any other mix: plain fp32 in the host's shared memory. */
 } SyncRoute;
 
-SyncRoute sync_route(const Config *config); /* With its placements settled. */
+SyncRoute sync_route(const Config *config);      /* With its placements settled. */
 size_t sync_published_bytes(const Actor *actor); /* Of the policy or the generator. */
 
 /* The policy's two. Publishing replaces the version before, which no request may name any more. */

@@ -8,6 +8,7 @@ from functools import partial
 from bench.gpu.context import PRECISIONS, Check, Context, Skipped, require
 
 TOOLS = ("racecheck", "initcheck", "memcheck", "synccheck")  # The slowest starts first.
+NVIDIA_KERNELS = ("nvjet", "xmma", "cutlass", "gemm", "gemv", "splitK")
 
 
 def doctor(context: Context) -> list[Check]:
@@ -27,7 +28,11 @@ def sanitized(context: Context, tool: str, *arguments: object) -> str:
     path = f"{os.environ['PATH']}:/usr/local/cuda/bin"
     sanitizer = shutil.which("compute-sanitizer", path=path)
     require(sanitizer is not None, "compute-sanitizer is not on PATH; it is in the CUDA toolkit")
-    options = ("--tool", tool, "--error-exitcode", 99, "--target-processes", "all")
+    options = ["--tool", tool, "--error-exitcode", "99", "--target-processes", "all"]
+    # The program checks its own calls, and cuBLASLt makes some that it expects to fail.
+    options += ["--report-api-errors", "no"]
+    if tool in ("racecheck", "synccheck"):  # These judge a kernel's insides, whatever it is given.
+        options += [w for name in NVIDIA_KERNELS for w in ("--kernel-name-exclude", f"kns={name}")]
     output = context.call(sanitizer, *options, "--print-limit", 20, context.program, *arguments)
     summaries = re.findall(r"SUMMARY: (.*)", output.stdout + output.stderr)
     clean = bool(summaries) and all(summary.startswith("0 ") for summary in summaries)

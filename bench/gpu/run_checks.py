@@ -31,6 +31,7 @@ ROLES = ("policy", "reference", "critic", "generator", "reward")
 LEARNER = Shape("llama", 128, 2, 2, 1, 256, 24)
 LLAMA_70B = Shape("llama", 8192, 80, 64, 8, 28672, 1003)
 FOLLOWED = ("reward", "length", "entropy", "grad_norm", "value_loss", "value_grad_norm")
+CROWDERS, TRIAL_TOKENS = ("policy", "critic", "generator"), 16384
 MIB = 1 << 20
 
 
@@ -38,6 +39,7 @@ MIB = 1 << 20
 class Run:
     steps: list[Row]
     weights: bytes
+    offloaded: list[str]  # The roles that slept.
 
     def series(self, key: str) -> list[float]:
         return [row[f"train/{key}"] for row in self.steps]
@@ -104,7 +106,9 @@ class RunChecks:
         config = self.context.config({"threads": 2, **settings})
         self.context.troupe("run", config)
         folder = config.with_name("run")
-        run = Run(read_steps(folder), (folder / "model/model.safetensors").read_bytes())
+        logs = sorted(folder.glob("logs/*.log"))
+        offloaded = [log.stem for log in logs if b"offloaded" in log.read_bytes()]
+        run = Run(read_steps(folder), (folder / "model/model.safetensors").read_bytes(), offloaded)
         self.context.results.log(f"{config}, first and last: {run.steps[0]}\n{run.steps[-1]}")
         require(len(run.steps) == settings["steps"], f"only {len(run.steps)} steps")
         require(None not in run.series("loss"), "a loss is not finite")
@@ -133,6 +137,25 @@ class RunChecks:
         same = first.weights == second.weights
         return require(same, "the same bytes" if same else "the final weights differ")
 
+    def crowded(self, settings: Settings) -> Settings:
+        """Each of CROWDERS reserves over half of the card, so no two are ever awake together."""
+        tokens = {f"{role}.micro_batch_tokens": TRIAL_TOKENS for role in CROWDERS}
+        plan = self.plan(settings | tokens)
+        card = plan["gpus"][0]["available_bytes"]
+        work = {actor["role"]: actor.get("work_bytes") for actor in plan["actors"]}
+        return {f"{role}.offload": "idle" for role in ROLES} | {
+            f"{role}.micro_batch_tokens": min(1 << 24, int(0.52 * card / work[role] * TRIAL_TOKENS))
+            for role in CROWDERS
+        }
+
+    def offload_changes_nothing(self, settings: Settings) -> str:
+        if not self.context.on_gpu:
+            raise Skipped("it needs a card to fill")
+        run = self.train(settings | self.crowded(settings))
+        require(set(CROWDERS) <= set(run.offloaded), f"only these slept: {run.offloaded}")
+        require(run.weights == self.shared(settings).weights, "the final weights differ")
+        return f"the same bytes; these slept: {', '.join(run.offloaded)}"
+
     def dpo_starts_at_ln2(self) -> str:
         loss = self.shared(self.short("dpo", "llama")).series("loss")[0]
         return require(abs(loss - math.log(2)) < 1e-6, f"the first loss is {loss:.7f}")
@@ -148,15 +171,17 @@ class RunChecks:
         )
         return require(worst < 1e-3, f"3 steps; largest relative difference {worst:.1e}, in {key}")
 
-    def plan(self, settings: Settings) -> list[Row]:
+    def plan(self, settings: Settings) -> Row:
         output = self.context.troupe("check", self.context.config(settings), "--json")
-        actors: list[Row] = json.loads(output.stdout)["actors"]
-        return actors
+        plan: Row = json.loads(output.stdout)
+        return plan
 
     def five_share_a_card(self) -> str:
         settings = self.short("ppo", "qwen3")
         self.shared(settings)
-        places = {a["role"]: " ".join([a["device"], *a["devices"]]) for a in self.plan(settings)}
+        places = {
+            a["role"]: " ".join([a["device"], *a["devices"]]) for a in self.plan(settings)["actors"]
+        }
         card = "cpu" if self.context.device == "cpu" else "cuda 0:0"
         require(places == dict.fromkeys(ROLES, card), f"they are placed as {places}")
         return f"all on {card}"
@@ -171,7 +196,7 @@ class RunChecks:
     def memory_is_within_the_plan(self) -> str:
         workload = WORKLOADS["tiny" if self.context.tiny else "0.5B"]
         settings = speed.Timer(self.context, workload).ppo_settings() | {"steps": 2}
-        planned = sum(actor["bytes_per_rank"] for actor in self.plan(settings)) // MIB
+        planned = sum(actor["bytes_per_rank"] for actor in self.plan(settings)["actors"]) // MIB
         if not self.context.on_gpu:
             self.context.steps_of(settings)
             raise Skipped(f"planned {planned} MiB, and there is no GPU to measure")
@@ -194,7 +219,6 @@ def checks(context: Context) -> list[Check]:
     variants: dict[str, Settings] = {
         "one seed": {},
         "recompute": {"policy.recompute": True, "critic.recompute": True},
-        "offload": {f"{role}.offload": "idle" for role in ROLES},
     }
     cpu_generator = run.learning("auto") | {"generator.device": "cpu"}
     return [
@@ -213,5 +237,6 @@ def checks(context: Context) -> list[Check]:
         Check("fp32 follows the CPU", run.follows_the_cpu),
         Check("five actors share a card", run.five_share_a_card),
         Check("a 70B plan is refused", run.too_large_is_refused),
+        Check("same weights: offload", partial(run.offload_changes_nothing, ppo), alone=True),
         Check("memory is within the plan", run.memory_is_within_the_plan, alone=True),
     ]

@@ -87,7 +87,7 @@ def last_row_stands_alone(context: Context) -> str:
 
 def checks(context: Context) -> list[Check]:
     return [
-        Check("score past 2^31 logits", partial(last_row_stands_alone, context)),
+        Check("score a batch of over 2^31 logits", partial(last_row_stands_alone, context)),
         *(
             Check(f"score {name} {bits}", partial(matches_transformers, context, name, bits))
             for name in SHAPES

@@ -7,8 +7,8 @@
 #include "kernels/cuda/numbers.cuh"
 #include "kernels/cuda/products.cuh"
 
-constexpr int FEWEST_ROWS = 16, ANCHOR_ROWS = 4096, SUGGESTIONS = 8;
-constexpr int PROBE_ROWS = 16, PROBE_OUTPUTS = 64;
+constexpr int FEWEST_ROWS = 16, ANCHOR_ROWS = 4096, SUGGESTIONS = 16;
+constexpr int PROBE_ROWS = 16, PROBE_OUTPUTS = 256;
 
 enum ProbePart { INPUT, WEIGHT, BIAS, ADDEND };
 
@@ -65,7 +65,7 @@ static Product resized(Gpu &gpu, Product p, int rows, int outputs)
 static Product make_probe(Device *device, const Product &like)
 {
     Gpu &gpu = gpu_of(device);
-    Product probe = resized(gpu, like, PROBE_ROWS, PROBE_OUTPUTS);
+    Product probe = resized(gpu, like, PROBE_ROWS, MIN(PROBE_OUTPUTS, like.out.cols));
     size_t used = UNSPLIT_WORKSPACE_BYTES;
     for (Tensor *x : {&probe.out, &probe.left, &probe.right, &probe.bias, &probe.addend}) {
         *x = tensor_place(*x, x->data, used);
@@ -104,7 +104,12 @@ static bool choose(Device *device, const Product &like, RowAlgorithms &chosen)
         return false;
     chosen.fill(anchors[0]);
     Product probe = make_probe(device, like);
-    std::vector<char> wanted = bits_of(device, probe, anchors[0]);
+    std::vector<char> wanted;
+    for (size_t i = 0; i < anchors.size() && wanted.empty(); i++) {
+        wanted = bits_of(device, probe, anchors[i]);
+        if (!wanted.empty())
+            chosen.fill(anchors[i]);
+    }
     for (size_t i = 0; i < chosen.size() && !wanted.empty(); i++) {
         for (const cublasLtMatmulAlgo_t &candidate : suggestions(FEWEST_ROWS << i)) {
             if (bits_of(device, probe, candidate) == wanted) {

@@ -28,7 +28,7 @@ bool check(Gpu &gpu, cudaError_t result, const char *doing)
 bool synchronize(Gpu &gpu)
 {
     gpu.staged = 0;
-    return check(gpu, cudaStreamSynchronize(gpu.stream), "running kernels");
+    return gpu.stream && check(gpu, cudaStreamSynchronize(gpu.stream), "running kernels");
 }
 
 Status cuda_finish(Device *device, Error *err)
@@ -59,7 +59,8 @@ static Status start(Device *device, Error *err)
         check(gpu, cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking), "opening it");
     gpu.launches = gpu.stream;
     gpu.starts_early = can_start_early(do_nothing);
-    check(gpu, cudaMalloc(&gpu.workspace, WORKSPACE_BYTES), "opening it");
+    if (check(gpu, cudaMalloc(&gpu.workspace, WORKSPACE_BYTES), "opening it"))
+        check(gpu, cudaMemsetAsync(gpu.workspace, 0, WORKSPACE_BYTES, gpu.stream), "opening it");
     if (check(gpu, cudaMallocHost(reinterpret_cast<void **>(&gpu.staging), STAGING_BYTES),
               "pinning host memory"))
         gpu.products = products_create(gpu);

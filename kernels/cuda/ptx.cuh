@@ -26,8 +26,8 @@ void start_kernel(void (*kernel)(Parameters...), cudaLaunchConfig_t config, bool
 __device__ __forceinline__ void await_earlier_kernels()
 {
 #if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.launch_dependents;");
     asm volatile("griddepcontrol.wait;" ::: "memory");
+    asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 

@@ -27,7 +27,7 @@ template <typename Body> static __global__ void __launch_bounds__(64) kernel(Bod
 /* Runs `body(data, shared, thread)` on two warps. */
 template <typename Body> static void run(Body body, float *out = data)
 {
-    START_KERNEL(kernel<Body>, 1, 64, 1024, stream, body, out);
+    START_KERNEL(kernel<Body>, 1, 64, 1024, stream, false, body, out);
     REQUIRE(cudaGetLastError());
     REQUIRE(cudaStreamSynchronize(stream));
 }
@@ -120,7 +120,7 @@ static cudaError_t try_launch(dim3 blocks, int threads, int shared_bytes, int ra
     if (raised_to)
         cudaFuncSetAttribute(kernel<decltype(body)>, cudaFuncAttributeMaxDynamicSharedMemorySize,
                              raised_to);
-    START_KERNEL(kernel<decltype(body)>, blocks, threads, shared_bytes, stream, body, data);
+    START_KERNEL(kernel<decltype(body)>, blocks, threads, shared_bytes, stream, false, body, data);
     return cudaGetLastError();
 }
 

@@ -62,7 +62,7 @@ def has_driver():
 @pytest.mark.skipif(has_driver(), reason="this machine has a driver")
 def test_a_machine_without_cuda_uses_the_cpu_and_says_what_a_gpu_needs(cli, model):
     run = cli.train(ROWS, remax(model, SMALL), VISIBLE)
-    assert resolved(run)["policy"]["device"] == "cpu" and "CPU" not in run.stderr
+    assert resolved(run)["device"] == "cpu" and "CPU" not in run.stderr
     refused = cli.train(ROWS, remax(model, {"device": "cuda"}), VISIBLE, status=2)
     assert "libcuda.so.1" in refused.stderr and not refused.folder.exists()
     assert "libcuda.so.1" in cli.error("score", model, "device=cuda")
@@ -82,22 +82,43 @@ def test_an_unusable_gpu_is_explained(troupe, machine, problem, warns):
     assert json.loads(auto.stdout)["actors"][0]["device"] == "cpu"
     assert auto.stderr.count("warning") == auto.stderr.count(problem) == warns
     assert problem in troupe(*words, "device=cuda", env=env, status=2).stderr
+    doctor = troupe("doctor", "--quick", "--case", "gather", env=env, status=int(warns))
+    assert ("no GPU can be used" in doctor.stderr) == warns and "FAIL" not in doctor.stdout
+
+
+def test_a_card_too_full_to_open_is_explained(troupe, model):
+    words = ["generate", model, "--prompt", "the"]
+    error = troupe(*words, env=emulated(memory=100_000_000), status=1).stderr
+    assert "out of memory" in error and "other programs" in error
+
+
+def test_generate_names_a_setting_that_the_cpu_does_not_use(troupe, model):
+    words = ["generate", model, "--prompt", "the", "max_new_tokens=1", "device=cpu", "devices=0"]
+    assert "not used while device is cpu: devices" in troupe(*words).stderr
 
 
 def test_five_actors_train_alike_on_one_card_and_on_several(cli, troupe, five, tmp_path):
     together = cli.train(ROWS, five, emulated())
     config = resolved(together)
     for role in ROLES:
-        chosen = [config[role][key] for key in ("device", "precision", "devices", "offload")]
+        own = config | config[role]
+        chosen = [own[key] for key in ("device", "precision", "devices", "offload")]
         assert chosen == ["cuda", "bf16", ["0:0"], "none"]
     assert config["rl"]["recompute_logprobs"] is False
     assert together.series("train/logprob_gap") == [0, 0]
     assert together.series("train/kl")[0] == 0 != together.series("train/kl")[1]
 
     changes = {"policy.devices": ["0:1"], "generator.devices": 2}
+    changes |= {"policy.recompute": True, "critic.recompute": True}
     apart = cli.train(ROWS, five | changes, emulated(gpus=3, peer_access=False))
     assert resolved(apart)["critic"]["devices"] == ["0:0"]
     assert outcome(apart) == outcome(together)
+
+    saved = ["check", apart.folder / "config.yaml", "--json"]
+    moved = json.loads(troupe(*saved, "device=cpu", "precision=fp32", env=emulated()).stdout)
+    assert {(a["device"], a["precision"]) for a in moved["actors"]} == {("cpu", "fp32")}
+    assert "or auto" in troupe(*saved, env=emulated(), status=2).stderr
+    troupe(*saved, *(f"{role}.devices=auto" for role in ROLES), env=emulated())
 
     again = tmp_path / "again"
     troupe("run", together.folder / "config.yaml", f"output={again}", env=emulated(gpus=2))
