@@ -64,7 +64,7 @@ def test_a_rehearsal_passes_and_fills_the_table(program, tmp_path):
         # Checks that differ only in what needs a GPU are left out.
         match = "^(?!.*(fp16|racecheck|initcheck|synccheck|fp32 kernels))"
         checked = rehearse("checked", "doctor", "sanitizer", "checks", "--match", match)
-    skipped = ("sanitizer:", "checks: learns", "checks: memory")
+    skipped = ("sanitizer:", "checks: learns", "checks: memory", "checks: same weights: offload")
     card, *names = checked
     assert card == "No GPU: a rehearsal on the cpu" and len(names) > 25
     for name in names:

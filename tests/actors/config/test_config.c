@@ -104,7 +104,7 @@ static void a_gpu_is_named_in_several_ways(void **state)
     static char *const BAD[] = {"policy.devices=-1", "policy.devices='0:'", "policy.devices=cuda:0",
                                 "policy.devices=1.5", "policy.devices=99999999999"};
     for (size_t i = 0; i < LENGTH(BAD); i++)
-        assert_refused(LOAD(PPO, BAD[i]), "policy.devices must be one GPU");
+        assert_refused(LOAD(PPO, BAD[i]), "policy.devices must be auto or one GPU");
     assert_refused(LOAD(PPO, "policy.devices=[0: 1]"), "quote each text");
     assert_ok(
         LOAD(PPO, "device=cpu", "policy.devices=1", "policy.offload=idle", "reward.devices=0"));

@@ -175,3 +175,10 @@ def test_any_plan_that_is_accepted_fits_and_keeps_what_was_set(check):
             awake = sum(a["bytes_per_rank"] for a in here if a["offload"] == "none")
             turn = max((a["bytes_per_rank"] for a in here if a["offload"] == "idle"), default=0)
             assert awake + turn <= card["planned_bytes"] <= card["available_bytes"] < memory * 1e9
+
+
+def test_advice_to_give_the_policy_a_card_counts_what_the_generator_leaves_on_it(check):
+    least = [f"{role}.micro_batch_tokens=1" for role in ("policy", "critic", "reference", "reward")]
+    alone = check(*least, "policy.devices=0", "generator.devices=4", gpus=5)["gpus"][0]
+    crowded = check(*least, *(f"{role}.offload=none" for role in ROLES), memory=30, status=2)
+    assert f"{alone['planned_bytes'] / 1e9:.2f} GB with the policy alone" in crowded["stderr"]
