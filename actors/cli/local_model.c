@@ -66,8 +66,9 @@ Status local_model_admit(LocalModel *local, const Sample *sample, int room, Erro
     if (!sample->prompt.n)
         return bad_input(err, "it has no tokens; give some text");
     if (sample->prompt.n > shape->max_positions - room)
-        return bad_input(err, "it has %d tokens, and the model takes at most %d; shorten it",
-                         sample->prompt.n, shape->max_positions - room);
+        return bad_input(err, "it has %d tokens, and the model takes at most %d%s; shorten it",
+                         sample->prompt.n, shape->max_positions - room,
+                         architecture_limit_note(shape));
     local->longest = MAX(local->longest, sample->prompt.n);
     return architecture_check_ids(shape, &sample->prompt, err);
 }

@@ -6,8 +6,9 @@
 
 enum { MAX_BLOCKS = 4096, MAX_ATTENTION_WIDTH = 1 << 20 };
 
-static const Family *const families[] = {&gpt2_family,  &llama_family, &qwen2_family,
-                                         &qwen3_family, &bert_family,  &distilbert_family};
+static const Family *const families[] = {&gpt2_family,       &llama_family,  &mistral_family,
+                                         &qwen2_family,      &qwen3_family,  &bert_family,
+                                         &distilbert_family, &roberta_family};
 
 static Status find_family(Architecture *shape, Error *err)
 {
@@ -129,6 +130,11 @@ void architecture_release(Architecture *shape)
 bool architecture_is_causal(const Architecture *shape)
 {
     return shape->family->language_model != NULL;
+}
+
+const char *architecture_limit_note(const Architecture *shape)
+{
+    return shape->windowed ? " (its sliding_window, past which this version does not compute)" : "";
 }
 
 Status architecture_check_ids(const Architecture *shape, const Tokens *ids, Error *err)

@@ -19,6 +19,8 @@ typedef struct {
     const Family *family;
     json_t *config; /* config.json as read. */
     int vocabulary, width, blocks, mlp_width, max_positions, token_types;
+    bool windowed;      /* max_positions is the length of a sliding window. */
+    int first_position; /* If not 0, pad tokens take the position before it and are not counted. */
     Heads heads;
     float norm_eps, attention_scale, init_deviation;
     Activation activation;
@@ -35,6 +37,8 @@ Status architecture_read(Architecture *out, const char *folder, ModelUse use, Er
 void architecture_release(Architecture *shape);
 
 bool architecture_is_causal(const Architecture *shape);
+/* Follows the number in a message about max_positions; may be empty. */
+const char *architecture_limit_note(const Architecture *shape);
 Status architecture_check_ids(const Architecture *shape, const Tokens *ids, Error *err);
 /* The output with this name or number; `label` may be NULL if there is only one. */
 Status architecture_find_label(const Architecture *shape, const char *label, int *index,

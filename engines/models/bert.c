@@ -1,4 +1,7 @@
-/* BERT (Devlin et al. 2019) and DistilBERT (Sanh et al. 2019), as classifiers. */
+/* BERT (Devlin et al. 2019), RoBERTa (Liu et al. 2019) and DistilBERT (Sanh et al. 2019), as
+ * classifiers. */
+#include <math.h>
+
 #include "engines/models/family.h"
 
 static void read_shared(Settings *s, Architecture *a, const char *width_key, const char *heads_key)
@@ -24,6 +27,21 @@ static void read_bert(Settings *s, Architecture *a)
         settings_refuse(s, "position_embedding_type \"%s\" is not supported", positions);
 }
 
+static void read_roberta(Settings *s, Architecture *a)
+{
+    read_bert(s, a);
+    a->vocabulary = setting_size(s, "vocab_size", 50265);
+    const json_t *given = json_object_get(s->json, "pad_token_id");
+    double pad = !given ? 1 : json_is_number(given) ? json_number_value(given) : -1;
+    if (pad < 0 || pad != floor(pad) || pad >= a->vocabulary || pad + 1 >= a->max_positions) {
+        settings_refuse(s, "pad_token_id must be a token id below max_position_embeddings - 1, "
+                           "because positions start after it");
+        return;
+    }
+    a->first_position = (int)pad + 1;
+    a->max_positions -= a->first_position;
+}
+
 static void read_distilbert(Settings *s, Architecture *a)
 {
     read_shared(s, a, "dim", "n_heads");
@@ -35,7 +53,7 @@ static void read_distilbert(Settings *s, Architecture *a)
 
 typedef struct {
     const char *embeddings, *blocks, *query, *key, *value, *out, *attention_norm;
-    const char *up, *down, *mlp_norm, *pooler;
+    const char *up, *down, *mlp_norm, *pooler, *head;
 } Names;
 
 static Layer declare_dense(Model *m, const char *scope, const char *name, int outputs, int inputs)
@@ -52,7 +70,8 @@ static void declare(Model *m, const Names *names)
                      width,
                      .bias = true};
     m->tokens = declare_table(m, names->embeddings, "word_embeddings", a->vocabulary);
-    m->positions = declare_table(m, names->embeddings, "position_embeddings", a->max_positions);
+    m->positions = declare_table(m, names->embeddings, "position_embeddings",
+                                 a->first_position + a->max_positions);
     if (a->token_types)
         m->token_types =
             declare_table(m, names->embeddings, "token_type_embeddings", a->token_types);
@@ -69,22 +88,35 @@ static void declare(Model *m, const Names *names)
         b->mlp_norm = declare_norm(m, scope, names->mlp_norm, width, true);
     }
     m->pooler = declare_dense(m, "", names->pooler, width, width);
-    m->head = declare_dense(m, "", "classifier", a->labels, width);
+    m->head = declare_dense(m, "", names->head, a->labels, width);
 }
+
+static const Names BERT_NAMES = {.embeddings = "bert.embeddings.",
+                                 .blocks = "bert.encoder.layer.",
+                                 .query = "attention.self.query",
+                                 .key = "attention.self.key",
+                                 .value = "attention.self.value",
+                                 .out = "attention.output.dense",
+                                 .attention_norm = "attention.output.LayerNorm",
+                                 .up = "intermediate.dense",
+                                 .down = "output.dense",
+                                 .mlp_norm = "output.LayerNorm",
+                                 .pooler = "bert.pooler.dense",
+                                 .head = "classifier"};
 
 static void declare_bert(Model *m)
 {
-    declare(m, &(Names){.embeddings = "bert.embeddings.",
-                        .blocks = "bert.encoder.layer.",
-                        .query = "attention.self.query",
-                        .key = "attention.self.key",
-                        .value = "attention.self.value",
-                        .out = "attention.output.dense",
-                        .attention_norm = "attention.output.LayerNorm",
-                        .up = "intermediate.dense",
-                        .down = "output.dense",
-                        .mlp_norm = "output.LayerNorm",
-                        .pooler = "bert.pooler.dense"});
+    declare(m, &BERT_NAMES);
+}
+
+static void declare_roberta(Model *m)
+{
+    Names names = BERT_NAMES;
+    names.embeddings = "roberta.embeddings.";
+    names.blocks = "roberta.encoder.layer.";
+    names.pooler = "classifier.dense";
+    names.head = "classifier.out_proj";
+    declare(m, &names);
 }
 
 static void declare_distilbert(Model *m)
@@ -99,7 +131,8 @@ static void declare_distilbert(Model *m)
                         .up = "ffn.lin1",
                         .down = "ffn.lin2",
                         .mlp_norm = "output_layer_norm",
-                        .pooler = "pre_classifier"});
+                        .pooler = "pre_classifier",
+                        .head = "classifier"});
 }
 
 static Var *block(Pass *p, const Model *m, int i, Var *x, const Inputs *in)
@@ -141,6 +174,17 @@ const Family bert_family = {
     .classifier = "BertForSequenceClassification",
     .read = read_bert,
     .declare = declare_bert,
+    .block = block,
+    .forward = forward_bert,
+};
+
+const Family roberta_family = {
+    .model_type = "roberta",
+    .prefix = "roberta.",
+    .classifier = "RobertaForSequenceClassification",
+    .unused = "pooler.dense.",
+    .read = read_roberta,
+    .declare = declare_roberta,
     .block = block,
     .forward = forward_bert,
 };

@@ -18,6 +18,7 @@ struct Family {
     const char *model_type;
     const char *prefix; /* Of the body's tensor names; files may leave it out. */
     const char *language_model, *classifier; /* Class names; an encoder has no language model. */
+    const char *unused; /* A module of the body that files may hold and nothing reads, or NULL. */
     void (*read)(Settings *, Architecture *);
     void (*declare)(Model *);
     /* What the head takes, for each of inputs->outputs. */
@@ -25,8 +26,8 @@ struct Family {
     Var *(*block)(Pass *, const Model *, int index, Var *x, const Inputs *);
 };
 
-extern const Family gpt2_family, llama_family, qwen2_family, qwen3_family, bert_family,
-    distilbert_family;
+extern const Family gpt2_family, llama_family, mistral_family, qwen2_family, qwen3_family,
+    bert_family, distilbert_family, roberta_family;
 
 typedef enum { MATRIX, NORM } LayerKind;
 

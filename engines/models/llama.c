@@ -1,4 +1,5 @@
-/* Llama (Touvron et al. 2023), and Qwen2 and Qwen3, which differ in biases and head norms. */
+/* Llama (Touvron et al. 2023), and Mistral, Qwen2 and Qwen3, which differ in windows, biases and
+ * head norms. */
 #include "engines/models/family.h"
 #include "engines/models/rotary.h"
 
@@ -16,8 +17,8 @@ static void read_shared(Settings *s, Architecture *a, Defaults defaults)
     a->max_positions = setting_size(s, "max_position_embeddings", defaults.max_positions);
     Heads *h = &a->heads;
     h->queries = setting_size(s, "num_attention_heads", REQUIRED);
-    h->keys = setting_size(s, "num_key_value_heads",
-                           defaults.key_heads ? defaults.key_heads : h->queries);
+    bool ungrouped = !defaults.key_heads || setting_is_null(s, "num_key_value_heads");
+    h->keys = setting_size(s, "num_key_value_heads", ungrouped ? h->queries : defaults.key_heads);
     h->width = setting_size(s, "head_dim",
                             defaults.head_width ? defaults.head_width : a->width / h->queries);
     setting_quotient(s, "num_attention_heads", h->queries, "num_key_value_heads", h->keys);
@@ -40,6 +41,18 @@ static void read_llama(Settings *s, Architecture *a)
 {
     read_shared(s, a, (Defaults){.max_positions = 2048});
     a->mlp_bias = setting_flag(s, "mlp_bias", false);
+}
+
+/* A sequence that fits in the sliding window gets full attention, so the window is the limit. */
+static void read_mistral(Settings *s, Architecture *a)
+{
+    read_shared(s, a, (Defaults){.max_positions = 131072, .key_heads = 8});
+    a->qkv_bias = a->attention_out_bias = false;
+    if (setting_is_null(s, "sliding_window"))
+        return;
+    int window = setting_size(s, "sliding_window", 4096);
+    a->windowed = window < a->max_positions;
+    a->max_positions = MIN(window, a->max_positions);
 }
 
 static void read_qwen2(Settings *s, Architecture *a)
@@ -119,5 +132,6 @@ static Var *forward(Pass *p, const Model *m, const Inputs *in)
                                   .forward = forward}
 
 LLAMA_LIKE(llama, "Llama");
+LLAMA_LIKE(mistral, "Mistral");
 LLAMA_LIKE(qwen2, "Qwen2");
 LLAMA_LIKE(qwen3, "Qwen3");

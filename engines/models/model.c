@@ -176,6 +176,22 @@ static Tensor upload_ids(Pass *pass, const Tokens *ids)
     return pass_upload(pass, tensor_shape(I32, ids->n, 1), ids->ids);
 }
 
+static Tensor upload_positions(Pass *pass, const Architecture *shape, const Packed *batch)
+{
+    if (!shape->first_position || !batch->spans)
+        return upload_ids(pass, &batch->positions);
+    Tokens positions = {0};
+    int pad = shape->first_position - 1;
+    for (int row = 0, last = pad; row < batch->ids.n; row++) {
+        if (batch->positions.ids[row] == 0)
+            last = pad;
+        tokens_push(&positions, batch->ids.ids[row] == pad ? pad : ++last);
+    }
+    Tensor uploaded = upload_ids(pass, &positions);
+    tokens_free(&positions);
+    return uploaded;
+}
+
 static Tensor rotary_angles(Pass *pass, const Architecture *shape, Tensor positions)
 {
     int width = shape->heads.width;
@@ -190,7 +206,7 @@ Var *model_forward(Pass *pass, const Model *model, const Packed *batch, const Te
     const Architecture *shape = &model->shape;
     Inputs inputs = {.model = model, .caches = caches};
     inputs.ids = upload_ids(pass, &batch->ids);
-    inputs.positions = upload_ids(pass, &batch->positions);
+    inputs.positions = upload_positions(pass, shape, batch);
     inputs.outputs = upload_ids(pass, &batch->outputs);
     if (shape->frequencies)
         inputs.angles = rotary_angles(pass, shape, inputs.positions);

@@ -63,6 +63,11 @@ Activation setting_activation(Settings *settings, const char *key, const char *f
     return RELU;
 }
 
+bool setting_is_null(const Settings *settings, const char *key)
+{
+    return json_is_null(json_object_get(settings->json, key));
+}
+
 void setting_must_be_off(Settings *settings, const char *key)
 {
     const json_t *value = find(settings, key);

@@ -18,6 +18,8 @@ double setting_positive(Settings *settings, const char *key, double fallback);
 bool setting_flag(Settings *settings, const char *key, bool fallback);
 const char *setting_string(Settings *settings, const char *key, const char *fallback);
 Activation setting_activation(Settings *settings, const char *key, const char *fallback);
+/* For the few keys whose null means something other than their default. */
+bool setting_is_null(const Settings *settings, const char *key);
 
 /* Refuses the key unless it is absent, null, false or empty. */
 void setting_must_be_off(Settings *settings, const char *key);

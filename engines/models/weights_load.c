@@ -105,11 +105,19 @@ static Status load_segment(Loader *loader, const Param *param, const Segment *se
     return segment_import(model, param, segment, both ? read_tied : read_finite, loader, err);
 }
 
-/* Constants that older libraries saved beside the weights, and a head that a critic replaces. */
+static bool is_in_unused_module(const Family *family, const char *name)
+{
+    if (starts_with(name, family->prefix))
+        name += strlen(family->prefix);
+    return family->unused && starts_with(name, family->unused);
+}
+
+/* What older libraries saved beside the weights, and a head that a critic replaces. */
 static bool is_unneeded(const Model *model, const char *name)
 {
     return ends_with(name, ".attn.bias") || ends_with(name, ".attn.masked_bias") ||
            ends_with(name, "rotary_emb.inv_freq") || ends_with(name, "embeddings.position_ids") ||
+           is_in_unused_module(model->shape.family, name) ||
            (model->shape.new_head && string_is(name, LM_HEAD));
 }
 

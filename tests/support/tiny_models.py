@@ -61,6 +61,7 @@ DECODERS = {
         **_LLAMA,
         "rope_parameters": {"rope_type": "linear", "rope_theta": 20000.0, "factor": 4.0},
     },
+    "mistral": {**_ROTARY, "model_type": "mistral", "head_dim": 12, "sliding_window": 400},
     "qwen2": {
         **_ROTARY,
         "model_type": "qwen2",
@@ -72,14 +73,22 @@ DECODERS = {
 FAMILIES = ["gpt2", "llama", "qwen2", "qwen3"]
 
 _ENCODER = {"vocab_size": word_piece().get_vocab_size(), "max_position_embeddings": POSITIONS}
+_BERT = {
+    **_ENCODER,
+    "model_type": "bert",
+    "hidden_size": 40,
+    "intermediate_size": 52,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+}
 ENCODERS = {
-    "bert": {
-        **_ENCODER,
-        "model_type": "bert",
-        "hidden_size": 40,
-        "intermediate_size": 52,
-        "num_hidden_layers": 2,
-        "num_attention_heads": 4,
+    "bert": _BERT,
+    "roberta": {
+        **_BERT,
+        "model_type": "roberta",
+        "max_position_embeddings": POSITIONS + 2,
+        "type_vocab_size": 1,
+        "layer_norm_eps": 1e-3,
     },
     "distilbert": {
         **_ENCODER,

@@ -47,7 +47,7 @@ def test_gradients_through_long_shared_prompts(cli, zoo, name, kernels):
     assert_run_matches(Dpo(run))
 
 
-@pytest.mark.parametrize("name", ["gpt2", "llama3-rope"])
+@pytest.mark.parametrize("name", ["gpt2", "llama3-rope", "mistral"])
 def test_exported_model_means_the_same_to_both_programs(cli, zoo, name):
     run = cli.train(PAIRS, dpo(zoo.language_model(name)))
     exported = run.folder / "model"

@@ -61,7 +61,7 @@ def test_text_rows_get_the_tokenizers_ids(cli, zoo, name):
 
 
 @pytest.mark.parametrize("labels", [1, 3])
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", [*FAMILIES, "mistral"])
 def test_decoder_classifiers_match_transformers(cli, zoo, name, labels):
     folder = zoo.classifier(name, labels)
     scored = cli.score(folder, random_rows([1, *LENGTHS]))

@@ -26,9 +26,14 @@ UP = "model.layers.1.mlp.up_proj.weight"
         ("llama", {"num_key_value_heads": 3}, "heads"),
         ("qwen2", {**WINDOW, "layer_types": None}, "sliding"),
         ("qwen3", {**WINDOW, "layer_types": ["full_attention", "sliding_attention"]}, "sliding"),
+        ("mistral", {"layer_types": ["full_attention", "sliding_attention"]}, "layer_types"),
+        ("mistral", {"sliding_window": 0}, "sliding_window"),
         ("gpt2", {"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
         ("bert", {"position_embedding_type": "relative_key"}, "position_embedding_type"),
         ("bert", {"is_decoder": True}, "is_decoder"),
+        ("roberta", {"architectures": ["RobertaForMaskedLM"]}, "robertaformaskedlm"),
+        ("roberta", {"pad_token_id": None}, "pad_token_id"),
+        ("roberta", {"max_position_embeddings": 2}, "pad_token_id"),
     ],
 )
 def test_unsupported_config(cli, zoo, editable, name, changes, cause):
