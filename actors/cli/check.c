@@ -4,6 +4,7 @@
 #include "actors/cli/commands.h"
 #include "actors/cli/local_model.h"
 #include "actors/placement/verdict.h"
+#include "actors/scheduler/warnings.h"
 #include "actors/telemetry/data_report.h"
 #include "actors/telemetry/plan_report.h"
 
@@ -73,8 +74,10 @@ static Status check(const Config *config, RunInputs *inputs, const Options *opti
 {
     Plan plan;
     const Algorithm *algorithm = algorithm_of(config->algorithm);
-    TRY(inputs_load(inputs, config, algorithm, NEED_CONFIG, err));
-    TRY(plan_make(&plan, config, algorithm, inputs, machine, err));
+    Status status = inputs_load(inputs, config, algorithm, NEED_CONFIG, err);
+    warn_of_windows(inputs, config);
+    TRY(status);
+    TRY(plan_make(&plan, config, algorithm, FOR_TRAINING, inputs, machine, err));
     return report(&plan, options->json, err);
 }
 

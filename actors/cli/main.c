@@ -16,6 +16,8 @@ typedef struct {
 static const Command COMMANDS[] = {
     {"run", command_run, "Train with PPO, ReMax or DPO"},
     {"check", command_check, "Check a run's config and data, and plan its memory"},
+    {"eval", command_eval, "Evaluate a model as a run would, without training"},
+    {"fetch", command_fetch, "Download all that a run needs, for nodes without a network"},
     {"generate", command_generate, "Draw replies from a model"},
     {"score", command_score, "Print a model's log-probabilities or logits for each row of a file"},
     {"tokenize", command_tokenize, "Print the token ids of each row of a file"},

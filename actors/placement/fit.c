@@ -32,7 +32,7 @@ static void measure(Search *s, Plan *plan, Role role)
 {
     Measurement wanted = {role, plan_placement(plan, role)->micro_batch_tokens,
                           role == GENERATOR ? plan->config.generator.cache_tokens : 0,
-                          sync_route(&plan->config)};
+                          sync_route(&plan->config, plan->purpose)};
     for (size_t i = 0; i < s->n_known; i++) {
         const Measurement *m = &s->known[i];
         if (m->role == role && m->micro_batch_tokens == wanted.micro_batch_tokens &&

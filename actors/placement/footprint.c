@@ -50,7 +50,7 @@ static Footprint count(const Actor *actor, const Plan *plan)
     /* The policy makes the copy, but where the generator computes from it, it counts as its
      * weights.
      */
-    SyncRoute route = sync_route(&actor->config);
+    SyncRoute route = sync_route(&actor->config, actor->purpose);
     if (route != SYNC_NONE && role == (route == SYNC_MAPPED ? GENERATOR : POLICY))
         *(on_gpu && route == SYNC_HOST ? &m.host_published : &m.published) =
             sync_published_bytes(actor);
@@ -63,7 +63,7 @@ static Footprint count(const Actor *actor, const Plan *plan)
 Status footprint_measure(Plan *plan, Role role, Error *err)
 {
     ActorPlan *planned = &plan->actors[role];
-    Actor actor = {.role = role, .config = plan->config};
+    Actor actor = {.role = role, .purpose = plan->purpose, .config = plan->config};
     TRY(hardware_open_shapes(&actor.device, plan_placement(plan, role), err));
     Status status = actor_reserve(&actor, plan->inputs->folders[role].text, planned->max_length,
                                   planned->unit_samples, err);

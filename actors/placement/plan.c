@@ -80,11 +80,12 @@ size_t plan_host_certain(const Plan *plan)
 /* The most samples that one request to the role holds. */
 static int64_t request_samples(const Plan *plan, const Algorithm *algorithm, Role role)
 {
-    int64_t rows = plan->config.batch_size, held_out = plan->inputs->eval.n;
+    int64_t rows = plan->purpose == FOR_TRAINING ? plan->config.batch_size : 0;
+    int64_t held_out = plan->inputs->eval.n;
     if (!algorithm->roles[GENERATOR])
         return MAX(rows, held_out) * algorithm->unit_samples;
     int64_t trained = rows * plan->config.rl.samples_per_prompt;
-    if (role_trains(role))
+    if (role_trains(role, plan->purpose))
         return trained;
     return MAX(held_out, trained + (role == REFERENCE ? 0 : rows * algorithm->baseline_samples));
 }
@@ -111,6 +112,7 @@ static Status plan_role(Plan *plan, const Algorithm *algorithm, Role role, Machi
 {
     const RunInputs *inputs = plan->inputs;
     plan->actors[role] = (ActorPlan){
+        .runs = true,
         .has_model = true,
         .max_length = role == REWARD ? inputs->reward_length : inputs->longest,
         .unit_samples = role == POLICY ? algorithm->unit_samples : 1,
@@ -124,22 +126,31 @@ static Status plan_role(Plan *plan, const Algorithm *algorithm, Role role, Machi
 /* Whether the generator's log-probabilities are the policy's to the bit. */
 static bool samples_exactly(const Plan *plan)
 {
-    SyncRoute route = sync_route(&plan->config);
+    SyncRoute route = sync_route(&plan->config, plan->purpose);
     const GpuInfo *gpus = plan->machine->list.gpus;
     if (route != SYNC_COPIED)
         return route != SYNC_HOST;
     return string_is(gpus[plan_gpu(plan, POLICY)].name, gpus[plan_gpu(plan, GENERATOR)].name);
 }
 
-Status plan_make(Plan *out, const Config *config, const Algorithm *algorithm,
+/* An evaluation asks nothing of the critic, and of the policy only what no generator gives. */
+static bool is_needed(const Algorithm *algorithm, Purpose purpose, Role role)
+{
+    bool only_learns = role == CRITIC || (role == POLICY && algorithm->roles[GENERATOR]);
+    return algorithm->roles[role] && (purpose == FOR_TRAINING || !only_learns);
+}
+
+Status plan_make(Plan *out, const Config *config, const Algorithm *algorithm, Purpose purpose,
                  const RunInputs *inputs, Machine *machine, Error *err)
 {
-    *out = (Plan){.config = *config, .inputs = inputs, .machine = machine};
+    *out = (Plan){.config = *config, .purpose = purpose, .inputs = inputs, .machine = machine};
     for (Role role = 0; role < N_ROLES; role++) {
+        if (!is_needed(algorithm, purpose, role))
+            continue;
         if (inputs->shapes[role].family)
             TRY(plan_role(out, algorithm, role, machine, err));
-        else if (algorithm->roles[role])
-            out->actors[role].memory.process = PROCESS_BYTES;
+        else
+            out->actors[role] = (ActorPlan){.runs = true, .memory.process = PROCESS_BYTES};
     }
     TRY(fit_plan(out, config, err));
     Config *chosen = &out->config;

@@ -1,6 +1,7 @@
 /* Where each actor computes and the memory that it takes at worst, from shapes alone. */
 #pragma once
 
+#include "actors/roles/actor.h"
 #include "actors/roles/hardware.h"
 #include "actors/scheduler/inputs.h"
 
@@ -15,7 +16,7 @@ typedef struct {
 } Footprint;
 
 typedef struct {
-    bool has_model;
+    bool runs, has_model;
     int max_length, unit_samples;
     Footprint memory;
 } ActorPlan;
@@ -23,13 +24,14 @@ typedef struct {
 /* Owns nothing, so a copy can try a change. */
 typedef struct {
     Config config; /* With what `auto` chose. Its strings are the original's. */
+    Purpose purpose;
     const RunInputs *inputs;
     const Machine *machine;
     ActorPlan actors[N_ROLES];
 } Plan;
 
 /* Makes the best plan that the config allows, whether or not it fits. */
-Status plan_make(Plan *out, const Config *config, const Algorithm *algorithm,
+Status plan_make(Plan *out, const Config *config, const Algorithm *algorithm, Purpose purpose,
                  const RunInputs *inputs, Machine *machine, Error *err);
 
 Placement *plan_placement(Plan *plan, Role role);

@@ -12,7 +12,8 @@ typedef void (*Remedy)(Plan *plan, Role role, Text *name);
 
 static TrainerConfig *trainer_of(Plan *plan, Role role)
 {
-    return role_trains(role) ? (TrainerConfig *)role_trainer(&plan->config, role) : NULL;
+    return role_trains(role, plan->purpose) ? (TrainerConfig *)role_trainer(&plan->config, role)
+                                            : NULL;
 }
 
 static void recompute(Plan *plan, Role role, Text *name)
@@ -154,6 +155,10 @@ static Status judge_host(const Plan *plan, Error *err)
     bool offloads = false;
     for (Role role = 0; role < N_ROLES; role++)
         offloads |= plan_sleeps(plan, role);
+    if (plan_host_certain(plan) > available && plan->purpose == FOR_EVALUATION)
+        return bad_input(
+            err, "the weights need %.1f GB, and this machine has %.1f GB; choose smaller models",
+            gigabytes(plan_host_certain(plan)), gigabytes(available));
     if (plan_host_certain(plan) > available)
         return bad_input(
             err,

@@ -27,9 +27,9 @@ const TrainerConfig *role_trainer(const Config *c, Role role)
     return role == POLICY ? &c->policy : &c->critic;
 }
 
-bool role_trains(Role role)
+bool role_trains(Role role, Purpose purpose)
 {
-    return role == POLICY || role == CRITIC;
+    return purpose == FOR_TRAINING && (role == POLICY || role == CRITIC);
 }
 
 ModelUse role_model_use(Role role)
@@ -88,6 +88,7 @@ static Status load(Actor *actor, Handler handler, Message *request, Message *rep
 {
     TRY(config_parse(&actor->config, request->config.data ? request->config.data : "", err));
     actor->folder = string_copy(request->folder.data ? request->folder.data : "");
+    actor->purpose = request->backward ? FOR_TRAINING : FOR_EVALUATION;
     TRY(handler(actor, request, reply, err));
     actor->loaded = true;
     return OK;

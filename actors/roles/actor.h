@@ -9,9 +9,13 @@
 #include "engines/train/runner.h"
 #include "protocol/message.h"
 
+/* For an evaluation alone no weights change, so each actor reads its own and none trains. */
+typedef enum { FOR_TRAINING, FOR_EVALUATION } Purpose;
+
 /* Each role makes the parts that it needs when it loads. */
 typedef struct {
     Role role;
+    Purpose purpose;
     bool loaded, asleep;
     Config config;
     char *folder; /* Where the model came from. */
@@ -46,7 +50,7 @@ void actor_release(Actor *actor);
 const Placement *role_placement(const Config *config, Role role);
 const ModelSource *role_model(const Config *config, Role role);
 const TrainerConfig *role_trainer(const Config *config, Role role); /* Policy or critic. */
-bool role_trains(Role role);
+bool role_trains(Role role, Purpose purpose);
 ModelUse role_model_use(Role role);
 GeneratorLimits generator_limits(const Config *config, int max_length);
 /* Makes the model and the role's engines on actor->device, and reads no weights. */

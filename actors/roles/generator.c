@@ -3,9 +3,12 @@
 
 static Status load(Actor *actor, Message *request, Message *reply UNUSED, Error *err)
 {
-    actor->version = -1;
     TRY(tokenizer_load(&actor->tokenizer, actor->folder, err));
-    return actor_take_memory(actor, request, err);
+    TRY(actor_take_memory(actor, request, err));
+    if (actor->purpose == FOR_EVALUATION)
+        return actor_fill_model(actor, err);
+    actor->version = -1;
+    return OK;
 }
 
 static Status generate(Actor *actor, Message *request, Message *reply, Error *err)

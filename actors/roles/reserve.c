@@ -11,7 +11,7 @@ GeneratorLimits generator_limits(const Config *config, int max_length)
 
 static Status reserve_generator(Actor *actor, int max_length, Error *err)
 {
-    if (sync_route(&actor->config) != SYNC_MAPPED)
+    if (sync_route(&actor->config, actor->purpose) != SYNC_MAPPED)
         TRY(model_allocate(actor->model, err));
     return generator_create(&actor->generator, actor->model, actor->tokenizer,
                             generator_limits(&actor->config, max_length), err);
@@ -34,7 +34,7 @@ Status actor_reserve(Actor *actor, const char *folder, int max_length, int unit_
     TRY(model_create(&actor->model, actor->device, folder, role_model_use(actor->role), err));
     if (actor->role == GENERATOR)
         return reserve_generator(actor, max_length, err);
-    bool trains = role_trains(actor->role);
+    bool trains = role_trains(actor->role, actor->purpose);
     const TrainerConfig *trainer = role_trainer(&actor->config, actor->role);
     TRY(trains ? reserve_optimizer(actor, trainer, err) : model_allocate(actor->model, err));
     RunnerLimits limits = {

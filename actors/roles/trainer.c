@@ -19,6 +19,8 @@ static Status loss(Actor *actor, Message *request, Message *reply, Error *err)
 static Status step(Actor *actor, Message *request, Message *reply, Error *err)
 {
     TRY(actor_check_version(actor, request, err));
+    if (!actor->optimizer)
+        return failure(err, "asked to update, but was loaded only to evaluate");
     float scale_before = actor->model->loss_scale;
     reply->grad_norm = optimizer_step(actor->optimizer, request->lr);
     reply->loss_scale = actor->device->dtype == F16 ? actor->model->loss_scale : 0;

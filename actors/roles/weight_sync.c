@@ -4,10 +4,10 @@
 
 #include "engines/models/segment.h"
 
-SyncRoute sync_route(const Config *config)
+SyncRoute sync_route(const Config *config, Purpose purpose)
 {
     const Placement *from = &config->policy.placement, *to = &config->generator.placement;
-    if (config->algorithm == ALGORITHM_DPO)
+    if (config->algorithm == ALGORITHM_DPO || purpose == FOR_EVALUATION)
         return SYNC_NONE;
     if (from->device != to->device || from->precision != to->precision)
         return SYNC_HOST;
@@ -16,7 +16,7 @@ SyncRoute sync_route(const Config *config)
 
 static bool goes_by_host(const Actor *actor)
 {
-    return sync_route(&actor->config) == SYNC_HOST;
+    return sync_route(&actor->config, actor->purpose) == SYNC_HOST;
 }
 
 size_t sync_published_bytes(const Actor *actor)
@@ -80,7 +80,7 @@ static Status move_plain(const Actor *actor, bool import, Error *err)
 
 Status sync_share(Actor *policy, Error *err)
 {
-    if (sync_route(&policy->config) == SYNC_NONE)
+    if (sync_route(&policy->config, policy->purpose) == SYNC_NONE)
         return OK;
     return keeper(policy)->share(policy->device, &policy->published, sync_published_bytes(policy),
                                  err);
@@ -119,7 +119,7 @@ static Status attach(Actor *actor, const PublishedWeights *weights, Error *err)
 Status sync_adopt(Actor *generator, const PublishedWeights *weights, int64_t version, Error *err)
 {
     Model *model = generator->model;
-    SyncRoute route = sync_route(&generator->config);
+    SyncRoute route = sync_route(&generator->config, generator->purpose);
     generator->version = -1;
     TRY(attach(generator, weights, err));
     Tensor published = published_tensor(generator);

@@ -1,10 +1,13 @@
 #include "actors/scheduler/cluster.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "actors/scheduler/launcher.h"
 #include "base/files.h"
@@ -17,6 +20,7 @@ static const double POLL_SECONDS = 0.05, MAX_TICK_SECONDS = 0.5, STOP_SECONDS = 
 typedef struct {
     Role role;
     Child child;
+    int log;
     bool joined;
 } Process;
 
@@ -78,10 +82,33 @@ static Path log_path(const Cluster *c, Role role)
     return path_join(c->log_folder, name);
 }
 
+static Status open_log(const Cluster *c, Role role, int *log, Error *err)
+{
+    *log = c->log_folder
+               ? open(log_path(c, role).text, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)
+               : memfd_create("troupe-log", MFD_CLOEXEC);
+    if (*log >= 0)
+        return OK;
+    return failure(err, "cannot write %s: %s", c->log_folder ? log_path(c, role).text : "a log",
+                   strerror(errno));
+}
+
+static void print_log(const Process *process)
+{
+    char piece[4096];
+    ssize_t n;
+    for (off_t at = 0; (n = pread(process->log, piece, sizeof piece, at)) > 0; at += n)
+        fwrite(piece, 1, (size_t)n, stderr);
+}
+
 Status cluster_launch(Cluster *c, Role role, Needs needs, Error *err)
 {
     Process process = {.role = role};
-    TRY(child_start(&process.child, role, c->address, log_path(c, role).text, err));
+    TRY(open_log(c, role, &process.log, err));
+    if (child_start(&process.child, role, c->address, process.log, err)) {
+        close(process.log);
+        return FAILED;
+    }
     RESERVE(c->processes, c->processes_capacity, (size_t)c->n_processes + 1);
     c->processes[c->n_processes++] = process;
     dispatch_add_actor(c->dispatch, role, needs, c->time);
@@ -96,8 +123,11 @@ static Status report_lost(const Cluster *c, const Process *process, LossCause ca
                                        c->limits.heartbeat_timeout)
                        : string_format("made no progress for %g s (cluster.stall_timeout)",
                                        c->limits.stall_timeout);
+    if (!c->log_folder)
+        print_log(process);
     error_set(err, "the %s (rank 0, process %d) %s; see %s", role_name(process->role),
-              (int)process->child.pid, reason, log_path(c, process->role).text);
+              (int)process->child.pid, reason,
+              c->log_folder ? log_path(c, process->role).text : "its log above");
     free(reason);
     return FAILED;
 }
@@ -234,8 +264,10 @@ void cluster_destroy(Cluster *c)
 {
     if (!c)
         return;
-    for (int i = c->n_processes - 1; i >= 0; i--) /* The generator before the policy. */
+    for (int i = c->n_processes - 1; i >= 0; i--) { /* The generator before the policy. */
         child_finish(&c->processes[i].child, 0);
+        close(c->processes[i].log);
+    }
     transport_close(c->transport);
     remove_socket(c);
     dispatch_destroy(c->dispatch);

@@ -14,6 +14,7 @@ typedef struct {
     void *context;
 } Call;
 
+/* Without a log_folder, an actor's log stays in memory and is printed if the actor is lost. */
 Status cluster_create(Cluster **out, DispatchLimits limits, const char *log_folder, Error *err);
 Status cluster_launch(Cluster *cluster, Role role, Needs needs, Error *err);
 /* Asks the actors to exit, and fails if one does so badly. */

@@ -9,6 +9,7 @@
 #include "actors/scheduler/run_folder.h"
 #include "actors/scheduler/schedule.h"
 #include "actors/scheduler/signals.h"
+#include "actors/scheduler/warnings.h"
 #include "actors/telemetry/plan_report.h"
 #include "actors/telemetry/report.h"
 #include "base/log.h"
@@ -41,11 +42,11 @@ static Needs needs_of(const Plan *plan, Role role)
     };
 }
 
-static Status load_actors(Driver *d, Text config_yaml, Error *err)
+static Status launch_actors(Driver *d, Text config_yaml, Error *err)
 {
     Run *run = &d->run;
     for (Role role = 0; role < N_ROLES; role++) {
-        if (!d->algorithm->roles[role])
+        if (!d->plan.actors[role].runs)
             continue;
         const ActorPlan *planned = &d->plan.actors[role];
         char *folder = run->inputs.folders[role].text;
@@ -55,6 +56,7 @@ static Status load_actors(Driver *d, Text config_yaml, Error *err)
                            .folder = {folder, strlen(folder)},
                            .max_length = planned->max_length,
                            .unit_samples = planned->unit_samples,
+                           .backward = d->plan.purpose == FOR_TRAINING,
                            .by_text = run->inputs.reward_by_text,
                            .planned_bytes =
                                (int64_t)(planned->memory.state + planned->memory.working)};
@@ -63,12 +65,26 @@ static Status load_actors(Driver *d, Text config_yaml, Error *err)
     return cluster_wait(run->cluster, err);
 }
 
+static Status load_actors(Driver *d, const char *log_folder, Error *err)
+{
+    const Config *config = d->run.config;
+    DispatchLimits limits = {available_cores(), config->cluster.heartbeat_timeout,
+                             config->cluster.stall_timeout, RESEND_SECONDS};
+    TRY(cluster_create(&d->run.cluster, limits, log_folder, err));
+    char *yaml = config_dump(config);
+    Status status = launch_actors(d, (Text){yaml, strlen(yaml)}, err);
+    free(yaml);
+    return status;
+}
+
 /* From here on the run's config holds what `auto` chose. */
-static Status make_plan(Driver *d, Error *err)
+static Status make_plan(Driver *d, Purpose purpose, Error *err)
 {
     Run *run = &d->run;
-    TRY(inputs_load(&run->inputs, run->config, d->algorithm, NEED_WEIGHTS, err));
-    TRY(plan_make(&d->plan, run->config, d->algorithm, &run->inputs, &d->machine, err));
+    Status status = inputs_load(&run->inputs, run->config, d->algorithm, NEED_WEIGHTS, err);
+    warn_of_windows(&run->inputs, run->config);
+    TRY(status);
+    TRY(plan_make(&d->plan, run->config, d->algorithm, purpose, &run->inputs, &d->machine, err));
     run->config = &d->plan.config;
     Text table = plan_table(&d->plan);
     char *rest;
@@ -80,7 +96,7 @@ static Status make_plan(Driver *d, Error *err)
 
 static Status start(Driver *d, Error *err)
 {
-    TRY(make_plan(d, err));
+    TRY(make_plan(d, FOR_TRAINING, err));
     Run *run = &d->run;
     const Config *config = run->config;
     d->order = data_order_create(config, run->inputs.train.n);
@@ -91,14 +107,7 @@ static Status start(Driver *d, Error *err)
     for (Role role = 0; role < N_ROLES; role++)
         paths[2 + role] = run->inputs.folders[role].text;
     TRY(run_folder_open(&d->folder, config, paths, LENGTH(paths), err));
-
-    DispatchLimits limits = {available_cores(), config->cluster.heartbeat_timeout,
-                             config->cluster.stall_timeout, RESEND_SECONDS};
-    TRY(cluster_create(&run->cluster, limits, path_join(config->output, "logs").text, err));
-    char *yaml = config_dump(config);
-    Status status = load_actors(d, (Text){yaml, strlen(yaml)}, err);
-    free(yaml);
-    TRY(status);
+    TRY(load_actors(d, path_join(config->output, "logs").text, err));
     if (config->rl.critic_warmup >= run->n_steps)
         log_warning("rl.critic_warmup covers the whole run, so the policy will not change");
     if (config->algorithm == ALGORITHM_REMAX && config->generator.sampling.temperature == 0)
@@ -143,7 +152,6 @@ static Status evaluate(Driver *d, Error *err)
     TRY(status);
     d->run.metrics.scope = "time";
     metrics_set(&d->run.metrics, "eval", clock_seconds() - began);
-    report_evaluation(&d->run);
     return OK;
 }
 
@@ -197,10 +205,12 @@ static Status take_step(Driver *d, bool *last, Error *err)
     *last = run->step == run->n_steps || stop_requested();
     if (*last)
         TRY(save_models(run, err));
-    if (evaluation_is_due(run))
+    if (evaluation_is_due(run)) {
         TRY(evaluate(d, err));
-    else if (run->step == 0)
+        report_evaluation(run);
+    } else if (run->step == 0) {
         return OK;
+    }
     return metrics_write(&run->metrics, d->folder.metrics, err);
 }
 
@@ -214,13 +224,17 @@ static Status drive(Driver *d, Error *err)
     return cluster_stop(d->run.cluster, err);
 }
 
-Status drive_run(const Config *config, Error *err)
+static Driver *driver_create(const Config *config)
 {
     Driver *d = NEW(Driver, 1);
     d->algorithm = algorithm_of(config->algorithm);
     d->run.config = config;
     d->run.kl_coef = config->rl.kl_coef;
-    Status status = drive(d, err);
+    return d;
+}
+
+static void driver_destroy(Driver *d)
+{
     cluster_destroy(d->run.cluster);
     metrics_release(&d->run.metrics);
     text_free(&d->run.published.address);
@@ -228,5 +242,39 @@ Status drive_run(const Config *config, Error *err)
     data_order_destroy(&d->order);
     run_folder_close(&d->folder);
     free(d);
+}
+
+Status drive_run(const Config *config, Error *err)
+{
+    Driver *d = driver_create(config);
+    Status status = drive(d, err);
+    driver_destroy(d);
+    return status;
+}
+
+static Status evaluate_alone(Driver *d, Error *err)
+{
+    TRY(make_plan(d, FOR_EVALUATION, err));
+    warn_of_what_is_evaluated(&d->run.inputs, d->run.config);
+    TRY(load_actors(d, NULL, err));
+    log_info("held-out rows: %d", d->run.inputs.eval.n);
+    d->run.metrics.row = json_object();
+    if (evaluate(d, err))
+        return FAILED;
+    return cluster_stop(d->run.cluster, err);
+}
+
+Status drive_evaluation(const Config *config, json_t **metrics, Error *err)
+{
+    if (!config->data.eval)
+        return bad_input(
+            err, "there is nothing to evaluate on; set data.eval to a file of held-out rows");
+    /* The critic's config still bounds the rows, as in the run, but its weights are not fetched. */
+    Config without_critic = *config;
+    without_critic.critic.model.init = INIT_RANDOM;
+    Driver *d = driver_create(&without_critic);
+    Status status = evaluate_alone(d, err);
+    *metrics = status ? NULL : json_incref(d->run.metrics.row);
+    driver_destroy(d);
     return status;
 }

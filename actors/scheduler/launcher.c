@@ -1,7 +1,6 @@
 #include "actors/scheduler/launcher.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <omp.h>
 #include <sched.h>
 #include <signal.h>
@@ -44,11 +43,8 @@ static _Noreturn void become_actor(char *const *argv, pid_t parent, int log, con
     _exit(127);
 }
 
-Status child_start(Child *out, Role role, const char *address, const char *log_path, Error *err)
+Status child_start(Child *out, Role role, const char *address, int log, Error *err)
 {
-    int log = open(log_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    if (log < 0)
-        return failure(err, "cannot write %s: %s", log_path, strerror(errno));
     const char *argv[] = {"troupe", "actor", role_name(role), "--join", address, NULL};
     signal(SIGCHLD, SIG_DFL); /* If inherited as ignored, exits could not be waited for. */
     /* OpenMP's idle threads spin for milliseconds by default, on the cores that the next actor, or
@@ -61,7 +57,6 @@ Status child_start(Child *out, Role role, const char *address, const char *log_p
         become_actor((char *const *)argv, parent, log, &cpus);
     Status status =
         pid > 0 ? OK : failure(err, "cannot start the %s: %s", role_name(role), strerror(errno));
-    close(log);
     *out = (Child){.pid = pid, .running = pid > 0};
     return status;
 }

@@ -11,8 +11,8 @@ typedef struct {
     int wait_status; /* Once it has ended. */
 } Child;
 
-/* Its output goes to log_path. */
-Status child_start(Child *out, Role role, const char *address, const char *log_path, Error *err);
+/* Its output goes to the descriptor `log`. */
+Status child_start(Child *out, Role role, const char *address, int log, Error *err);
 bool child_has_ended(Child *child);
 /* Kills it if it is still running at `deadline`, a clock_seconds() time. */
 void child_finish(Child *child, double deadline);

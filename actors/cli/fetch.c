@@ -1,0 +1,44 @@
+#include "actors/algorithms/algorithm.h"
+#include "actors/cli/commands.h"
+#include "actors/cli/config_command.h"
+#include "actors/roles/actor.h"
+#include "engines/store/locate.h"
+
+static const char HELP[] =
+    "Usage: troupe fetch CONFIG [key=value ...]\n\n"
+    "Downloads all that the run needs into the Hugging Face cache, and prints each role's folder.\n"
+    "Afterwards the run starts with HF_HUB_OFFLINE=1. Needs no GPU and loads no weights.\n\n"
+    "  key=value  Overrides a key of CONFIG; `troupe run --help` lists them\n";
+
+static Status fetch_model(const Config *config, Role role, Error *err)
+{
+    const ModelSource *source = role_model(config, role);
+    Path folder;
+    TRY(model_locate(source->name, source->revision,
+                     source->init == INIT_RANDOM ? NEED_CONFIG : NEED_WEIGHTS, &folder, err));
+    /* A model that the run would refuse is best found while there is still a network. */
+    Architecture shape;
+    Status status = architecture_read(&shape, folder.text, role_model_use(role), err);
+    architecture_release(&shape);
+    if (status == OK)
+        printf("%s\t%s\n", role_name(role), folder.text);
+    return status;
+}
+
+static Status fetch(const Config *config, Error *err)
+{
+    const Algorithm *algorithm = algorithm_of(config->algorithm);
+    for (Role role = 0; role < N_ROLES; role++) {
+        if (!algorithm->roles[role] || role == GENERATOR || !role_model(config, role)->name)
+            continue;
+        Status status = fetch_model(config, role, err);
+        if (status)
+            return error_wrap(status, err, "%s", role_name(role));
+    }
+    return OK;
+}
+
+Status command_fetch(int argc, char **argv, Error *err)
+{
+    return command_on_config("fetch", HELP, fetch, argc, argv, err);
+}
