@@ -16,7 +16,8 @@ typedef enum {
     MESSAGE_HEARTBEAT, /* ticket, answered, progress. The first one joins the run. */
     MESSAGE_REPLY,     /* ticket, status, error, flops, and the results named below. */
     /* Requests, each with a ticket. */
-    MESSAGE_LOAD,     /* config, folder, max_length, unit_samples, by_text, planned_bytes */
+    MESSAGE_LOAD,     /* config, folder, max_length, unit_samples, by_text, planned_bytes,
+                       * and backward if the run trains */
     MESSAGE_GENERATE, /* version, weights, sampling, batch -> batch */
     MESSAGE_READ_OUT, /* version, temperature, column, batch -> batch; log-probabilities or values
                        */

@@ -27,7 +27,7 @@ run_tests() {
     TROUPE=$1/troupe python -m pytest --quiet
 }
 
-packages=(g++ python3-venv libcmocka-dev libsimde-dev jq)
+packages=(g++ python3-venv libcmocka-dev libsimde-dev jq patchelf binutils)
 (($#)) || set -- lint test sanitize
 for stage in "$@"; do
     case $stage in

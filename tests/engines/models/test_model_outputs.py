@@ -136,3 +136,11 @@ def test_a_row_does_not_depend_on_its_neighbours(cli, zoo, name):
 def test_portable_kernels_give_the_bits_of_the_fastest(cli, zoo, name):
     folder, rows = model_of(zoo, name), random_rows([2, 17, 65])
     assert cli.score(folder, rows, env={"TROUPE_KERNELS": "portable"}) == cli.score(folder, rows)
+
+
+@pytest.mark.parametrize("name", ["qwen2", "qwen3"])
+def test_null_key_heads_means_one_for_each_query_head(cli, zoo, editable, name):
+    folder = editable(zoo.language_model(name, num_key_value_heads=4))
+    with editing_json(folder / "config.json") as config:
+        config["num_key_value_heads"] = None
+    assert_outputs_match(folder, cli.score(folder, random_rows([17])))
