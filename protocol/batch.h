@@ -28,8 +28,9 @@ typedef struct {
     int64_t version; /* Of the weights that drew it. */
     Tokens prompt, reply;
     Text prompt_text, response, label;
-    bool greedy;    /* Decode at temperature 0, whatever the batch's settings. */
-    bool truncated; /* The reply ended at the length limit. */
+    Text conversation; /* The prompt's messages as JSON; empty if it is plain text. */
+    bool greedy;       /* Decode at temperature 0, whatever the batch's settings. */
+    bool truncated;    /* The reply ended at the length limit. */
     float score;
     Floats columns[N_COLUMNS];
 } Sample;

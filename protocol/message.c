@@ -87,6 +87,7 @@ static const Field sample_fields[] = {
     OF_SAMPLE(version, FIELD_INT64, PART_REPLY),
     OF_SAMPLE(response, FIELD_TEXT, PART_RESPONSE),
     OF_SAMPLE(prompt_text, FIELD_TEXT, PART_QUESTION),
+    OF_SAMPLE(conversation, FIELD_TEXT, PART_QUESTION),
     OF_SAMPLE(label, FIELD_TEXT, PART_QUESTION),
     OF_SAMPLE(score, FIELD_FLOAT, PART_SCORE),
     COLUMN("sampler_logprob", SAMPLER_LOGPROB),

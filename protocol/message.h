@@ -36,7 +36,7 @@ enum {
     PART_PROMPT = 1 << 0,   /* prompt, key, greedy */
     PART_REPLY = 1 << 1,    /* reply, truncated, version */
     PART_RESPONSE = 1 << 2, /* response */
-    PART_QUESTION = 1 << 3, /* prompt_text, label */
+    PART_QUESTION = 1 << 3, /* prompt_text, conversation, label */
     PART_SCORE = 1 << 4,
     PART_FIRST_COLUMN = 1 << 5,
     PART_TOKENS = PART_PROMPT | PART_REPLY,

@@ -23,6 +23,8 @@ static void add_prompts(const Run *run, Rollout *rollout, int samples_each, Base
             sample->greedy = k == samples_each;
             sample->prompt = tokens_copy(&row->prompt_ids);
             sample->prompt_text = text_from(row->prompt.data, row->prompt.length);
+            if (row->conversation.length && run->inputs.reward_by_text)
+                sample->conversation = text_from(row->conversation.data, row->conversation.length);
             if (row->label.data)
                 sample->label = text_from(row->label.data, row->label.length);
         }

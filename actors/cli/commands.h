@@ -8,6 +8,7 @@ Status command_check(int argc, char **argv, Error *err);
 Status command_eval(int argc, char **argv, Error *err);
 Status command_fetch(int argc, char **argv, Error *err);
 Status command_generate(int argc, char **argv, Error *err);
+Status command_chat(int argc, char **argv, Error *err);
 Status command_score(int argc, char **argv, Error *err);
 Status command_actor(int argc, char **argv, Error *err);
 Status command_tokenize(int argc, char **argv, Error *err);

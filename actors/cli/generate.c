@@ -1,34 +1,45 @@
-#include <string.h>
+#include "actors/cli/generate.h"
 
 #include "actors/cli/commands.h"
-#include "actors/cli/local_model.h"
 #include "actors/roles/actor.h"
 #include "actors/telemetry/sample_json.h"
 #include "base/random.h"
-#include "engines/generate/generator.h"
 
 static const char HELP[] =
-    "Usage: troupe generate MODEL (--prompt TEXT | --input FILE) [key=value ...]\n\n"
+    "Usage: troupe generate MODEL (--prompt TEXT | --input FILE) [--chat] [key=value ...]\n\n"
     "  MODEL          A Hugging Face folder, a Hub name or a run folder\n"
     "  --prompt TEXT  Prints the reply to TEXT\n"
-    "  --input FILE   Prints a JSON line for each row's \"prompt\": prompt, response, finish,\n"
-    "                 prompt_ids, response_ids and logprobs; - is standard input\n\n";
+    "  --input FILE   Prints a JSON line for each row's \"prompt\" or \"messages\": prompt, "
+    "response,\n"
+    "                 finish, prompt_ids, response_ids and logprobs; - is standard input\n"
+    "  --chat         Makes a string prompt a user's turn, as data.chat does in training\n\n";
 
-static Status encode_prompt(LocalModel *local, Sample *sample, Error *err)
+uint64_t generation_key(const LocalModel *local, int64_t index)
 {
-    sample->key = random_bits(random_key((uint64_t)local->config.seed, STREAM_SAMPLING, 0),
-                              (uint64_t)sample->id);
-    TRY(tokenizer_encode_prompt(local->tokenizer, &sample->prompt_text, &sample->prompt, err));
-    return local_model_admit(local, sample, 1, err);
+    return random_bits(random_key((uint64_t)local->config.seed, STREAM_SAMPLING, 0),
+                       (uint64_t)index);
 }
 
 static Status parse_row(LocalModel *local, const RowReader *reader, const json_t *row UNUSED,
                         Sample *sample, Error *err)
 {
-    TRY(row_reader_text(reader, "prompt", &sample->prompt_text, err));
-    if (encode_prompt(local, sample, err))
+    sample->key = generation_key(local, sample->id);
+    TRY(prompt_encode_row(&local->config.data.format, local->tokenizer, reader, CHAT_TO_ANSWER,
+                          &sample->prompt_text, &sample->prompt, err));
+    if (local_model_admit(local, sample, 1, err))
         return error_wrap(BAD_INPUT, err, "%s: \"prompt\"", row_reader_where(reader));
     return OK;
+}
+
+static Status add_prompt(LocalModel *local, const char *text, Error *err)
+{
+    Sample *sample = batch_add(&local->rows);
+    sample->key = generation_key(local, sample->id);
+    Prompt prompt = {&local->config.data.format, local->tokenizer};
+    prompt_from_text(&prompt, slice_from(text), false);
+    Status status = prompt_encode(&prompt, CHAT_TO_ANSWER, &sample->prompt, err);
+    prompt_free(&prompt);
+    return status ? status : local_model_admit(local, sample, 1, err);
 }
 
 static Status print_replies(LocalModel *local, Generator *generator, bool as_json, Error *err)
@@ -62,13 +73,11 @@ static int gpu_cache_tokens(const LocalModel *local, int max_length)
     return MAX(max_length, (int)MIN(tokens, INT32_MAX));
 }
 
-static GeneratorLimits choose_limits(const LocalModel *local)
+static GeneratorLimits choose_limits(const LocalModel *local, int max_length)
 {
     const Config *config = &local->config;
     const Placement *placement = &config->generator.placement;
-    int64_t wanted = (int64_t)local->longest + config->generator.sampling.max_new_tokens;
-    GeneratorLimits limits =
-        generator_limits(config, (int)MIN(wanted, local->model->shape.max_positions));
+    GeneratorLimits limits = generator_limits(config, max_length);
     limits.micro_batch_tokens = local_model_micro_batch(local);
     if (limits.max_sequences == AUTO)
         limits.max_sequences = MIN(hardware_max_sequences(placement), MAX(1, local->rows.n));
@@ -77,26 +86,32 @@ static GeneratorLimits choose_limits(const LocalModel *local)
     return limits;
 }
 
+Status generation_prepare(LocalModel *local, Error *err)
+{
+    TRY(sampling_check(&local->config.generator.sampling, &local->model->shape, err));
+    TRY(local_model_tokenizer(local, err));
+    return prompt_format_apply(&local->config.data.format, local->tokenizer, err);
+}
+
+Status generation_start(LocalModel *local, int max_length, Generator **out, Error *err)
+{
+    TRY(local_model_load_weights(local, err));
+    GeneratorLimits limits = choose_limits(local, max_length);
+    return hardware_advise(&local->config.generator.placement,
+                           generator_create(out, local->model, local->tokenizer, limits, err), err);
+}
+
 static Status generate(LocalModel *local, const char *prompt, const char *input, Error *err)
 {
-    const Config *config = &local->config;
-    TRY(sampling_check(&config->generator.sampling, &local->model->shape, err));
-    TRY(local_model_tokenizer(local, err));
-    if (input) {
+    TRY(generation_prepare(local, err));
+    if (input)
         TRY(local_model_read_rows(local, input, parse_row, err));
-    } else {
-        Sample *sample = batch_add(&local->rows);
-        sample->prompt_text = text_from(prompt, strlen(prompt));
-        if (encode_prompt(local, sample, err))
-            return error_wrap(BAD_INPUT, err, "--prompt");
-    }
-    TRY(local_model_load_weights(local, err));
-
+    else if (add_prompt(local, prompt, err))
+        return error_wrap(BAD_INPUT, err, "--prompt");
+    int64_t wanted = (int64_t)local->longest + local->config.generator.sampling.max_new_tokens;
     Generator *generator;
-    TRY(hardware_advise(
-        &config->generator.placement,
-        generator_create(&generator, local->model, local->tokenizer, choose_limits(local), err),
-        err));
+    TRY(generation_start(local, (int)MIN(wanted, local->model->shape.max_positions), &generator,
+                         err));
     Status status = print_replies(local, generator, input != NULL, err);
     generator_destroy(generator);
     return status;
@@ -105,8 +120,11 @@ static Status generate(LocalModel *local, const char *prompt, const char *input,
 Status command_generate(int argc, char **argv, Error *err)
 {
     const char *prompt = NULL, *input = NULL;
-    const Flag flags[] = {
-        {.name = "--prompt", .value = &prompt}, {.name = "--input", .value = &input}, {0}};
+    bool as_chat = false;
+    const Flag flags[] = {{.name = "--prompt", .value = &prompt},
+                          {.name = "--input", .value = &input},
+                          {.name = "--chat", .is_set = &as_chat},
+                          {0}};
     const Usage usage = {
         .command = "generate", .operand = "MODEL", .flags = flags, .takes_overrides = true};
     Arguments arguments;
@@ -120,6 +138,7 @@ Status command_generate(int argc, char **argv, Error *err)
         return bad_input(err, "give either --prompt or --input; see `troupe generate --help`");
     LocalModel local = {0};
     Status status = local_model_open(&local, &arguments, USE_AS_LANGUAGE_MODEL, err);
+    local.config.data.format.chat = as_chat ? CHAT_ON : CHAT_OFF;
     if (status == OK)
         status = generate(&local, prompt, input, err);
     local_model_close(&local);

@@ -19,6 +19,7 @@ static const Command COMMANDS[] = {
     {"eval", command_eval, "Evaluate a model as a run would, without training"},
     {"fetch", command_fetch, "Download all that a run needs, for nodes without a network"},
     {"generate", command_generate, "Draw replies from a model"},
+    {"chat", command_chat, "Talk to a model in the terminal"},
     {"score", command_score, "Print a model's log-probabilities or logits for each row of a file"},
     {"tokenize", command_tokenize, "Print the token ids of each row of a file"},
     {"doctor", command_doctor, "List devices and libraries, and check every kernel"},

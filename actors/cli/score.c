@@ -10,7 +10,7 @@ static const char HELP[] =
     "Prints a JSON line for each row of FILE: its ids, and a language model's logprobs of all but\n"
     "the first, or a classifier's logits.\n\n"
     "  MODEL         A Hugging Face folder, a Hub name or a run folder\n"
-    "  --input FILE  Rows with \"text\" or with \"ids\"; - is standard input\n\n";
+    "  --input FILE  Rows with \"text\", \"ids\" or \"messages\"; - is standard input\n\n";
 
 static Status read_ids(const json_t *array, Tokens *ids, Error *err)
 {
@@ -25,13 +25,33 @@ static Status read_ids(const json_t *array, Tokens *ids, Error *err)
     return OK;
 }
 
+static Status need_tokenizer(LocalModel *local, Error *err)
+{
+    if (local->tokenizer)
+        return OK;
+    TRY(local_model_tokenizer(local, err));
+    return prompt_format_apply(&local->config.data.format, local->tokenizer, err);
+}
+
+static Status parse_messages(LocalModel *local, const RowReader *reader, Sample *sample, Error *err)
+{
+    TRY(need_tokenizer(local, err));
+    TRY(prompt_encode_row(&local->config.data.format, local->tokenizer, reader, CHAT_COMPLETE,
+                          &sample->prompt_text, &sample->prompt, err));
+    if (local_model_admit(local, sample, 0, err))
+        return error_wrap(BAD_INPUT, err, "%s: \"messages\"", row_reader_where(reader));
+    return OK;
+}
+
 static Status parse_row(LocalModel *local, const RowReader *reader, const json_t *row,
                         Sample *sample, Error *err)
 {
     const json_t *ids = json_object_get(row, "text") ? NULL : json_object_get(row, "ids");
+    if (!ids && !json_object_get(row, "text") && json_object_get(row, "messages"))
+        return parse_messages(local, reader, sample, err);
     if (!ids) {
         TRY(row_reader_text(reader, "text", &sample->prompt_text, err));
-        TRY(local_model_tokenizer(local, err));
+        TRY(need_tokenizer(local, err));
     }
     Status status =
         ids ? read_ids(ids, &sample->prompt, err)

@@ -88,6 +88,8 @@ static Status check_name(const KeyTable *table, const Setting *setting, Error *e
         if (exact || key_is_beneath(setting->key, key->name)) {
             if (key->spec->type == TYPE_UNSUPPORTED)
                 return check_unsupported(key, setting, err);
+            if (key->spec->type == TYPE_VARIABLES)
+                return OK;
             Config scratch = {0}; /* A map where a value belongs is refused before it is stored. */
             return exact ? OK : value_read(key, setting, &scratch, err);
         }

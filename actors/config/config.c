@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "actors/config/checks.h"
+#include "actors/config/variables.h"
 #include "base/files.h"
 #include "base/log.h"
 
@@ -13,6 +14,10 @@ static Status resolve_key(const Key *key, const Settings *settings, const char *
     if (key->spec->type == TYPE_UNSUPPORTED)
         return OK;
     const Setting *setting = settings_find(settings, key->name);
+    if (key->spec->type == TYPE_VARIABLES && (!setting || setting->shape == SHAPE_EMPTY_MAP)) {
+        *(char **)field_of(key, config) = variables_gather(settings, key->name);
+        return OK;
+    }
     if (setting) {
         if (value_read(key, setting, config, err) != OK)
             return error_wrap(BAD_INPUT, err, "%s", setting->where);
@@ -112,11 +117,25 @@ Status config_parse(Config *out, const char *yaml, Error *err)
     return status;
 }
 
+/* A command takes a string prompt as it is written, unless it is told otherwise. */
+static Status build_for_command(Config *out, KeyScope scope, char *const *overrides,
+                                int n_overrides, Error *err)
+{
+    TRY(build(out, scope, "overrides", NULL, overrides, n_overrides, err));
+    out->data.format.chat = CHAT_OFF;
+    return OK;
+}
+
 Status config_for_command(Config *out, bool sampling, char *const *overrides, int n_overrides,
                           Error *err)
 {
-    return build(out, sampling ? KEYS_GENERATE : KEYS_SCORE, "overrides", NULL, overrides,
-                 n_overrides, err);
+    return build_for_command(out, sampling ? KEYS_GENERATE : KEYS_SCORE, overrides, n_overrides,
+                             err);
+}
+
+Status config_for_template(Config *out, char *const *overrides, int n_overrides, Error *err)
+{
+    return build_for_command(out, KEYS_TOKENIZE, overrides, n_overrides, err);
 }
 
 void config_free(Config *config)

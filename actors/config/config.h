@@ -17,7 +17,6 @@ typedef enum { RESUME_AUTO, RESUME_NEVER } Resume;
 typedef enum { INIT_PRETRAINED, INIT_RANDOM } Init;
 typedef enum { OPTIMIZER_ADAMW, OPTIMIZER_SGD } OptimizerKind;
 typedef enum { SCHEDULE_CONSTANT, SCHEDULE_LINEAR, SCHEDULE_COSINE } ScheduleKind;
-typedef enum { CHAT_AUTO, CHAT_OFF } Chat;
 typedef enum { DPO_SIGMOID } DpoLoss;
 
 /* What the words `auto` and `all` stand for in an integer key. */
@@ -79,7 +78,7 @@ typedef struct {
         char *train, *eval;
         bool shuffle;
         FieldNames fields;
-        Chat chat;
+        PromptFormat format;
         int max_length, max_prompt_length;
         Overlong overlong;
         OnInvalid on_invalid;
@@ -135,10 +134,12 @@ Status config_load(Config *out, const char *path, char *const *overrides, int n_
                    Error *err);
 /* The same from text that config_dump wrote. */
 Status config_parse(Config *out, const char *yaml, Error *err);
-/* For `troupe generate` and `troupe score`: fills seed and generator from unprefixed keys. Without
- * `sampling`, takes only the placement keys. */
+/* For `troupe generate` and `troupe score`: fills seed, generator and data.format from unprefixed
+ * keys. Without `sampling`, takes only the placement and template keys. */
 Status config_for_command(Config *out, bool sampling, char *const *overrides, int n_overrides,
                           Error *err);
+/* For `troupe tokenize`: only the template keys. */
+Status config_for_template(Config *out, char *const *overrides, int n_overrides, Error *err);
 void config_free(Config *config);
 
 /* Every resolved value that the algorithm uses, as YAML that loads to the same Config with no
@@ -147,4 +148,5 @@ char *config_dump(const Config *config);
 
 void config_print_keys(FILE *file);                        /* For `troupe run --help`. */
 void config_print_command_keys(FILE *file, bool sampling); /* As config_for_command takes them. */
-void config_print_reference(FILE *file);                   /* docs/config.md. */
+void config_print_template_keys(FILE *file);
+void config_print_reference(FILE *file); /* docs/config.md. */

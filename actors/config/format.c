@@ -22,16 +22,16 @@ static void format_real(double number, Text *out)
     text_appendf(out, "%.*s%s%s", mantissa, digits, needs_point ? ".0" : "", digits + mantissa);
 }
 
-static void format_string(const char *string, Text *out)
+/* Escapes what YAML cannot hold, and each of `special`. */
+static void format_escaped(const char *string, const char *special, Text *out)
 {
-    text_appendf(out, "\"");
     while (*string) {
         utf8proc_int32_t code;
         utf8proc_ssize_t size = utf8proc_iterate((const utf8proc_uint8_t *)string, -1, &code);
         assert(size > 0);
         bool unprintable = code < 0x20 || (code >= 0x7F && code < 0xA0) || code == 0x2028 ||
                            code == 0x2029 || code == 0xFEFF || code == 0xFFFE || code == 0xFFFF;
-        if (code == '"' || code == '\\' || code == '\n')
+        if (code < 0x80 && strchr(special, code))
             text_appendf(out, "\\%c", code == '\n' ? 'n' : code);
         else if (unprintable)
             text_appendf(out, "\\u%04X", code);
@@ -39,6 +39,12 @@ static void format_string(const char *string, Text *out)
             text_append(out, string, (size_t)size);
         string += size;
     }
+}
+
+static void format_string(const char *string, Text *out)
+{
+    text_appendf(out, "\"");
+    format_escaped(string, "\"\\\n", out);
     text_appendf(out, "\"");
 }
 
@@ -88,6 +94,8 @@ void value_format(const Key *key, const Config *config, Text *out)
         text_appendf(out, "%s", spec->choices[*(const int *)field]);
     else if (spec->type == TYPE_STRING || spec->type == TYPE_PATH)
         format_string(*(char *const *)field, out);
+    else if (spec->type == TYPE_VARIABLES)
+        format_escaped(*(char *const *)field, "", out);
     else if (spec->type == TYPE_GPUS)
         text_appendf(out, "[\"0:%d\"]", ((const GpuRange *)field)->first);
     else
@@ -117,6 +125,7 @@ void value_describe(const KeySpec *spec, Text *out)
     case TYPE_NUMBER_PAIR: describe_range("a list of two numbers", &spec->range, out); break;
     case TYPE_BOOL: text_appendf(out, "true or false"); break;
     case TYPE_STRINGS: text_appendf(out, "a list of non-empty strings"); break;
+    case TYPE_VARIABLES: text_appendf(out, "a map"); break;
     case TYPE_TOKENS: text_appendf(out, "a list of token ids"); break;
     case TYPE_GPUS: text_appendf(out, "auto or one GPU, as 1 or as node and GPU in \"0:1\""); break;
     case TYPE_CHOICE:

@@ -97,9 +97,11 @@ static const KeySpec DATA[] = {
      "The preferred reply's field, if not `chosen`.", .algorithms = DPO},
     {"fields.rejected", TYPE_STRING, IN_CONFIG(data.fields.rejected), NULL,
      "The other reply's field, if not `rejected`.", .algorithms = DPO},
-    {"chat", TYPE_CHOICE, IN_CONFIG(data.chat), "auto",
-     "Chat templates are not rendered; `auto` warns if the model has one.",
-     .choices = WORDS("auto", "false"), .unsupported_choices = WORDS("true")},
+    {"prompt_template", TYPE_STRING, IN_CONFIG(data.format.prompt_template), NULL,
+     "Makes the prompt from the row's fields, as in `\"{question} Think first.\"`."},
+    {"chat", TYPE_CHOICE, IN_CONFIG(data.format.chat), "auto",
+     "Whether string prompts and transcripts become chat turns; `auto` is true if there is a "
+     "template.", .choices = WORDS("auto", "false", "true")},
     {"max_length", TYPE_INT, IN_CONFIG(data.max_length), "1024",
      "Tokens of prompt plus reply, at most the model's.", .range = {2, MAX_TOKENS}},
     {"max_prompt_length", TYPE_INT, IN_CONFIG(data.max_prompt_length), "0",
@@ -109,9 +111,17 @@ static const KeySpec DATA[] = {
      .choices = WORDS("drop", "keep_start", "keep_end", "error")},
     {"on_invalid", TYPE_CHOICE, IN_CONFIG(data.on_invalid), "error",
      "What happens to a malformed row.", .choices = WORDS("error", "skip")},
-    UNSUPPORTED("split", NULL), UNSUPPORTED("header", "true"), UNSUPPORTED("system", NULL),
-    UNSUPPORTED("prompt_template", NULL), UNSUPPORTED("chat_template", NULL),
-    UNSUPPORTED("template_args", NULL),
+    UNSUPPORTED("split", NULL), UNSUPPORTED("header", "true"),
+    {0},
+};
+
+static const KeySpec TEMPLATE[] = {
+    {"system", TYPE_STRING, IN_CONFIG(data.format.system), NULL,
+     "The system prompt, for each prompt or conversation that has none."},
+    {"chat_template", TYPE_PATH, IN_CONFIG(data.format.chat_template), NULL,
+     "A Jinja file to use instead of the model's chat template."},
+    {"template_args", TYPE_VARIABLES, IN_CONFIG(data.format.template_args), NULL,
+     "Variables for the chat template, as in `{enable_thinking: false}`."},
     {0},
 };
 
@@ -310,7 +320,7 @@ typedef struct {
 
 static const Group RUN_GROUPS[] = {
     {"", RUN}, {"", SEED}, {"", HARDWARE},
-    {"data.", DATA},
+    {"data.", DATA}, {"data.", TEMPLATE},
     {"policy.", POLICY_MODEL, IN_CONFIG(policy.model)},
     {"policy.", WEIGHTS, IN_CONFIG(policy.model)},
     {"policy.", POLICY, IN_CONFIG(policy)},
@@ -347,12 +357,17 @@ static const Group RUN_GROUPS[] = {
 };
 
 static const Group GENERATE_GROUPS[] = {
-    {"", SAMPLING, IN_CONFIG(generator.sampling)}, {"", SEED}, {"", GENERATOR},
+    {"", SAMPLING, IN_CONFIG(generator.sampling)}, {"", SEED}, {"", TEMPLATE}, {"", GENERATOR},
     {"", PLACEMENT, IN_CONFIG(generator.placement)},
     {0},
 };
 
-static const Group SCORE_GROUPS[] = {{"", PLACEMENT, IN_CONFIG(generator.placement)}, {0}};
+static const Group SCORE_GROUPS[] = {
+    {"", TEMPLATE}, {"", PLACEMENT, IN_CONFIG(generator.placement)},
+    {0},
+};
+
+static const Group TOKENIZE_GROUPS[] = {{"", TEMPLATE}, {0}};
 /* clang-format on */
 
 const char *algorithm_name(AlgorithmKind algorithm)
@@ -405,8 +420,10 @@ static void add_key(KeyTable *table, const Group *group, const KeySpec *spec)
 
 KeyTable *key_table_create(KeyScope scope)
 {
-    static const Group *const GROUPS[] = {
-        [KEYS_RUN] = RUN_GROUPS, [KEYS_GENERATE] = GENERATE_GROUPS, [KEYS_SCORE] = SCORE_GROUPS};
+    static const Group *const GROUPS[] = {[KEYS_RUN] = RUN_GROUPS,
+                                          [KEYS_GENERATE] = GENERATE_GROUPS,
+                                          [KEYS_SCORE] = SCORE_GROUPS,
+                                          [KEYS_TOKENIZE] = TOKENIZE_GROUPS};
     KeyTable *table = NEW(KeyTable, 1);
     for (const Group *group = GROUPS[scope]; group->specs; group++)
         for (const KeySpec *spec = group->specs; spec->name; spec++)

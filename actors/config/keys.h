@@ -13,7 +13,8 @@ typedef enum {
     TYPE_BOOL,
     TYPE_CHOICE,
     TYPE_STRING,
-    TYPE_PATH, /* A string in which a leading ~/ is the home folder. */
+    TYPE_PATH,      /* A string in which a leading ~/ is the home folder. */
+    TYPE_VARIABLES, /* A map of anything, kept as a string of JSON. */
     TYPE_STRINGS,
     TYPE_TOKENS,
     TYPE_GPUS,
@@ -66,7 +67,7 @@ typedef struct {
     int n;
 } KeyTable;
 
-typedef enum { KEYS_RUN, KEYS_GENERATE, KEYS_SCORE } KeyScope;
+typedef enum { KEYS_RUN, KEYS_GENERATE, KEYS_SCORE, KEYS_TOKENIZE } KeyScope;
 
 KeyTable *key_table_create(KeyScope scope);                   /* The caller frees it. */
 const Key *key_find(const KeyTable *table, const char *name); /* NULL if unknown. */

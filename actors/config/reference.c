@@ -118,6 +118,11 @@ void config_print_keys(FILE *file)
     print_keys(file, KEYS_RUN);
 }
 
+void config_print_template_keys(FILE *file)
+{
+    print_keys(file, KEYS_TOKENIZE);
+}
+
 void config_print_command_keys(FILE *file, bool sampling)
 {
     print_keys(file, sampling ? KEYS_GENERATE : KEYS_SCORE);

@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "actors/config/document.h"
+#include "actors/config/variables.h"
 #include "base/memory.h"
 
 enum { MAX_KEY_BYTES = 200, MAX_ECHOED = 80 };
@@ -31,6 +32,7 @@ static void setting_free(Setting *setting)
 {
     free(setting->key);
     free(setting->where);
+    json_decref(setting->variable);
     string_list_free(&setting->values);
 }
 
@@ -133,6 +135,42 @@ static Setting *append_setting(Flattener *flattener, const char *key, size_t lin
     return &found->items[found->n++];
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): the depth is capped. */
+static Status read_variable(Flattener *flattener, const yaml_node_t *node, int depth, json_t **out,
+                            Error *err)
+{
+    if (node->type == YAML_SCALAR_NODE) {
+        *out =
+            is_null(node) ? json_null() : variable_from_scalar(scalar_text(node), is_plain(node));
+        return OK;
+    }
+    if (depth > MAX_YAML_DEPTH)
+        return refuse(flattener, node, err, "nested deeper than the limit of %d levels",
+                      MAX_YAML_DEPTH);
+    bool is_map = node->type == YAML_MAPPING_NODE;
+    const yaml_node_pair_t *pairs = node->data.mapping.pairs.start;
+    const yaml_node_item_t *items = node->data.sequence.items.start;
+    ptrdiff_t n =
+        is_map ? node->data.mapping.pairs.top - pairs : node->data.sequence.items.top - items;
+    *out = is_map ? json_object() : json_array();
+    for (ptrdiff_t i = 0; i < n; i++) {
+        const yaml_node_t *name = NULL, *item;
+        if (is_map)
+            TRY(fetch(flattener, pairs[i].key, &name, err));
+        if (name && name->type != YAML_SCALAR_NODE)
+            return refuse(flattener, name, err, "a key must be a name");
+        TRY(fetch(flattener, is_map ? pairs[i].value : items[i], &item, err));
+        json_t *value = NULL;
+        Status status = read_variable(flattener, item, depth + 1, &value, err);
+        if (name)
+            json_object_set_new(*out, scalar_text(name), value);
+        else
+            json_array_append_new(*out, value);
+        TRY(status);
+    }
+    return OK;
+}
+
 static Status add_leaf(Flattener *flattener, const char *key, const yaml_node_t *at,
                        const yaml_node_t *value, Error *err)
 {
@@ -142,6 +180,8 @@ static Status add_leaf(Flattener *flattener, const char *key, const yaml_node_t 
             return refuse(flattener, at, err, "%s is set twice, first at %s", key,
                           found->items[i].where);
     Setting *setting = append_setting(flattener, key, at->start_mark.line + 1);
+    if (is_variable(key) && !is_null(value))
+        TRY(read_variable(flattener, value, 0, &setting->variable, err));
     if (value->type == YAML_SEQUENCE_NODE)
         return read_list(flattener, value, setting, err);
     if (value->type == YAML_MAPPING_NODE)
@@ -273,7 +313,9 @@ static Status add_root(Flattener *flattener, const char *key, const Text *yaml, 
 {
     const yaml_node_t *root = yaml_document_get_root_node(&flattener->document);
     if (key[0] && loses_text(root, yaml->data)) {
-        set_scalar(append_setting(flattener, key, 1), yaml->data);
+        Setting *setting = append_setting(flattener, key, 1);
+        set_scalar(setting, yaml->data);
+        setting->variable = json_string(yaml->data);
         return OK;
     }
     if (!root) {

@@ -18,6 +18,7 @@ typedef struct {
     char *where; /* "file:line", or the override. */
     Shape shape;
     StringList values; /* A scalar is one value. */
+    json_t *variable;  /* The value with its types, for the keys of variables.h. */
 } Setting;
 
 /* {0} is empty. */

@@ -119,6 +119,7 @@ size_t field_size(KeyType type)
     case TYPE_NUMBER_PAIR: return 2 * sizeof(double);
     case TYPE_BOOL: return sizeof(bool);
     case TYPE_STRING:
+    case TYPE_VARIABLES:
     case TYPE_PATH: return sizeof(char *);
     case TYPE_STRINGS: return sizeof(StringList);
     case TYPE_TOKENS: return sizeof(Tokens);
@@ -195,7 +196,7 @@ void value_free(const Key *key, Config *config)
 {
     KeyType type = key->spec->type;
     void *field = field_of(key, config);
-    if (type == TYPE_STRING || type == TYPE_PATH)
+    if (type == TYPE_STRING || type == TYPE_PATH || type == TYPE_VARIABLES)
         free(*(char **)field);
     else if (type == TYPE_STRINGS)
         string_list_free(field);

@@ -20,15 +20,12 @@ static Status load(Actor *actor, Message *request, Message *reply UNUSED, Error 
 /* Only text passes between tokenizers. */
 static Status retokenize(const Actor *actor, Sample *sample, int *n_cut, Error *err)
 {
-    Text text = text_from(sample->prompt_text.data, sample->prompt_text.length);
-    text_append(&text, sample->response.data, sample->response.length);
     sample->prompt.n = sample->reply.n = 0;
     bool cut = false;
-    Status status = tokenizer_encode_truncated(actor->tokenizer, &text, actor->max_length,
-                                               &sample->prompt, &cut, err);
+    TRY(chat_encode_exchange(actor->tokenizer, &sample->conversation, &sample->prompt_text,
+                             &sample->response, actor->max_length, &sample->prompt, &cut, err));
     *n_cut += cut;
-    text_free(&text);
-    return status;
+    return OK;
 }
 
 static Status score_by_model(Actor *actor, Batch *batch, Message *reply, Error *err)

@@ -33,9 +33,6 @@ static Status compare_tokenizers(const RunInputs *in, Role role, bool *same, Err
     TRY(tokenizer_load(&own, in->folders[role].text, err));
     *same = tokenizer_fingerprint(own) == tokenizer_fingerprint(in->tokenizer) &&
             in->shapes[role].vocabulary >= in->shapes[POLICY].vocabulary;
-    if (role == REWARD && !*same && tokenizer_has_chat_template(own))
-        log_warning("this version does not render the reward model's chat template; it scores "
-                    "prompt and reply joined");
     tokenizer_destroy(own);
     return OK;
 }
@@ -89,6 +86,7 @@ static Status load_data(RunInputs *in, const Config *config, bool online, bool e
     DataOptions options = {
         .pairs = !online,
         .fields = config->data.fields,
+        .format = config->data.format,
         .max_length = length_limit(in, config),
         .max_prompt_length = config->data.max_prompt_length,
         .reply_room = online ? sampling->max_new_tokens : 0,
@@ -121,6 +119,51 @@ static Status load_data(RunInputs *in, const Config *config, bool online, bool e
     return OK;
 }
 
+static void warn_of_chat_settings(const RunInputs *in, const Config *config, bool online)
+{
+    const PromptFormat *format = &config->data.format;
+    bool has_chat = false;
+    for (int i = 0; i < in->train.n; i++)
+        has_chat |= in->train.rows[i].is_chat;
+    if (!has_chat) {
+        if (format->chat_template || format->template_args)
+            log_warning("not used while no row becomes a conversation: data.chat_template, "
+                        "data.template_args");
+        return;
+    }
+    if (!tokenizer_has_chat_template(in->tokenizer) && format->chat != CHAT_ON)
+        log_warning("%s has no chat template, so messages get the plain one; data.chat=true says "
+                    "that this is meant, and data.chat_template gives another",
+                    config->policy.model.name);
+    int32_t end = chat_turn_end(in->tokenizer);
+    if (online && end >= 0 && end != tokenizer_eos(in->tokenizer) &&
+        !tokens_contain(&in->shapes[POLICY].eos, end) &&
+        !tokens_contain(&config->generator.sampling.stop_token_ids, end))
+        log_warning("the chat template ends a turn with token %d, which does not end a reply; add "
+                    "it to generator.stop_token_ids",
+                    end);
+}
+
+/* A template that refuses the rows, as some do a system message, must not wait for step 1. */
+static Status try_reward_template(const RunInputs *in, Error *err)
+{
+    Tokenizer *own;
+    TRY(tokenizer_load(&own, in->folders[REWARD].text, err));
+    Status status = OK;
+    const Dataset *sets[] = {&in->train, &in->eval};
+    for (size_t k = 0; k < LENGTH(sets) && tokenizer_has_chat_template(own); k++) {
+        for (int i = 0; i < sets[k]->n && status == OK; i++) {
+            const Row *row = &sets[k]->rows[i];
+            Text text = {0};
+            status = chat_render_exchange(own, &row->conversation, &row->prompt,
+                                          &(Text){.data = "A", .length = 1}, &text, err);
+            text_free(&text);
+        }
+    }
+    tokenizer_destroy(own);
+    return status;
+}
+
 Status inputs_load(RunInputs *out, const Config *config, const Algorithm *algorithm, ModelNeed need,
                    Error *err)
 {
@@ -131,14 +174,15 @@ Status inputs_load(RunInputs *out, const Config *config, const Algorithm *algori
         if (status)
             return error_wrap(status, err, "%s", role_name(role));
     }
-    if (config->data.chat == CHAT_AUTO && tokenizer_has_chat_template(out->tokenizer))
-        log_warning("this version does not render chat templates, so prompts reach %s as they are "
-                    "written; data.chat=false says that this is meant",
-                    config->policy.model.name);
+    if (prompt_format_apply(&config->data.format, out->tokenizer, err))
+        return error_wrap(BAD_INPUT, err, "data");
     bool online = algorithm->roles[GENERATOR];
     TRY(load_data(out, config, online, false, err));
     if (config->data.eval)
         TRY(load_data(out, config, online, true, err));
+    warn_of_chat_settings(out, config, online);
+    if (out->reward_by_text && try_reward_template(out, err))
+        return error_wrap(BAD_INPUT, err, "reward");
     /* Another tokenizer may need more tokens for a text, but not a context of 100,000. */
     out->reward_length = out->reward_by_text
                              ? MIN(out->shapes[REWARD].max_positions, MAX(4096, 4 * out->longest))

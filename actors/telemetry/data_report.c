@@ -15,9 +15,15 @@ static void append_reply(const RunInputs *in, const Tokens *reply, Text *out)
 static Text render(const RunInputs *in, const Config *config, const Tokens *reply)
 {
     const Row *row = &in->train.rows[0];
-    Text out = text_from(row->prompt.data, row->prompt.length);
+    Text out = {0};
+    if (row->is_chat)
+        tokenizer_decode_all(in->tokenizer, row->prompt_ids.ids, row->prompt_ids.n, &out);
+    else
+        text_append(&out, row->prompt.data, row->prompt.length);
     text_appendf(&out, "[[");
-    if (reply)
+    if (reply && row->is_chat)
+        tokenizer_decode_all(in->tokenizer, reply->ids, reply->n, &out);
+    else if (reply)
         append_reply(in, reply, &out);
     else
         text_appendf(&out, "up to %d generated tokens", config->generator.sampling.max_new_tokens);

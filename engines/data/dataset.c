@@ -7,7 +7,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "engines/data/jsonl.h"
+#include "engines/data/row.h"
 
 enum { MAX_LINES_NAMED = 5, MAX_ROWS = 100000000 };
 
@@ -15,10 +15,12 @@ typedef enum {
     DROPPED_INVALID,
     DROPPED_OVERLONG,
     DROPPED_IDENTICAL,
+    DROPPED_SAME_RENDERED,
     DROPPED_SAME_AFTER_CUT,
     CUT_PROMPT,
     CUT_REPLY,
     REPEATS_PROMPT,
+    ALREADY_RENDERED,
     N_FAULTS,
 } Fault;
 
@@ -30,22 +32,13 @@ typedef struct {
     const DataOptions *options;
     const Tokenizer *tokenizer;
     RowReader *reader;
-    const json_t *json; /* The latest row. */
+    RowNotes notes; /* On the latest row. */
     int prompt_limit;
     Tokens leading; /* What the tokenizer puts before every prompt. */
     int64_t n_read;
     Tally tallies[N_FAULTS];
     Error first_invalid;
 } Loader;
-
-static void row_free(Row *row)
-{
-    text_free(&row->prompt);
-    text_free(&row->label);
-    tokens_free(&row->prompt_ids);
-    tokens_free(&row->chosen);
-    tokens_free(&row->rejected);
-}
 
 void dataset_free(Dataset *dataset)
 {
@@ -63,115 +56,32 @@ static void tally(Loader *loader, Fault fault)
     entry->n++;
 }
 
-static Status at_row(const Loader *loader, Status status, Error *err)
-{
-    return status ? error_wrap(status, err, "%s", row_reader_where(loader->reader)) : OK;
-}
-
-/* `usual` is the field's name unless data.fields gives another. */
-static Status refuse_missing(const Loader *loader, const char *usual, const char *name, Error *err)
-{
-    Error cause;
-    row_reader_missing(loader->reader, name, &cause);
-    bool is_chat =
-        json_object_get(loader->json, "messages") || json_object_get(loader->json, "conversations");
-    return bad_input(
-        err, "%s; %sname the field that holds it with data.fields.%s", cause.message,
-        is_chat ? "lists of messages are not supported by this version, so give a string and " : "",
-        usual);
-}
-
-static Status read_text(const Loader *loader, const char *usual, const char *named, Text *out,
-                        Error *err)
-{
-    const char *name = named ? named : usual;
-    if (!json_object_get(loader->json, name))
-        return refuse_missing(loader, usual, name, err);
-    return row_reader_text(loader->reader, name, out, err);
-}
-
-/* With 15 digits where they suffice, so that 0.1 stays "0.1". */
-static Text serialize(const json_t *value)
-{
-    char *dump = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
-    json_t *again = json_loads(dump, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
-    if (!json_equal(value, again)) {
-        free(dump);
-        dump = json_dumps(value, JSON_ENCODE_ANY);
-    }
-    Text text = text_from(dump, strlen(dump));
-    json_decref(again);
-    free(dump);
-    return text;
-}
-
-static Status read_label(const Loader *loader, Text *out, Error *err)
-{
-    const DataOptions *options = loader->options;
-    const char *name = options->fields.label ? options->fields.label : "label";
-    const json_t *value = json_object_get(loader->json, name);
-    if (!value && (options->needs_label || options->fields.label))
-        return refuse_missing(loader, "label", name, err);
-    if (json_is_null(value) && options->needs_label)
-        return at_row(loader,
-                      bad_input(err, "field \"%s\" is null, and the reward needs a label", name),
-                      err);
-    if (!value || json_is_null(value))
-        return OK;
-    *out = json_is_string(value) ? text_from(json_string_value(value), json_string_length(value))
-                                 : serialize(value);
-    return options->check_label ? at_row(loader, options->check_label(out, err), err) : OK;
-}
-
-static Status read_reply(const Loader *loader, const char *usual, const char *named,
-                         const Text *prompt, Tokens *out, bool *repeats_prompt, Error *err)
-{
-    Text text = {0};
-    Status status = read_text(loader, usual, named, &text, err);
-    if (status == OK) {
-        *repeats_prompt =
-            text.length > prompt->length && !memcmp(text.data, prompt->data, prompt->length);
-        status = at_row(
-            loader,
-            tokenizer_encode_reply(loader->tokenizer, &text, loader->options->eos, out, err), err);
-    }
-    text_free(&text);
-    return status;
-}
-
 static Status read_row(Loader *loader, Row *row, Error *err)
 {
-    const FieldNames *fields = &loader->options->fields;
-    TRY(read_text(loader, "prompt", fields->prompt, &row->prompt, err));
-    TRY(at_row(loader,
-               tokenizer_encode_prompt(loader->tokenizer, &row->prompt, &row->prompt_ids, err),
-               err));
-    if (row->prompt.length == 0 || row->prompt_ids.n == 0)
-        return at_row(loader,
-                      bad_input(err, "field \"%s\" %s", fields->prompt ? fields->prompt : "prompt",
-                                row->prompt.length ? "gives no tokens" : "is empty"),
-                      err);
-    if (!loader->options->pairs)
-        return read_label(loader, &row->label, err);
-    bool repeats[2] = {false, false};
-    TRY(read_reply(loader, "chosen", fields->chosen, &row->prompt, &row->chosen, &repeats[0], err));
-    TRY(read_reply(loader, "rejected", fields->rejected, &row->prompt, &row->rejected, &repeats[1],
-                   err));
-    if (repeats[0] && repeats[1])
+    loader->notes = (RowNotes){0};
+    TRY(row_read(row, &loader->notes, loader->reader, loader->options, loader->tokenizer, err));
+    if (loader->notes.repeats_prompt)
         tally(loader, REPEATS_PROMPT);
+    if (loader->notes.is_rendered)
+        tally(loader, ALREADY_RENDERED);
     return OK;
 }
 
 static void cut_prompt(const Loader *loader, Row *row, int limit)
 {
     Tokens *ids = &row->prompt_ids;
-    if (loader->options->overlong == OVERLONG_KEEP_END) {
-        int n_leading = MIN(loader->leading.n, limit - 1), n_tail = limit - n_leading;
-        memmove(ids->ids + n_leading, ids->ids + ids->n - n_tail,
-                (size_t)n_tail * sizeof *ids->ids);
-    }
+    int n_leading = 0;
+    while (n_leading < MIN(loader->leading.n, limit - 1) &&
+           ids->ids[n_leading] == loader->leading.ids[n_leading])
+        n_leading++;
+    int n_tail = loader->options->overlong == OVERLONG_KEEP_END
+                     ? limit - n_leading
+                     : MIN(loader->notes.n_closing, limit - 1);
+    memmove(ids->ids + limit - n_tail, ids->ids + ids->n - n_tail,
+            (size_t)n_tail * sizeof *ids->ids);
     ids->n = limit;
     /* Rewards and logs must see the text that the policy saw. */
+    text_free(&row->conversation);
     text_truncate(&row->prompt, 0);
     tokenizer_decode_reply(loader->tokenizer, ids->ids, ids->n, &row->prompt);
 }
@@ -221,7 +131,7 @@ static Status refuse_overlong(const Loader *loader, int n_prompt, int n_reply, E
     error_set(err, "the prompt has %d tokens%s); raise it or change data.overlong", n_prompt,
               text.data);
     text_free(&text);
-    return at_row(loader, BAD_INPUT, err);
+    return row_reader_locate(loader->reader, BAD_INPUT, err);
 }
 
 static Status fit_row(Loader *loader, Row *row, bool *keep, Error *err)
@@ -229,7 +139,7 @@ static Status fit_row(Loader *loader, Row *row, bool *keep, Error *err)
     const DataOptions *options = loader->options;
     int n_prompt = row->prompt_ids.n, longest_reply = MAX(row->chosen.n, row->rejected.n);
     if (options->pairs && tokens_equal(&row->chosen, &row->rejected))
-        tally(loader, DROPPED_IDENTICAL);
+        tally(loader, loader->notes.answers_differ ? DROPPED_SAME_RENDERED : DROPPED_IDENTICAL);
     else if (n_prompt <= loader->prompt_limit && longest_reply <= options->max_length - n_prompt)
         *keep = true;
     else if (options->overlong == OVERLONG_ERROR)
@@ -257,11 +167,13 @@ static Status read_rows(Loader *loader, Dataset *dataset, Error *err)
     size_t capacity = 0;
     TRY(tokenizer_encode_prompt(loader->tokenizer, &(Text){.data = ""}, &loader->leading, err));
     while (!loader->options->max_rows || dataset->n < loader->options->max_rows) {
-        Status status = row_reader_next(loader->reader, &loader->json, err);
-        if (status == OK && !loader->json)
+        const json_t *json;
+        Status status = row_reader_next(loader->reader, &json, err);
+        if (status == OK && !json)
             break;
         if (++loader->n_read > MAX_ROWS)
-            return at_row(loader, bad_input(err, "more than the limit of %d rows", MAX_ROWS), err);
+            return row_reader_locate(
+                loader->reader, bad_input(err, "more than the limit of %d rows", MAX_ROWS), err);
         Row row = {0};
         bool keep = false;
         if (status == OK)
@@ -287,6 +199,10 @@ static void describe_fault(const Loader *loader, Fault fault, Text *out)
         [DROPPED_INVALID] = {"skipped", "as invalid"},
         [DROPPED_OVERLONG] = {"dropped", "as too long", true},
         [DROPPED_IDENTICAL] = {"dropped", "whose replies are identical"},
+        [DROPPED_SAME_RENDERED] = {"dropped", "whose replies the chat template makes identical"},
+        [ALREADY_RENDERED] =
+            {"found",
+             "whose prompt already has chat markup, and so gets no template and no data.system"},
         [DROPPED_SAME_AFTER_CUT] = {"dropped", "whose replies differ only past the limit", true},
         [CUT_PROMPT] = {"cut the prompt of", "to the limit", true},
         [CUT_REPLY] = {"cut a reply of", "to the limit", true},

@@ -1,7 +1,7 @@
 /* Prompts or preference pairs, checked and tokenized before any weights load. */
 #pragma once
 
-#include "engines/text/tokenizer.h"
+#include "engines/data/prompt.h"
 
 typedef enum { OVERLONG_DROP, OVERLONG_KEEP_START, OVERLONG_KEEP_END, OVERLONG_ERROR } Overlong;
 typedef enum { INVALID_ERROR, INVALID_SKIP } OnInvalid;
@@ -14,6 +14,7 @@ typedef struct {
 typedef struct {
     bool pairs; /* Rows hold `chosen` and `rejected` as well as `prompt`. */
     FieldNames fields;
+    PromptFormat format;
     int max_length;        /* Prompt plus reply. */
     int max_prompt_length; /* 0: only max_length limits it. */
     int reply_room;        /* Tokens of max_length that a prompt must leave for generation. */
@@ -26,7 +27,9 @@ typedef struct {
 } DataOptions;
 
 typedef struct {
-    Text prompt;
+    bool is_chat;
+    Text prompt;       /* As the model reads it; empty for a pair in chat form. */
+    Text conversation; /* The messages of a chat prompt that is not cut, as JSON. */
     Text label;        /* data is NULL if the row has none; other JSON values are serialized. */
     Tokens prompt_ids; /* Never empty. */
     Tokens chosen, rejected;

@@ -175,7 +175,7 @@ static const char *advice(const RowReader *reader, const json_error_t *problem)
     return reader->position == IN_LINES ? "; each line must hold one JSON object" : "";
 }
 
-static const char *describe(const json_t *value)
+const char *json_kind(const json_t *value)
 {
     switch (json_typeof(value)) {
     case JSON_OBJECT: return "an object";
@@ -184,6 +184,20 @@ static const char *describe(const json_t *value)
     case JSON_NULL: return "null";
     default: return json_is_number(value) ? "a number" : "a boolean";
     }
+}
+
+Text json_serialized(const json_t *value)
+{
+    char *dump = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    json_t *again = json_loads(dump, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+    if (!json_equal(value, again)) {
+        free(dump);
+        dump = json_dumps(value, JSON_ENCODE_ANY);
+    }
+    Text text = text_from(dump, strlen(dump));
+    json_decref(again);
+    free(dump);
+    return text;
 }
 
 static Status parse_row(RowReader *reader, Error *err)
@@ -215,7 +229,7 @@ static Status parse_row(RowReader *reader, Error *err)
     }
     if (!json_is_object(reader->row))
         return bad_input(err, "%s: the row is %s; expected an object such as {\"prompt\": \"...\"}",
-                         reader->where, describe(reader->row));
+                         reader->where, json_kind(reader->row));
     return OK;
 }
 
@@ -268,6 +282,16 @@ const char *row_reader_where(const RowReader *reader)
     return reader->where;
 }
 
+Status row_reader_locate(const RowReader *reader, Status status, Error *err)
+{
+    return status ? error_wrap(status, err, "%s", reader->where) : OK;
+}
+
+json_t *row_reader_field(const RowReader *reader, const char *field)
+{
+    return json_object_get(reader->row, field);
+}
+
 Status row_reader_missing(const RowReader *reader, const char *field, Error *err)
 {
     Text fields = {0};
@@ -293,14 +317,9 @@ Status row_reader_text(const RowReader *reader, const char *field, Text *out, Er
     const json_t *value = json_object_get(reader->row, field);
     if (!value)
         return row_reader_missing(reader, field, err);
-    if (json_is_object(json_array_get(value, 0)))
-        return bad_input(err,
-                         "%s: field \"%s\" is a list of messages; chat templates are not "
-                         "supported by this version, so give the text as one string",
-                         reader->where, field);
     if (!json_is_string(value))
         return bad_input(err, "%s: field \"%s\" is %s; expected a string", reader->where, field,
-                         describe(value));
+                         json_kind(value));
     text_append(out, json_string_value(value), json_string_length(value));
     return OK;
 }

@@ -20,7 +20,14 @@ bool row_reader_can_continue(const RowReader *reader);
 int64_t row_reader_line(const RowReader *reader);
 /* "file:line" of the latest row. */
 const char *row_reader_where(const RowReader *reader);
+/* Puts that before the error, if `status` is one. */
+Status row_reader_locate(const RowReader *reader, Status status, Error *err);
+json_t *row_reader_field(const RowReader *reader, const char *field); /* NULL if it is absent. */
 /* Appends a string field of the latest row. Anything else is an error with file, line and field. */
 Status row_reader_text(const RowReader *reader, const char *field, Text *out, Error *err);
 /* The error for a field that the latest row lacks; it lists those that the row has. */
 Status row_reader_missing(const RowReader *reader, const char *field, Error *err);
+
+const char *json_kind(const json_t *value); /* Such as "a list". */
+/* With 15 digits where they suffice, so that 0.1 stays "0.1". */
+Text json_serialized(const json_t *value);

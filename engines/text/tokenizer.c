@@ -20,7 +20,9 @@ struct Tokenizer {
     WordModel model;
     PostProcessor post_processor;
     int32_t eos;
-    bool has_decoder, has_chat_template;
+    bool has_decoder;
+    Text leading_text; /* Of the post-processor's leading tokens. */
+    ChatTemplate *chat_template;
 };
 
 /* "first" asks whether a piece began at offset 0, and offsets are not traced through stages. */
@@ -61,6 +63,23 @@ static Status read_description(Tokenizer *tokenizer, const json_t *file, Error *
     return post_processor_load(&tokenizer->post_processor, file, tokenizer_size(tokenizer), err);
 }
 
+static Slice token_text(const Tokenizer *tokenizer, int32_t id)
+{
+    Slice text = vocabulary_text(&tokenizer->added.vocabulary, id);
+    return text.length ? text : vocabulary_text(&tokenizer->model.vocabulary, id);
+}
+
+static void load_chat_template(Tokenizer *tokenizer, const json_t *settings, const char *folder)
+{
+    const Tokens *leading = &tokenizer->post_processor.leading;
+    for (int i = 0; i < leading->n; i++)
+        slice_append(&tokenizer->leading_text, token_text(tokenizer, leading->ids[i]));
+    int32_t eos = tokenizer->eos < 0 ? tokenizer_files_model_eos(folder) : tokenizer->eos;
+    tokenizer->chat_template =
+        chat_template_load(folder, settings, slice_of(&tokenizer->leading_text),
+                           eos < 0 ? slice_from("") : token_text(tokenizer, eos));
+}
+
 static Status read_folder(Tokenizer *tokenizer, TokenizerFiles *files, const char *folder,
                           Error *err)
 {
@@ -73,7 +92,7 @@ static Status read_folder(Tokenizer *tokenizer, TokenizerFiles *files, const cha
         return error_wrap(BAD_INPUT, err, "the tokenizer in %s", folder);
     tokenizer->eos =
         vocabulary_id(&added->vocabulary, token_content(option_get(files->settings, "eos_token")));
-    tokenizer->has_chat_template = files->has_chat_template;
+    load_chat_template(tokenizer, files->settings, folder);
     return OK;
 }
 
@@ -99,6 +118,8 @@ void tokenizer_destroy(Tokenizer *tokenizer)
     pipeline_free(&tokenizer->decoder);
     word_model_free(&tokenizer->model);
     post_processor_free(&tokenizer->post_processor);
+    text_free(&tokenizer->leading_text);
+    chat_template_destroy(tokenizer->chat_template);
     free(tokenizer);
 }
 
@@ -232,14 +253,15 @@ static Slice visible_text(const Tokenizer *tokenizer, int32_t id)
     return vocabulary_text(&tokenizer->model.vocabulary, id);
 }
 
-void tokenizer_decode_reply(const Tokenizer *tokenizer, const int32_t *ids, int n, Text *out)
+static void decode(const Tokenizer *tokenizer, Slice (*text_of)(const Tokenizer *, int32_t),
+                   const int32_t *ids, int n, Text *out)
 {
     /* Decoders treat a text's first token apart, so a letter stands in for the prompt. */
     Slice prompt = slice_from("a");
     Pieces tokens = {0};
     pieces_add(&tokens, prompt);
     for (int i = 0; i < n; i++) {
-        Slice token = visible_text(tokenizer, ids[i]);
+        Slice token = text_of(tokenizer, ids[i]);
         if (token.length && !tokenizer->has_decoder)
             text_append(&tokens.text, " ", 1);
         pieces_add(&tokens, token);
@@ -251,6 +273,40 @@ void tokenizer_decode_reply(const Tokenizer *tokenizer, const int32_t *ids, int 
     slice_append(
         out, slice_part(text, slice_starts_with(text, prompt) ? prompt.length : 0, text.length));
     pieces_free(&tokens);
+}
+
+void tokenizer_decode_reply(const Tokenizer *tokenizer, const int32_t *ids, int n, Text *out)
+{
+    decode(tokenizer, visible_text, ids, n, out);
+}
+
+void tokenizer_decode_all(const Tokenizer *tokenizer, const int32_t *ids, int n, Text *out)
+{
+    decode(tokenizer, token_text, ids, n, out);
+}
+
+Slice tokenizer_without_leading(const Tokenizer *tokenizer, Slice text)
+{
+    Slice leading = slice_of(&tokenizer->leading_text);
+    while (leading.length && slice_starts_with(text, leading))
+        text = slice_part(text, leading.length, text.length);
+    return text;
+}
+
+int32_t tokenizer_find_special(const Tokenizer *tokenizer, Slice text, Slice *found)
+{
+    int32_t first = -1;
+    for (size_t i = 0; i < tokenizer->added.vocabulary.n; i++) {
+        const AddedToken *token = &tokenizer->added.tokens[i];
+        Slice own = token_text(tokenizer, token->id);
+        own.bytes = token->special ? memmem(text.bytes, text.length, own.bytes, own.length) : NULL;
+        if (own.bytes && (first < 0 || own.bytes < found->bytes ||
+                          (own.bytes == found->bytes && own.length > found->length))) {
+            first = token->id;
+            *found = own;
+        }
+    }
+    return first;
 }
 
 int tokenizer_size(const Tokenizer *tokenizer)
@@ -270,16 +326,19 @@ int32_t tokenizer_added_id(const Tokenizer *tokenizer, const char *text)
 
 bool tokenizer_has_chat_template(const Tokenizer *tokenizer)
 {
-    return tokenizer->has_chat_template;
+    return !chat_template_is_plain(tokenizer->chat_template);
+}
+
+ChatTemplate *tokenizer_chat_template(const Tokenizer *tokenizer)
+{
+    return tokenizer->chat_template;
 }
 
 uint64_t tokenizer_fingerprint(const Tokenizer *tokenizer)
 {
     uint64_t hash = 0;
     for (int32_t id = 0; id < tokenizer_size(tokenizer); id++) {
-        Slice text = vocabulary_text(&tokenizer->added.vocabulary, id);
-        if (!text.length)
-            text = vocabulary_text(&tokenizer->model.vocabulary, id);
+        Slice text = token_text(tokenizer, id);
         hash = XXH3_64bits_withSeed(text.bytes, text.length, hash);
     }
     return hash;

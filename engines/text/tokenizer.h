@@ -1,8 +1,10 @@
-/* Hugging Face tokenizers. Immutable once loaded. All text is UTF-8; all outputs are appended. */
+/* Hugging Face tokenizers. Immutable but for the chat template. All text is UTF-8; all outputs are
+ * appended. */
 #pragma once
 
 #include "base/text.h"
 #include "base/tokens.h"
+#include "engines/text/chat_template.h"
 
 typedef struct Tokenizer Tokenizer;
 
@@ -18,9 +20,10 @@ Status tokenizer_encode(const Tokenizer *tokenizer, const Text *text, bool add_s
 Status tokenizer_encode_truncated(const Tokenizer *tokenizer, const Text *text, int max_tokens,
                                   Tokens *out, bool *was_cut, Error *err);
 
-/* These two own BOS, EOS and the boundary between a prompt and its reply. A prompt gets the
- * post-processor's leading tokens exactly once, even if its text starts with them, and none of the
- * trailing ones. A reply continues a prompt: it gains no leading space, and ends in one EOS. */
+/* In plain text, these two own BOS, EOS and the boundary between a prompt and its reply; chat.h
+ * does in a conversation. A prompt gets the post-processor's leading tokens exactly once, even if
+ * its text starts with them, and none of the trailing ones. A reply continues a prompt: it gains no
+ * leading space, and ends in one EOS. */
 Status tokenizer_encode_prompt(const Tokenizer *tokenizer, const Text *text, Tokens *out,
                                Error *err);
 Status tokenizer_encode_reply(const Tokenizer *tokenizer, const Text *text, int32_t eos,
@@ -29,12 +32,20 @@ Status tokenizer_encode_reply(const Tokenizer *tokenizer, const Text *text, int3
 /* Valid UTF-8 without special tokens; ids that the tokenizer lacks decode to nothing. The ids
  * continue a prompt, so a leading space is kept. */
 void tokenizer_decode_reply(const Tokenizer *tokenizer, const int32_t *ids, int n, Text *out);
+/* The same with the special tokens. */
+void tokenizer_decode_all(const Tokenizer *tokenizer, const int32_t *ids, int n, Text *out);
+
+/* The text after any copies of the post-processor's leading tokens. */
+Slice tokenizer_without_leading(const Tokenizer *tokenizer, Slice text);
+/* The first special token that is written in the text, and where; -1 if there is none. */
+int32_t tokenizer_find_special(const Tokenizer *tokenizer, Slice text, Slice *found);
 
 int tokenizer_size(const Tokenizer *tokenizer);    /* The largest id plus one. */
 int32_t tokenizer_eos(const Tokenizer *tokenizer); /* -1 if its files name none. */
 /* The id of the token with exactly this text, if it is an added token; else -1. */
 int32_t tokenizer_added_id(const Tokenizer *tokenizer, const char *text);
-bool tokenizer_has_chat_template(const Tokenizer *tokenizer);
+bool tokenizer_has_chat_template(const Tokenizer *tokenizer); /* Other than the plain one. */
+ChatTemplate *tokenizer_chat_template(const Tokenizer *tokenizer);
 /* Equal for two tokenizers if they give every id the same meaning. */
 uint64_t tokenizer_fingerprint(const Tokenizer *tokenizer);
 

@@ -126,8 +126,6 @@ Status tokenizer_files_read(TokenizerFiles *files, const char *folder, Error *er
     TRY(merge_older_files(files->settings, folder, err));
     if (option_flag(files->settings, "split_special_tokens", false))
         return bad_input(err, "%s: split_special_tokens: true is not supported", config.text);
-    files->has_chat_template = option_get(files->settings, "chat_template") ||
-                               is_file(path_join(folder, "chat_template.jinja").text);
     files->path = path_join(folder, "tokenizer.json");
     if (is_file(files->path.text))
         return json_read_object(files->path.text, &files->description, err);
@@ -140,6 +138,19 @@ Status tokenizer_files_read(TokenizerFiles *files, const char *folder, Error *er
     if (check_bert_settings(files->settings, err))
         return error_wrap(BAD_INPUT, err, "%s", config.text);
     return describe_bert(files, err);
+}
+
+int32_t tokenizer_files_model_eos(const char *folder)
+{
+    json_t *config;
+    Error ignored; /* Whoever loads the model reports it. */
+    if (read_if_present(folder, "config.json", &config, &ignored))
+        return -1;
+    const json_t *id = option_get(config, "eos_token_id");
+    id = json_is_array(id) ? json_array_get(id, 0) : id;
+    double number = json_is_number(id) ? json_number_value(id) : -1;
+    json_decref(config);
+    return number >= 0 && number < INT32_MAX ? (int32_t)number : -1;
 }
 
 void tokenizer_files_free(TokenizerFiles *files)

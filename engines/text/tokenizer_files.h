@@ -9,9 +9,10 @@ typedef struct {
     Path path;           /* Where the description came from. */
     /* tokenizer_config.json, with special_tokens_map.json and added_tokens.json merged in. */
     json_t *settings;
-    bool has_chat_template;
 } TokenizerFiles;
 
 /* The files need freeing even if this fails. */
 Status tokenizer_files_read(TokenizerFiles *files, const char *folder, Error *err);
+/* The first EOS id in the folder's config.json, or -1. */
+int32_t tokenizer_files_model_eos(const char *folder);
 void tokenizer_files_free(TokenizerFiles *files);

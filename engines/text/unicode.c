@@ -33,6 +33,17 @@ bool slice_ends_with(Slice slice, Slice suffix)
            slice_starts_with(slice_part(slice, slice.length - suffix.length, slice.length), suffix);
 }
 
+const char *slice_find(Slice slice, Slice part)
+{
+    return memmem(slice.bytes, slice.length, part.bytes, part.length);
+}
+
+Slice slice_trimmed(Slice text)
+{
+    text.length = skip_spaces_back(text, text.length);
+    return slice_part(text, skip_spaces(text, 0), text.length);
+}
+
 void slice_append(Text *out, Slice slice)
 {
     text_append(out, slice.bytes, slice.length);

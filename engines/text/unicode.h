@@ -16,6 +16,8 @@ Slice slice_from(const char *string);
 Slice slice_part(Slice slice, size_t start, size_t end);
 bool slice_starts_with(Slice slice, Slice prefix);
 bool slice_ends_with(Slice slice, Slice suffix);
+const char *slice_find(Slice slice, Slice part); /* NULL if it is absent. */
+Slice slice_trimmed(Slice text);                 /* Without white space at either end. */
 void slice_append(Text *out, Slice slice);
 
 size_t utf8_valid_length(Slice text); /* Where the first invalid byte is, or the length. */

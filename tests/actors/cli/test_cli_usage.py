@@ -37,7 +37,7 @@ def test_every_listed_command_has_help(troupe):
         ("tokenize m --input", "--input needs a value"),
         ("tokenize m --input a --input=b", "--input is given twice"),
         ("tokenize m --inptu a", "did you mean --input?"),
-        ("tokenize m --input a seed=1", 'unexpected argument "seed=1"'),
+        ("tokenize m --input a seed=1", "unknown key seed"),
         ("tokenize m --input absent.jsonl", "absent.jsonl: No such file"),
     ],
 )
@@ -56,9 +56,9 @@ def test_text_gets_every_special_token_and_a_prompt_the_leading_ones(troupe, mod
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ({"messages": [{"role": "user", "content": "hello"}]}, "chat template"),
-        ({"prompt": [{"role": "user", "content": "hello"}]}, "chat template"),
-        ({"body": "hello"}, 'no field "text" or "prompt" (the row has "body")'),
+        ({"messages": "hello"}, "expected a list of messages"),
+        ({"prompt": [{"role": "user"}]}, '"content" is missing'),
+        ({"body": "hello"}, 'no field "text", "messages" or "prompt" (the row has "body")'),
     ],
 )
 def test_a_bad_row_exits_2(troupe, model, row, message):

@@ -75,7 +75,7 @@ static void overrides_merge_and_reset(void **state)
     assert_ok(LOAD(PPO, "policy.lr=1e-5", "seed=9223372036854775807", "data.shuffle=No",
                    "data.chat=off", "output=~/a=b", "epochs=.5"));
     assert_true(config.policy.lr == 1e-5 && config.seed == INT64_MAX && config.epochs == 0.5);
-    assert_true(!config.data.shuffle && config.data.chat == CHAT_OFF);
+    assert_true(!config.data.shuffle && config.data.format.chat == CHAT_OFF);
     assert_string_equal(config.output, "/home/x/a=b");
     static char *const STOPS[][2] = {{"generator.stop=###", "###"},
                                      {"generator.stop=---", "---"},
@@ -160,7 +160,6 @@ static void unsupported_settings_are_refused_by_name(void **state)
         {"policy.devices=0:0-3", "several GPUs for one role"},
         {"policy.devices=[0, 1]", "several GPUs for one role"},
         {"critic.devices=['1:0']", "other nodes than 0"},
-        {"data.chat=true", "data.chat: true is"},
         {"policy.lora.rank=8", "policy.lora is"},
         {"policy.ema=0.99", "policy.ema is"},
         {"policy.parallel={tensor: 2}", "policy.parallel.tensor other than 1 is"},

@@ -31,6 +31,15 @@ static void append_number(const Range *range, Text *out)
     text_appendf(out, "%.17g", range->min + fraction);
 }
 
+static void append_variables(Text *out)
+{
+    text_appendf(out, "{on: off, n: %d, x: 1e-5, deep: {list: [0.1, null, {a: ", (int)draw(9));
+    append_string(out);
+    text_appendf(out, "}], empty: {}}, text: ");
+    append_string(out);
+    text_appendf(out, "}");
+}
+
 static void append_item(const KeySpec *spec, Text *out)
 {
     uint64_t n_choices = 1;
@@ -50,6 +59,8 @@ static void append_item(const KeySpec *spec, Text *out)
         text_appendf(out, "%s", draw(2) ? "true" : "false");
     else if (spec->type == TYPE_NUMBER || spec->type == TYPE_NUMBER_PAIR)
         append_number(&spec->range, out);
+    else if (spec->type == TYPE_VARIABLES)
+        append_variables(out);
     else
         append_string(out);
 }
@@ -76,7 +87,7 @@ static char *random_yaml(const KeyTable *table)
 static void compare_and_clear(KeyType type, void *a, void *b)
 {
     size_t size = 0;
-    if (type == TYPE_STRING || type == TYPE_PATH) {
+    if (type == TYPE_STRING || type == TYPE_PATH || type == TYPE_VARIABLES) {
         char *first = *(char **)a, *second = *(char **)b;
         assert_true(first == second || string_is(first, second));
         size = sizeof(char *);

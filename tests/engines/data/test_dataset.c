@@ -98,8 +98,8 @@ static void invalid_rows_stop_or_are_skipped(void **state)
     static const char *const CASES[][2] = {
         {"{'prompt':null,'label':1}", "rows:2: field \"prompt\" is null"},
         {"{'prompt':'','label':1}", "rows:2: field \"prompt\" is empty"},
-        {"{'prompt':[{'role':'user','content':'a'}],'label':1}", "list of messages"},
-        {"{'messages':[]}", "lists of messages are not supported"},
+        {"{'prompt':[{'role':'user','content':null}],'label':1}", "message 1: \"content\" is null"},
+        {"{'messages':[]}", "rows:2: field \"messages\" is empty"},
         {"{'prompt':'a'}", "rows:2: no field \"label\""},
         {"{'prompt':'a','label':null}", "rows:2: field \"label\" is null"},
         {"{'prompt':'a','label':'many'}", "rows:2: the rule `number` finds no number"},

@@ -70,7 +70,7 @@ static void faults_name_line_and_cause(void **state)
         {"f", "{\"t\":\"caf\xE9\"}", "save the file as UTF-8"},
         {"f", "{\"t\":\"a\",\"u\":NaN}", "JSON has no NaN"},
         {"f", "\n{\"t\":null}", "f:2: field \"t\" is null"},
-        {"f", "{\"t\":[{\"role\":\"user\"}]}", "list of messages"},
+        {"f", "{\"t\":[{\"role\":\"user\"}]}", "is a list; expected a string"},
         {"f", "{\"u\":1,\"v\":2}", "f:1: no field \"t\" (the row has \"u\", \"v\")"},
         {"f", "\x1F\x8B\x08", "gzip files are not supported"},
         {"f", "PAR1\x15", "Parquet files are not supported"},

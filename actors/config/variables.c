@@ -1,0 +1,46 @@
+#include "actors/config/variables.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+bool is_variable(const char *key)
+{
+    return key_is_beneath(key, "data.template_args") || key_is_beneath(key, "template_args");
+}
+
+json_t *variable_from_scalar(const char *text, bool is_plain)
+{
+    static const char *const BOOLEANS[] = {"false", "true", "no", "yes", "off", "on", NULL};
+    if (!is_plain)
+        return json_string(text);
+    for (int i = 0; BOOLEANS[i]; i++)
+        if (strcasecmp(text, BOOLEANS[i]) == 0)
+            return json_boolean(i % 2);
+    json_t *number = json_loads(text, JSON_DECODE_ANY, NULL);
+    if (json_is_number(number))
+        return number;
+    json_decref(number);
+    return json_string(text);
+}
+
+char *variables_gather(const Settings *settings, const char *key)
+{
+    json_t *root = json_object();
+    for (const Setting *setting = settings->items; setting < settings->items + settings->n;
+         setting++) {
+        if (!key_is_beneath(setting->key, key) || !setting->variable)
+            continue;
+        json_t *map = root;
+        const char *name = setting->key + strlen(key) + 1;
+        for (const char *dot; (dot = strchr(name, '.')); name = dot + 1) {
+            if (!json_is_object(json_object_getn(map, name, (size_t)(dot - name))))
+                json_object_setn_new(map, name, (size_t)(dot - name), json_object());
+            map = json_object_getn(map, name, (size_t)(dot - name));
+        }
+        json_object_set_new(map, name, json_deep_copy(setting->variable));
+    }
+    char *text = json_object_size(root) ? json_dumps(root, 0) : NULL;
+    json_decref(root);
+    return text;
+}
