@@ -20,11 +20,21 @@ static Status join_parts(const json_t *parts, Text *out, Error *err)
     return OK;
 }
 
+/* Most templates leave out, without a word, a message whose role they do not know. */
+static bool is_misspelt(const char *role)
+{
+    return !role[0] || role[strspn(role, "abcdefghijklmnopqrstuvwxyz0123456789_-")] ||
+           string_is(role, "human") || string_is(role, "gpt");
+}
+
 static Status normalize(json_t *message, Error *err)
 {
-    if (!json_member_string(message, "role"))
+    const char *role = json_member_string(message, "role");
+    if (!role)
         return bad_input(err,
                          "expected an object such as {\"role\": \"user\", \"content\": \"...\"}");
+    if (is_misspelt(role))
+        return bad_input(err, "\"role\" is \"%.60s\"; write system, user, assistant or tool", role);
     const json_t *content = json_object_get(message, "content");
     if (json_is_string(content))
         return OK;

@@ -290,6 +290,9 @@ int values_order(Runtime *rt, Value a, Value b)
     size_t same = count_equal_items(rt, a.list, b.list);
     if (same == MIN(a.list->n, b.list->n))
         return SIGN_OF_DIFFERENCE(a.list->n, b.list->n);
-    return values_order(rt, a.list->items[same], b.list->items[same]);
+    runtime_enter(rt);
+    int order = values_order(rt, a.list->items[same], b.list->items[same]);
+    runtime_leave(rt);
+    return order;
 }
 /* NOLINTEND(misc-no-recursion) */

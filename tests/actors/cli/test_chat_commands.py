@@ -1,7 +1,10 @@
 """Messages in the commands and in a run."""
 
 import json
+import os
+import pty
 import shutil
+import subprocess
 
 import pytest
 
@@ -73,6 +76,20 @@ def test_chat_answers_with_the_history(chat_model, troupe, cli):
         result.stdout == f"{first}\n{first}\n" and "oldest 1 exchange was dropped" in result.stderr
     )
     assert "shorten it" in troupe("chat", model.folder, *keys, stdin="One " * 99, status=2).stderr
+
+
+def test_at_a_terminal_a_refused_message_does_not_end_the_chat(chat_model, troupe, program):
+    folder = chat_model("base").folder
+    piped = troupe("chat", folder, *GREEDY_KEYS, stdin="One\nTwo\n")
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, b"One\n" + b"1 " * 600 + b"\nTwo\n/exit\n")
+    command = [program, "chat", folder, *GREEDY_KEYS]
+    typed = subprocess.run(
+        command, stdin=terminal, capture_output=True, encoding="utf-8", timeout=60, check=True
+    )
+    os.close(keyboard)
+    os.close(terminal)
+    assert typed.stdout == piped.stdout and "shorten it" in typed.stderr
 
 
 def train(cli, model, reward, status=0):

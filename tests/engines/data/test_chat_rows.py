@@ -183,6 +183,7 @@ def test_a_difference_that_the_template_erases_is_reported(chat_model, sample):
             'field "prompt", message 1: "content" has a part',
         ),
         ({"prompt": ["Hello"]}, 'field "prompt", message 1: expected an object'),
+        ({"prompt": [{**user("Hi"), "role": "User"}]}, 'field "prompt", message 1: "role" is'),
         ({"rejected": []}, 'field "rejected" is empty'),
         ({"rejected": [user("Hm")]}, 'field "rejected" must end with a message of the assistant'),
         (
