@@ -119,13 +119,18 @@ static Status load_data(RunInputs *in, const Config *config, bool online, bool e
     return OK;
 }
 
+static bool has_chat_rows(const RunInputs *in)
+{
+    for (int i = 0; i < in->train.n; i++)
+        if (in->train.rows[i].is_chat)
+            return true;
+    return false;
+}
+
 static void warn_of_chat_settings(const RunInputs *in, const Config *config, bool online)
 {
     const PromptFormat *format = &config->data.format;
-    bool has_chat = false;
-    for (int i = 0; i < in->train.n; i++)
-        has_chat |= in->train.rows[i].is_chat;
-    if (!has_chat) {
+    if (!has_chat_rows(in)) {
         if (format->chat_template || format->template_args)
             log_warning("not used while no row becomes a conversation: data.chat_template, "
                         "data.template_args");
@@ -188,6 +193,18 @@ Status inputs_load(RunInputs *out, const Config *config, const Algorithm *algori
                              ? MIN(out->shapes[REWARD].max_positions, MAX(4096, 4 * out->longest))
                              : out->longest;
     return OK;
+}
+
+Status inputs_save_chat_template(const RunInputs *in, const Config *config, const char *folder,
+                                 Error *err)
+{
+    bool is_own = tokenizer_has_chat_template(in->tokenizer) && !config->data.format.chat_template;
+    if (is_own || !has_chat_rows(in))
+        return OK;
+    folder_remove(path_join(folder, "additional_chat_templates").text);
+    Slice source = chat_template_source(tokenizer_chat_template(in->tokenizer));
+    return file_write(path_join(folder, "chat_template.jinja").text, source.bytes, source.length,
+                      err);
 }
 
 void inputs_release(RunInputs *in)

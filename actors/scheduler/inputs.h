@@ -21,4 +21,7 @@ typedef struct {
 /* Fetches no more of a model than `need`. Release *out even after a failure. */
 Status inputs_load(RunInputs *out, const Config *config, const Algorithm *algorithm, ModelNeed need,
                    Error *err);
+/* Writes the chat template into a saved policy, if the rows went through another than its own. */
+Status inputs_save_chat_template(const RunInputs *in, const Config *config, const char *folder,
+                                 Error *err);
 void inputs_release(RunInputs *inputs);

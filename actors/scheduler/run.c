@@ -170,6 +170,8 @@ static Status save(Run *run, Role role, const char *name, Error *err)
                        .folder = {folder.text, strlen(folder.text)}};
     cluster_submit(run->cluster, (Call){role, request});
     TRY(cluster_wait(run->cluster, err));
+    if (role == POLICY)
+        TRY(inputs_save_chat_template(&run->inputs, run->config, folder.text, err));
     log_info("saved the %s after step %lld to %s", role_name(role), (long long)run->step,
              folder.text);
     if (!is_file(path_join(folder.text, "tokenizer.json").text) &&

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 
 import pytest
+from transformers import AutoTokenizer
 
 from support.chat_templates import PUBLISHED, TOOLS, assistant, system, user
 from support.tiny_models import editing_json
@@ -138,3 +139,16 @@ def test_sampled_ids_are_trained_as_drawn_and_a_rule_sees_no_special_token(
     ] * 2
     assert run.series("train/length") == [3]
     assert (run.folder / "model" / "chat_template.jinja").read_text() == PUBLISHED["qwen2_5"]
+
+
+@pytest.mark.parametrize("from_file", [False, True])
+def test_a_saved_model_keeps_the_template_that_it_was_trained_with(
+    chat_model, cli, tmp_path, from_file
+):
+    file = tmp_path / "own.jinja"
+    file.write_text(PUBLISHED["llama3"])
+    keys = {"data.chat_template": file} if from_file else {"data.chat": True}
+    run = train(cli, chat_model("base"), {"reward.rule": "length", **keys})
+    saved = AutoTokenizer.from_pretrained(run.folder / "model")
+    ids = saved.apply_chat_template(WHOLE[:2], add_generation_prompt=True, return_dict=False)
+    assert ids == run.samples[0]["prompt_ids"]
