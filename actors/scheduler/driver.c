@@ -102,10 +102,11 @@ static Status start(Driver *d, Error *err)
     d->order = data_order_create(config, run->inputs.train.n);
     run->n_steps = data_order_steps(&d->order);
 
-    const char *paths[N_ROLES + 2] = {config->data.train,
-                                      config->data.eval ? config->data.eval : ""};
+    const char *template = config->data.format.chat_template;
+    const char *paths[N_ROLES + 3] = {
+        config->data.train, config->data.eval ? config->data.eval : "", template ? template : ""};
     for (Role role = 0; role < N_ROLES; role++)
-        paths[2 + role] = run->inputs.folders[role].text;
+        paths[3 + role] = run->inputs.folders[role].text;
     TRY(run_folder_open(&d->folder, config, paths, LENGTH(paths), err));
     TRY(load_actors(d, path_join(config->output, "logs").text, err));
     if (config->rl.critic_warmup >= run->n_steps)

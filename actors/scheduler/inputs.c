@@ -130,6 +130,8 @@ static bool has_chat_rows(const RunInputs *in)
 static void warn_of_chat_settings(const RunInputs *in, const Config *config, bool online)
 {
     const PromptFormat *format = &config->data.format;
+    if (format->prompt_template && config->data.fields.prompt)
+        log_warning("data.fields.prompt is not used, as data.prompt_template makes the prompt");
     if (!has_chat_rows(in)) {
         if (format->chat_template || format->template_args)
             log_warning("not used while no row becomes a conversation: data.chat_template, "

@@ -7,7 +7,7 @@ static void append_reply(const RunInputs *in, const Tokens *reply, Text *out)
     int32_t last = reply->ids[reply->n - 1];
     bool ends =
         last == tokenizer_eos(in->tokenizer) || tokens_contain(&in->shapes[POLICY].eos, last);
-    tokenizer_decode_reply(in->tokenizer, reply->ids, reply->n - ends, out);
+    tokenizer_decode_all(in->tokenizer, reply->ids, reply->n - ends, out);
     text_appendf(out, "%s", ends ? "<EOS>" : "");
 }
 

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "engines/data/row.h"
+#include "engines/text/jinja/jinja.h"
 
 enum { MAX_LINES_NAMED = 5, MAX_ROWS = 100000000 };
 
@@ -153,7 +154,8 @@ static Status fit_row(Loader *loader, Row *row, bool *keep, Error *err)
 
 static Status skip_invalid(Loader *loader, Status status, Error *err)
 {
-    if (status != BAD_INPUT || loader->options->on_invalid != INVALID_SKIP ||
+    /* A template that runs away would take its whole limit again on every row. */
+    if (status != BAD_INPUT || loader->options->on_invalid != INVALID_SKIP || jinja_ran_away(err) ||
         !row_reader_can_continue(loader->reader))
         return status;
     if (loader->tallies[DROPPED_INVALID].n == 0)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "base/memory.h"
 
 /* The length of the name if `text` starts with {name}, else 0. Other braces are text, as in
@@ -26,6 +27,18 @@ static bool names_a_field(const char *template)
     return false;
 }
 
+static void warn_of_unread_variables(const PromptFormat *format, const Tokenizer *tokenizer)
+{
+    json_t *variables = prompt_format_variables(format), *value;
+    const char *name;
+    json_object_foreach(variables, name, value)
+    {
+        if (!chat_template_mentions(tokenizer_chat_template(tokenizer), name))
+            log_warning("template_args.%s is not used: the chat template never reads it", name);
+    }
+    json_decref(variables);
+}
+
 Status prompt_format_apply(const PromptFormat *format, Tokenizer *tokenizer, Error *err)
 {
     if (format->prompt_template && !names_a_field(format->prompt_template))
@@ -33,6 +46,7 @@ Status prompt_format_apply(const PromptFormat *format, Tokenizer *tokenizer, Err
     if (format->chat_template &&
         chat_template_replace(tokenizer_chat_template(tokenizer), format->chat_template, err))
         return error_wrap(BAD_INPUT, err, "chat_template");
+    warn_of_unread_variables(format, tokenizer);
     return OK;
 }
 
@@ -58,11 +72,32 @@ static Status append_field(const RowReader *reader, const char *name, Text *out,
     return OK;
 }
 
+/* { question }, {final answer} and {n:.2f} are meant as fields, and must not pass as text. */
+static Status refuse_near_field(const char *at, const RowReader *reader, Error *err)
+{
+    if (at[0] != '{')
+        return OK;
+    size_t length = strcspn(at + 1, "{}\n"), end = strcspn(at + 1, ":}");
+    if (!length || at[length + 1] != '}' || starts_with(at + 1 + end, ": "))
+        return OK;
+    Text name = {0};
+    slice_append(&name, slice_trimmed((Slice){at + 1, end}));
+    bool is_field = name.length && row_reader_field(reader, name.data);
+    text_free(&name);
+    if (!is_field)
+        return OK;
+    return bad_input(err,
+                     "%s: prompt_template has %.*s; write a field as {name}, with no space or "
+                     "format, and {{ and }} for braces",
+                     row_reader_where(reader), (int)length + 2, at);
+}
+
 static Status fill_template(const char *at, const RowReader *reader, Text *out, Error *err)
 {
     while (*at) {
         size_t length = field_at(at);
         if (!length) {
+            TRY(refuse_near_field(at, reader, err));
             text_append(out, at, 1);
             at += 1 + is_doubled_brace(at);
             continue;

@@ -92,6 +92,20 @@ static Status read_single(Reading *reading, Error *err)
     return read_label(reading, err);
 }
 
+/* A reply that a template has written may go on after its EOS, as "<|im_end|>\n" does. */
+static void stop_at_eos(const Reading *reading, Text *reply)
+{
+    Text trimmed = {.data = reply->data,
+                    .length = skip_spaces_back(slice_of(reply), reply->length)};
+    Tokens ids = {0};
+    Error ignored;
+    if (trimmed.length < reply->length &&
+        tokenizer_encode(reading->prompt.tokenizer, &trimmed, false, &ids, &ignored) == OK &&
+        ids.n && ids.ids[ids.n - 1] == reading->options->eos)
+        text_truncate(reply, trimmed.length);
+    tokens_free(&ids);
+}
+
 static Status read_plain_pair(Reading *reading, Error *err)
 {
     Slice prompt = slice_of(&reading->prompt.text);
@@ -99,6 +113,8 @@ static Status read_plain_pair(Reading *reading, Error *err)
     for (int i = 0; i < 2; i++) {
         Text *text = &reading->reply_texts[i];
         TRY(row_reader_text(reading->reader, reading->reply_fields[i], text, err));
+        if (reading->prompt.is_rendered)
+            stop_at_eos(reading, text);
         reading->notes->repeats_prompt &=
             text->length > prompt.length && slice_starts_with(slice_of(text), prompt);
         Status status = tokenizer_encode_reply(reading->prompt.tokenizer, text,
@@ -227,7 +243,10 @@ static Status read_pair(Reading *reading, Error *err)
 static Status count_closing(const Reading *reading, Error *err)
 {
     const Prompt *prompt = &reading->prompt;
-    Text closing = chat_prompt_closing(prompt->tokenizer, prompt->chat.variables);
+    bool is_open = !reading->options->pairs &&
+                   message_is_from(last_message(prompt->chat.messages), "assistant");
+    Text closing = is_open ? chat_open_closing(prompt->tokenizer, &prompt->chat)
+                           : chat_prompt_closing(prompt->tokenizer, prompt->chat.variables);
     Tokens ids = {0};
     Status status = tokenizer_encode(prompt->tokenizer, &closing, false, &ids, err);
     reading->notes->n_closing = ids.n;

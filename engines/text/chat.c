@@ -111,6 +111,26 @@ Text chat_prompt_closing(const Tokenizer *tokenizer, json_t *variables)
     return closing;
 }
 
+Text chat_open_closing(const Tokenizer *tokenizer, const Conversation *conversation)
+{
+    const Slice question = slice_from("TROUPE0MARKS0THE0QUESTION");
+    Conversation marked = {json_deep_copy(conversation->messages), conversation->variables};
+    json_object_set_new(json_array_get(marked.messages, json_array_size(marked.messages) - 2),
+                        "content", json_string(question.bytes));
+    Text text = {0}, closing = {0};
+    Error ignored;
+    const char *found = render_open(tokenizer, &marked, &text, &ignored)
+                            ? NULL
+                            : slice_find(slice_of(&text), question);
+    if (found)
+        slice_append(&closing,
+                     slice_part(slice_of(&text), (size_t)(found - text.data) + question.length,
+                                text.length));
+    text_free(&text);
+    json_decref(marked.messages);
+    return closing;
+}
+
 int32_t chat_turn_end(const Tokenizer *tokenizer)
 {
     Conversation history = {json_pack("[o]", message_create("user", slice_from("Hello")))};

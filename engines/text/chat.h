@@ -39,6 +39,8 @@ Status chat_encode_pair(const Tokenizer *tokenizer, const Conversation *history,
 
 /* What the template writes between a user's last words and the reply. Empty if it refuses. */
 Text chat_prompt_closing(const Tokenizer *tokenizer, json_t *variables);
+/* The same when the last message is the start of the reply, which is included. */
+Text chat_open_closing(const Tokenizer *tokenizer, const Conversation *conversation);
 /* The special token that ends an assistant's turn, or -1. */
 int32_t chat_turn_end(const Tokenizer *tokenizer);
 

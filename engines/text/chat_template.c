@@ -150,6 +150,12 @@ Slice chat_template_source(const ChatTemplate *template)
     return slice_of(&template->usual.source);
 }
 
+bool chat_template_mentions(const ChatTemplate *template, const char *name)
+{
+    return slice_find(slice_of(&template->usual.source), slice_from(name)) ||
+           slice_find(slice_of(&template->for_tools.source), slice_from(name));
+}
+
 Status chat_template_render(const ChatTemplate *template, const Conversation *conversation,
                             bool add_generation_prompt, Text *out, Error *err)
 {

@@ -15,6 +15,7 @@ Status chat_template_replace(ChatTemplate *template, const char *path, Error *er
 void chat_template_destroy(ChatTemplate *template); /* Accepts NULL. */
 bool chat_template_is_plain(const ChatTemplate *template);
 Slice chat_template_source(const ChatTemplate *template);
+bool chat_template_mentions(const ChatTemplate *template, const char *name);
 
 /* Owns both. `variables` is an object, or NULL. */
 typedef struct {

@@ -20,3 +20,5 @@ void jinja_destroy(Jinja *jinja); /* Accepts NULL. */
 
 /* `variables` is an object. Appends nothing if it fails. */
 Status jinja_render(const Jinja *jinja, const json_t *variables, Text *out, Error *err);
+/* Whether the error is that of a rendering that used up its steps or memory. */
+bool jinja_ran_away(const Error *err);

@@ -9,6 +9,9 @@
 
 enum { CHUNK_BYTES = 16 << 10, BYTES_PER_STEP = 16 };
 
+static const char OUT_OF_STEPS[] = "the template takes more than the limit of";
+static const char OUT_OF_MEMORY[] = "the template needs more than the limit of";
+
 struct Chunk {
     Chunk *previous;
     size_t used, size;
@@ -48,10 +51,15 @@ void runtime_fail(Runtime *rt, const char *format, ...)
     longjmp(rt->escape, 1);
 }
 
+bool jinja_ran_away(const Error *err)
+{
+    return strstr(err->message, OUT_OF_STEPS) || strstr(err->message, OUT_OF_MEMORY);
+}
+
 void runtime_spend(Runtime *rt, size_t steps)
 {
     if (steps > JINJA_MAX_STEPS - rt->steps)
-        runtime_fail(rt, "the template takes more than the limit of %d steps", JINJA_MAX_STEPS);
+        runtime_fail(rt, "%s %d steps", OUT_OF_STEPS, JINJA_MAX_STEPS);
     rt->steps += steps;
 }
 
@@ -78,8 +86,7 @@ void *runtime_alloc(Runtime *rt, size_t bytes)
     if (!rt->chunks || bytes > rt->chunks->size - rt->chunks->used) {
         size_t size = MAX(bytes, CHUNK_BYTES);
         if (size > JINJA_MAX_MEMORY_BYTES - rt->bytes)
-            runtime_fail(rt, "the template needs more than the limit of %d MiB of memory",
-                         JINJA_MAX_MEMORY_BYTES >> 20);
+            runtime_fail(rt, "%s %d MiB of memory", OUT_OF_MEMORY, JINJA_MAX_MEMORY_BYTES >> 20);
         rt->bytes += size;
         Chunk *chunk = alloc_zeroed(1, sizeof(Chunk) + size);
         chunk->previous = rt->chunks;

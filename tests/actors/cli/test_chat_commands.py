@@ -152,3 +152,11 @@ def test_a_saved_model_keeps_the_template_that_it_was_trained_with(
     saved = AutoTokenizer.from_pretrained(run.folder / "model")
     ids = saved.apply_chat_template(WHOLE[:2], add_generation_prompt=True, return_dict=False)
     assert ids == run.samples[0]["prompt_ids"]
+
+
+def test_a_run_folder_that_holds_the_template_is_not_moved_aside(chat_model, cli, troupe):
+    run = train(cli, chat_model("qwen2_5"), {"reward.rule": "length"})
+    file = run.folder / "model" / "chat_template.jinja"
+    keys = f"data.chat_template={file}", "resume=never"
+    assert str(file) in troupe("run", run.folder / "config.yaml", *keys, status=2).stderr
+    assert file.exists()

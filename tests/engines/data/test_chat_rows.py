@@ -104,6 +104,49 @@ def test_a_cut_prompt_still_asks_for_a_reply(chat_model, sample, overlong):
     assert len(ids) == 30 and model.text(ids).endswith("<|im_end|>\n<|im_start|>assistant\n")
 
 
+def test_a_cut_prompt_keeps_the_reply_that_it_began(chat_model, sample):
+    model, keys = chat_model("qwen3"), ["data.max_prompt_length=60", "data.overlong=keep_start"]
+    row = {"prompt": [user("many words " * 50), assistant("Let me think.")]}
+    whole = model.text(model.ids(row["prompt"], continue_final_message=True))
+    ids = sample(model, row, *keys)["prompt_ids"]
+    assert len(ids) == 60 and model.text(ids).startswith("<|im_start|>user\nmany")
+    assert model.text(ids).endswith(whole[whole.index("<|im_end|>") :])
+
+
+def test_a_rendered_pair_ends_its_turn_once(chat_model, sample):
+    model = chat_model("qwen2_5")
+    prompt = model.text(model.asking([user("Hi")]))
+    row = {"prompt": prompt, "chosen": "<|im_start|>Yes.<|im_end|>\n", "rejected": "No.\n"}
+    shown = sample(model, row)
+    assert model.text(shown["chosen_ids"]) == "<|im_start|>Yes.<|im_end|>"
+    assert model.text(shown["rejected_ids"]) == "No.\n<|im_end|>"
+    assert shown["text"].endswith("[[<|im_start|>Yes.<EOS>]]")
+
+
+def test_a_field_that_is_nearly_written_does_not_pass_as_text(chat_model, sample):
+    model, row = chat_model("base"), {"q": "Q", "n": 1, "my field": "F"}
+    for near in "{ q }", "{n:.2f}", "{my field}":
+        key = f"data.prompt_template='{{q}} {near}'"
+        assert f"prompt_template has {near}" in sample(model, row, key, status=2)["stderr"]
+    shown = sample(model, row, "data.prompt_template='{q} {n: 4} {a b} {{ q }} { } {'")
+    assert shown["text"].startswith("Q {n: 4} {a b} { q } { } {[[")
+
+
+def test_settings_that_nothing_reads_get_a_warning(chat_model, sample):
+    keys = "data.template_args={enable_thinking: no, thinkin_mode: no}", "data.fields.prompt=q"
+    said = sample(chat_model("qwen3"), {"q": "Q"}, "data.prompt_template='{q}'", *keys)["stderr"]
+    assert "thinkin_mode is not used" in said and "enable_thinking" not in said
+    assert "data.fields.prompt is not used" in said
+
+
+def test_a_template_that_runs_away_is_not_tried_on_every_row(chat_model, sample, tmp_path):
+    file = tmp_path / "own.jinja"
+    file.write_text("{% for i in range(999) %}{% set a = messages * 9999 %}{% endfor %}")
+    keys = f"data.chat_template={file}", "data.on_invalid=skip"
+    said = sample(chat_model("base"), [{"prompt": "Hi"}] * 3, *keys, status=2)["stderr"]
+    assert "more than the limit" in said and "skipped" not in said
+
+
 def test_forms_of_one_pair(chat_model, sample):
     model = chat_model("qwen2_5")
     for history in [user("Three?")], HISTORY:
