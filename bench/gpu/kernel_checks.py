@@ -8,6 +8,7 @@ from functools import partial
 from bench.gpu.context import PRECISIONS, Check, Context, Skipped, require
 
 TOOLS = ("racecheck", "initcheck", "memcheck", "synccheck")  # The slowest starts first.
+ATTENTION_CASES = ("attention", "cached_attention", "attention_forms")
 NVIDIA_KERNELS = ("nvjet", "xmma", "cutlass", "gemm", "gemv", "splitK")
 
 
@@ -42,7 +43,12 @@ def sanitized(context: Context, tool: str, *arguments: object) -> str:
 def sanitizer(context: Context) -> list[Check]:
     def kernels(tool: str, precision: str) -> str:
         options = ("--device", context.device, "--precision", context.precision(precision))
-        return sanitized(context, tool, "doctor", "--quick", *options)
+        run = partial(sanitized, context, tool, "doctor", "--quick", *options)
+        if tool != "racecheck" or precision == "fp32":
+            return run()
+        # racecheck stops with an internal error in cuBLASLt's 16-bit products. Of our kernels, only
+        # attention uses shared memory differently in 16 bits.
+        return "attention: " + "; ".join(run("--case", case) for case in ATTENTION_CASES)
 
     recipe = (
         *("run", "configs/ppo_tiny.yaml", "steps=2", "data.eval=null", "threads=2"),

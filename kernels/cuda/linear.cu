@@ -75,14 +75,35 @@ void cuda_linear(Device *device, Tensor y, Tensor x, Tensor w, Tensor bias, Tens
     });
 }
 
+static void run_best(Gpu &gpu, const Product &product, bool may_split)
+{
+    std::vector<cublasLtMatmulAlgo_t> best =
+        suggest_algorithms(gpu, product, may_split, may_split ? 1 : 8);
+    run_product(gpu, product, best.empty() ? nullptr : best.data());
+}
+
 static void gradient_product(Gpu &gpu, Gradient to, Tensor left, bool transposed, Tensor right)
 {
     if (!to.tensor.data)
         return;
     Product product = {to.tensor, left,      right, to.accumulate ? to.tensor : Tensor{},
                        {},        transposed};
-    std::vector<cublasLtMatmulAlgo_t> best = suggest_algorithms(gpu, product, true, 1);
-    run_product(gpu, product, best.empty() ? nullptr : best.data());
+    run_best(gpu, product, true);
+}
+
+/* Adding in place, cuBLASLt rounds the product to 16 bits first. Through fp32 it is rounded once.
+ */
+static void add_input_gradient(Device *device, Tensor dx, Tensor dy, Tensor w)
+{
+    Gpu &gpu = gpu_of(device);
+    int most = int((WORKSPACE_BYTES - UNSPLIT_WORKSPACE_BYTES) / sizeof(float) / size_t(dx.cols));
+    for (int first = 0; first < dx.rows; first += most) {
+        int rows = MIN(most, dx.rows - first);
+        Tensor wide =
+            tensor_place(tensor_shape(F32, rows, dx.cols), gpu.workspace, UNSPLIT_WORKSPACE_BYTES);
+        run_best(gpu, {wide, tensor_rows(dy, first, rows), w}, false);
+        cuda_add(device, tensor_rows(dx, first, rows), wide);
+    }
 }
 
 void cuda_linear_backward(Device *device, Gradient dx, Gradient dw, Gradient dbias, Tensor dy,
@@ -93,5 +114,9 @@ void cuda_linear_backward(Device *device, Gradient dx, Gradient dw, Gradient dbi
     if (dbias.tensor.data)
         sum_columns(device, dbias, dy);
     gradient_product(gpu, dw, unpadded(dy), true, x);
-    gradient_product(gpu, dx, unpadded(dy), false, with_rows(w, row_stride(dy)));
+    w = with_rows(w, row_stride(dy));
+    if (dx.accumulate && dx.tensor.dtype != F32)
+        add_input_gradient(device, dx.tensor, unpadded(dy), w);
+    else
+        gradient_product(gpu, dx, unpadded(dy), false, w);
 }

@@ -116,6 +116,7 @@ Status cuda_allocate(Device *device, void **out, size_t bytes, bool scratch, Err
         }
         gpu.regions.push_back(region);
         *out = region.data;
+        bytes = region.bytes; /* Sleep copies all of it. */
     } else if (cudaError_t result = cudaMalloc(out, bytes)) {
         return refusal(device, result, err);
     }
