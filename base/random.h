@@ -11,6 +11,8 @@ typedef enum {
     STREAM_EVALUATION = 3,
     STREAM_MINIBATCHES = 4,
     STREAM_WEIGHTS = 5,
+    STREAM_DATA_SPLIT = 6,
+    STREAM_ADAPTERS = 7,
 } RandomStream;
 
 /* The key of one step's, or one epoch's, numbers. */

@@ -14,6 +14,22 @@ float *sample_column(Sample *sample, Column column)
     return values->at;
 }
 
+double sample_total(const Sample *sample, Column column)
+{
+    double total = 0;
+    for (int t = 0; t < sample->columns[column].n; t++)
+        total += sample->columns[column].at[t];
+    return total;
+}
+
+int sample_trained_tokens(const Sample *sample)
+{
+    int n = 0;
+    for (int t = 0; t < sample->reply.n; t++)
+        n += sample_trains(sample, t);
+    return n;
+}
+
 void sample_free(Sample *sample)
 {
     tokens_free(&sample->prompt);
@@ -21,6 +37,7 @@ void sample_free(Sample *sample)
     text_free(&sample->prompt_text);
     text_free(&sample->response);
     text_free(&sample->label);
+    text_free(&sample->extra);
     text_free(&sample->conversation);
     for (int column = 0; column < N_COLUMNS; column++)
         free(sample->columns[column].at);
@@ -39,6 +56,14 @@ int64_t batch_reply_tokens(const Batch *batch)
     int64_t total = 0;
     for (int i = 0; i < batch->n; i++)
         total += batch->samples[i].reply.n;
+    return total;
+}
+
+int64_t batch_trained_tokens(const Batch *batch)
+{
+    int64_t total = 0;
+    for (int i = 0; i < batch->n; i++)
+        total += sample_trained_tokens(&batch->samples[i]);
     return total;
 }
 

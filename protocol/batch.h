@@ -13,6 +13,7 @@ typedef enum {
     VALUE, /* Read at the position that predicts the token. */
     ADVANTAGE,
     RETURN,
+    UNTRAINED, /* 1 for a token that is only context, and gets no output. */
     N_COLUMNS,
 } Column;
 
@@ -31,7 +32,11 @@ typedef struct {
     Text conversation; /* The prompt's messages as JSON; empty if it is plain text. */
     bool greedy;       /* Decode at temperature 0, whatever the batch's settings. */
     bool truncated;    /* The reply ended at the length limit. */
+    Text extra;        /* The row's other fields as JSON; may be empty. */
     float score;
+    bool left_out;          /* Of the update. Only the scheduler knows this. */
+    double reference_total; /* In a pair: the reply's log-probability under the reference. */
+    double margin;          /* In a pair: by which this reply should win. */
     Floats columns[N_COLUMNS];
 } Sample;
 
@@ -56,8 +61,15 @@ static inline float logit_scale(double temperature)
 
 /* The column, made of zeros if the sample lacks it. */
 float *sample_column(Sample *sample, Column column);
+static inline bool sample_trains(const Sample *sample, int token)
+{
+    return !sample->columns[UNTRAINED].n || sample->columns[UNTRAINED].at[token] == 0;
+}
+double sample_total(const Sample *sample, Column column); /* 0 if it lacks the column. */
+int sample_trained_tokens(const Sample *sample);
 void sample_free(Sample *sample);
 
 Sample *batch_add(Batch *batch); /* Zeroed but for its id. Moves the other samples. */
 int64_t batch_reply_tokens(const Batch *batch);
+int64_t batch_trained_tokens(const Batch *batch);
 void batch_free(Batch *batch);

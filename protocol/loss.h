@@ -2,31 +2,68 @@
 #pragma once
 
 #include <math.h>
+#include <stdbool.h>
 
 typedef enum {
-    LOSS_CLIPPED,  /* PPO's, a token at a time. */
-    LOSS_WEIGHTED, /* -ADVANTAGE * log-probability: the caller gives each token's gradient. */
-    LOSS_VALUE,    /* The critic's, a token at a time. */
-    LOSS_DPO,      /* A pair at a time: chosen, then rejected. */
+    LOSS_CLIPPED,          /* PPO's, a token at a time. */
+    LOSS_SEQUENCE_CLIPPED, /* GSPO's, with one ratio for a reply. */
+    LOSS_WEIGHTED,   /* -ADVANTAGE * log-probability: the caller gives each token's gradient. */
+    LOSS_LIKELIHOOD, /* -log-probability of each trained token. */
+    LOSS_VALUE,      /* The critic's, a token at a time. */
+    LOSS_PREFERENCE, /* DPO and its kin, a pair at a time: chosen, then rejected. */
+    LOSS_RANKING,    /* A reward model's, on such a pair. */
     N_LOSSES,
 } LossKind;
+
+typedef enum { KL_K1, KL_K2, KL_K3, N_KL_ESTIMATORS } KlEstimator;
+typedef enum {
+    PREFERENCE_SIGMOID,
+    PREFERENCE_IPO,
+    PREFERENCE_HINGE,
+    PREFERENCE_SIMPO,
+    N_PREFERENCES
+} Preference;
 
 typedef struct {
     LossKind kind;
     double denominator; /* Units in the whole optimizer step, so that micro-batches only add. */
     double temperature;
-    double clip_low, clip_high, value_clip;
+    bool mean_of_reply; /* A token weighs 1 over its reply's length. */
+
+    double clip_low, clip_high, dual_clip, value_clip;
     double importance_cap; /* Above 0, tokens weigh min(old / sampler probability, this). */
-    double entropy_coef;
-    double beta;
+    double entropy_coef, kl_coef;
+    KlEstimator kl_estimator;
+
+    Preference preference;
+    double beta, label_smoothing;
+    double margin;              /* By which the chosen reply should win. */
+    double chosen_token_weight; /* Of each chosen token's -log-probability. */
+    double center_coef;
 } Loss;
 
-/* Sums, each already over the denominator, but for the last two. */
+/* Sums, each already over the denominator, but for the last three. */
 typedef struct {
-    double loss, clip_fraction, accuracy, margin;
-    double chosen_logprob;
+    double loss, accuracy;
+    double rewards[2], logprobs[2]; /* Of the chosen and the rejected reply. */
+    double clipped_tokens;
     double gap, gap_tokens; /* Against the sampler, over tokens that the same weights drew. */
 } LossStats;
+
+/* Keeps exp, and so every gradient, finite. */
+static inline double bounded_log_ratio(double log_ratio)
+{
+    return log_ratio < -20 ? -20 : log_ratio > 20 ? 20 : log_ratio;
+}
+
+/* Schulman 2020, from a token's log-probability under the policy less the reference's. */
+static inline double kl_estimate(KlEstimator estimator, double log_ratio)
+{
+    return estimator == KL_K1 ? log_ratio
+           : estimator == KL_K2
+               ? log_ratio * log_ratio / 2
+               : expm1(-bounded_log_ratio(log_ratio)) + bounded_log_ratio(log_ratio);
+}
 
 static inline void loss_stats_add_gap(LossStats *stats, float policy_logprob, float sampler_logprob)
 {

@@ -23,11 +23,12 @@ typedef enum {
                        */
     MESSAGE_SCORE,    /* batch -> batch, cut_samples */
     MESSAGE_LOSS,     /* version, loss, backward, batch -> stats */
-    MESSAGE_STEP,     /* version, lr -> grad_norm, loss_scale, rescaled; makes version + 1 */
-    MESSAGE_PUBLISH,  /* version -> weights */
-    MESSAGE_SAVE,     /* version, folder */
-    MESSAGE_SLEEP,    /* Frees its GPU memory until the next request. */
-    MESSAGE_STOP,     /* Has no reply. */
+    MESSAGE_STEP, /* version, lr_scale, ends_step -> grad_norm, loss_scale, rescaled; makes version
+                     + 1 */
+    MESSAGE_PUBLISH, /* version -> weights */
+    MESSAGE_SAVE,    /* version, folder */
+    MESSAGE_SLEEP,   /* Frees its GPU memory until the next request. */
+    MESSAGE_STOP,    /* Has no reply. */
     N_MESSAGE_TYPES,
 } MessageType;
 
@@ -36,9 +37,10 @@ enum {
     PART_PROMPT = 1 << 0,   /* prompt, key, greedy */
     PART_REPLY = 1 << 1,    /* reply, truncated, version */
     PART_RESPONSE = 1 << 2, /* response */
-    PART_QUESTION = 1 << 3, /* prompt_text, conversation, label */
+    PART_QUESTION = 1 << 3, /* prompt_text, conversation, label, extra */
     PART_SCORE = 1 << 4,
-    PART_FIRST_COLUMN = 1 << 5,
+    PART_PAIR = 1 << 5, /* reference_total, margin */
+    PART_FIRST_COLUMN = 1 << 6,
     PART_TOKENS = PART_PROMPT | PART_REPLY,
     PART_COLUMNS = (PART_FIRST_COLUMN << N_COLUMNS) - PART_FIRST_COLUMN,
 };
@@ -70,7 +72,8 @@ typedef struct {
     Loss loss;
     Column column;
     bool backward;
-    double temperature, lr;
+    double temperature, lr_scale;
+    bool ends_step; /* This is the last update of the run's step. */
 
     Status status;
     Text error;

@@ -2,23 +2,47 @@
 
 #include <math.h>
 
+double token_penalty(KlPenalty kl, const Sample *sample, int token)
+{
+    if (!(kl.coef > 0))
+        return 0;
+    const Floats *columns = sample->columns;
+    return kl.coef * kl_estimate(kl.estimator, (double)columns[OLD_LOGPROB].at[token] -
+                                                   columns[REFERENCE_LOGPROB].at[token]);
+}
+
+double reply_penalty(KlPenalty kl, const Sample *sample)
+{
+    double total = 0;
+    for (int t = 0; t < sample->reply.n; t++)
+        total += token_penalty(kl, sample, t);
+    return total;
+}
+
 double clipped(double x, double limit)
 {
     return limit > 0 ? fmax(-limit, fmin(x, limit)) : x;
 }
 
-void estimate_advantages(Sample *sample, double score, double kl_coef, double gamma, double lambda)
+void estimate_advantages(Sample *sample, double score, KlPenalty kl, double gamma, double lambda)
 {
-    const float *values = sample->columns[VALUE].at;
+    const float *values = sample_column(sample, VALUE);
     float *advantages = sample_column(sample, ADVANTAGE), *returns = sample_column(sample, RETURN);
     double advantage = 0, next_value = 0;
     for (int last = sample->reply.n - 1, t = last; t >= 0; t--) {
-        double reward = (t == last ? score : 0) - kl_coef * token_kl(sample, OLD_LOGPROB, t);
+        double reward = (t == last ? score : 0) - token_penalty(kl, sample, t);
         advantage = reward + gamma * next_value - values[t] + gamma * lambda * advantage;
         advantages[t] = (float)advantage;
         returns[t] = (float)(advantage + values[t]);
         next_value = values[t];
     }
+}
+
+void set_advantage(Sample *sample, double advantage)
+{
+    float *advantages = sample_column(sample, ADVANTAGE);
+    for (int t = 0; t < sample->reply.n; t++)
+        advantages[t] = (float)advantage;
 }
 
 /* Two passes in double precision, so that equal advantages become zeros and not noise. */

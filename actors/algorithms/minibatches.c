@@ -32,6 +32,11 @@ bool minibatches_next(Minibatches *m)
     return true;
 }
 
+bool minibatches_at_last(const Minibatches *m)
+{
+    return m->pass == m->passes - 1 && m->done == m->batch->n;
+}
+
 void minibatches_end(Minibatches *m)
 {
     free(m->current.samples);

@@ -15,4 +15,5 @@ typedef struct {
 } Minibatches;
 
 bool minibatches_next(Minibatches *minibatches);
+bool minibatches_at_last(const Minibatches *minibatches);
 void minibatches_end(Minibatches *minibatches);

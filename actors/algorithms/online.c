@@ -2,11 +2,8 @@
 
 #include <string.h>
 
-#include "actors/algorithms/advantages.h"
 #include "base/log.h"
 #include "base/random.h"
-
-static const double IMPORTANCE_CAP = 2;
 
 /* A greedy twin follows its row's samples, so that they share the prompt. */
 static void add_prompts(const Run *run, Rollout *rollout, int samples_each, Baseline baseline)
@@ -16,7 +13,7 @@ static void add_prompts(const Run *run, Rollout *rollout, int samples_each, Base
     uint64_t key = rollout->evaluating ? random_key(seed, STREAM_EVALUATION, 0)
                                        : random_key(seed, STREAM_SAMPLING, rollout->step);
     for (int i = 0; i < rollout->n_rows; i++) {
-        const Row *row = rollout_row(rollout, i);
+        const Row *row = &rollout->rows[i];
         for (int k = 0; k < samples_each + (baseline == GREEDY_BASELINE); k++) {
             Sample *sample = batch_add(&rollout->batch);
             sample->key = random_bits(key, (uint64_t)sample->id);
@@ -25,6 +22,8 @@ static void add_prompts(const Run *run, Rollout *rollout, int samples_each, Base
             sample->prompt_text = text_from(row->prompt.data, row->prompt.length);
             if (row->conversation.length && run->inputs.reward_by_text)
                 sample->conversation = text_from(row->conversation.data, row->conversation.length);
+            if (row->extra.length)
+                sample->extra = text_from(row->extra.data, row->extra.length);
             if (row->label.data)
                 sample->label = text_from(row->label.data, row->label.length);
         }
@@ -50,13 +49,20 @@ Status sample_and_score(Run *run, Rollout *rollout, Baseline baseline, Error *er
     submit_generate(run, &rollout->batch, sampling, rollout->version);
     TRY(wait_for(run, PHASE_GENERATE, err));
 
-    submit_score(run, &rollout->batch);
+    if (reward_is_set(&config->reward))
+        submit_score(run, &rollout->batch);
     if (baseline == GREEDY_BASELINE) {
         TRY(wait_for(run, PHASE_SCORE, err));
         set_baselines_aside(rollout);
     }
-    submit_logprobs(run, REFERENCE, &rollout->batch, sampling->temperature, REFERENCE_LOGPROB);
+    if (config_has_reference(config))
+        submit_logprobs(run, REFERENCE, &rollout->batch, sampling->temperature, REFERENCE_LOGPROB);
     return wait_for(run, PHASE_SCORE, err);
+}
+
+Status collect_replies(Run *run, Rollout *rollout, Error *err)
+{
+    return sample_and_score(run, rollout, NO_BASELINE, err);
 }
 
 Status take_old_logprobs(Run *run, Batch *batch, Error *err)
@@ -77,22 +83,25 @@ Status take_old_logprobs(Run *run, Batch *batch, Error *err)
     return OK;
 }
 
-double importance_cap(const Run *run)
+/* The ramp is DAPO's (Yu et al. 2025, equation 13). */
+double length_penalty(const Run *run, const Sample *sample)
 {
-    return run->config->rl.recompute_logprobs == SWITCH_ON ? IMPORTANCE_CAP : 0;
+    const RlConfig *rl = &run->config->rl;
+    int excess =
+        sample->reply.n + rl->overlong_buffer - run->config->generator.sampling.max_new_tokens;
+    return (sample->truncated ? rl->missing_eos_penalty : 0) +
+           (excess > 0 ? rl->overlong_penalty * excess / rl->overlong_buffer : 0);
 }
 
-double eos_penalty(const Run *run, const Sample *sample)
+double shaped_score(const Run *run, const Sample *sample)
 {
-    return sample->truncated ? run->config->rl.missing_eos_penalty : 0;
+    return clipped(sample->score, run->config->rl.score_clip) - length_penalty(run, sample);
 }
 
-Loss policy_loss(const Run *run, LossKind kind, const Batch *batch)
+KlPenalty kl_in_reward(const Run *run)
 {
-    return (Loss){.kind = kind,
-                  .denominator = (double)batch_reply_tokens(batch),
-                  .temperature = run->config->generator.sampling.temperature,
-                  .entropy_coef = run->config->rl.entropy_coef};
+    const RlConfig *rl = &run->config->rl;
+    return (KlPenalty){rl->kl_in == KL_IN_REWARD ? run->kl_coef : 0, rl_estimator(rl)};
 }
 
 /* Means over replies. */
@@ -100,24 +109,25 @@ typedef struct {
     double reward, kl, entropy, length, truncated, empty;
 } Summary;
 
-static Summary record_summary(Metrics *metrics, const Batch *batch)
+static Summary record_summary(Run *run, const Batch *batch)
 {
+    Metrics *metrics = &run->metrics;
     Summary sum = {0};
     for (const Sample *s = batch->samples; s < batch->samples + batch->n; s++) {
         sum.reward += s->score;
         sum.length += s->reply.n;
         sum.truncated += s->truncated;
         sum.empty += !s->truncated && !s->response.length;
-        for (int t = 0; t < s->reply.n; t++) {
-            sum.kl += token_kl(s, SAMPLER_LOGPROB, t);
-            sum.entropy += s->columns[ENTROPY].at[t];
-        }
+        sum.kl += sample_total(s, SAMPLER_LOGPROB) - sample_total(s, REFERENCE_LOGPROB);
+        sum.entropy += sample_total(s, ENTROPY);
     }
     double n = batch->n;
     Summary mean = {sum.reward / n, sum.kl / n,        sum.entropy / sum.length,
                     sum.length / n, sum.truncated / n, sum.empty / n};
-    metrics_set(metrics, "reward", mean.reward);
-    metrics_set(metrics, "kl", mean.kl);
+    if (reward_is_set(&run->config->reward))
+        metrics_set(metrics, "reward", mean.reward);
+    if (config_has_reference(run->config))
+        metrics_set(metrics, "kl", mean.kl);
     metrics_set(metrics, "entropy", mean.entropy);
     metrics_set(metrics, "length", mean.length);
     metrics_set(metrics, "truncated", mean.truncated);
@@ -144,7 +154,7 @@ static void warn_once_of_degenerate_replies(Run *run, Summary summary)
 
 void finish_online_step(Run *run, const Batch *batch)
 {
-    Summary summary = record_summary(&run->metrics, batch);
+    Summary summary = record_summary(run, batch);
     metrics_set(&run->metrics, "kl_coef", run->kl_coef);
     warn_once_of_degenerate_replies(run, summary);
     if (run->config->rl.kl_target > 0 && run->updates[POLICY].updates)
@@ -152,9 +162,16 @@ void finish_online_step(Run *run, const Batch *batch)
                                        batch->n / run->config->rl.kl_horizon);
 }
 
-Status evaluate_online(Run *run, Rollout *rollout, Error *err)
+Status evaluate_replies(Run *run, Rollout *rollout, Error *err)
 {
-    TRY(sample_and_score(run, rollout, NO_BASELINE, err));
-    record_summary(&run->metrics, &rollout->batch);
+    TRY(collect_replies(run, rollout, err));
+    const Batch *batch = &rollout->batch;
+    record_summary(run, batch);
+    if (!config_is_online(run->config) || !config_has_reference(run->config))
+        return OK;
+    double logprob = 0;
+    for (int i = 0; i < batch->n; i++)
+        logprob += sample_total(&batch->samples[i], REFERENCE_LOGPROB);
+    metrics_set(&run->metrics, "perplexity", exp(-logprob / (double)batch_reply_tokens(batch)));
     return OK;
 }

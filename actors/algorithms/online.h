@@ -1,6 +1,7 @@
-/* The parts that online algorithms share. */
+/* How online algorithms draw, score and measure their replies. */
 #pragma once
 
+#include "actors/algorithms/advantages.h"
 #include "actors/scheduler/run.h"
 
 typedef enum { NO_BASELINE, GREEDY_BASELINE } Baseline;
@@ -8,15 +9,16 @@ typedef enum { NO_BASELINE, GREEDY_BASELINE } Baseline;
 /* Draws replies to the rollout's prompts, scores them, and takes the reference's log-probabilities.
  */
 Status sample_and_score(Run *run, Rollout *rollout, Baseline baseline, Error *err);
+Status collect_replies(Run *run, Rollout *rollout, Error *err); /* With no baseline. */
 /* Fills OLD_LOGPROB: from the sampler, or from the policy if rl.recompute_logprobs says so. */
 Status take_old_logprobs(Run *run, Batch *batch, Error *err);
-/* The largest weight that corrects for the sampler; 0 if the sampler is taken as exact. */
-double importance_cap(const Run *run);
-/* What a reply cut at the length limit loses from its score. */
-double eos_penalty(const Run *run, const Sample *sample);
-/* The settings that every policy loss on this batch has. */
-Loss policy_loss(const Run *run, LossKind kind, const Batch *batch);
+
+/* What a reply loses from its score for being long or cut. */
+double length_penalty(const Run *run, const Sample *sample);
+double shaped_score(const Run *run, const Sample *sample); /* Clipped, less that penalty. */
+KlPenalty kl_in_reward(const Run *run); /* Its weight is 0 if the KL is in the loss. */
 
 /* Records the batch's metrics, warns of degenerate replies, and adapts the KL coefficient. */
 void finish_online_step(Run *run, const Batch *batch);
-Status evaluate_online(Run *run, Rollout *rollout, Error *err);
+/* Draws one reply for each held-out prompt, and records their metrics. */
+Status evaluate_replies(Run *run, Rollout *rollout, Error *err);

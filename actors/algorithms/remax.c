@@ -1,8 +1,8 @@
 /* ReMax (Li et al. 2024): REINFORCE with the greedy reply's score as the baseline, in the form of
  * the authors' code. Token t of T weighs gamma^(T - t + 1) * clip(score - baseline) - kl_coef * k1.
  */
-#include "actors/algorithms/advantages.h"
 #include "actors/algorithms/online.h"
+#include "actors/algorithms/policy_update.h"
 
 static Status collect(Run *run, Rollout *rollout, Error *err)
 {
@@ -23,27 +23,21 @@ static Status learn(Run *run, Rollout *rollout, Error *err)
     for (int i = 0; i < batch->n; i++) {
         Sample *s = &batch->samples[i];
         const Sample *greedy = rollout_baseline(rollout, i);
-        double gain = (s->score - eos_penalty(run, s)) - (greedy->score - eos_penalty(run, greedy));
+        double gain =
+            (s->score - length_penalty(run, s)) - (greedy->score - length_penalty(run, greedy));
         double discounted = clipped(gain, c->rl.score_clip);
         float *weights = sample_column(s, ADVANTAGE);
         for (int t = s->reply.n - 1; t >= 0; t--) {
             discounted *= c->rl.gamma;
             weights[t] = (float)(importance(run, s, t) *
-                                 (discounted - run->kl_coef * token_kl(s, OLD_LOGPROB, t)));
+                                 (discounted - token_penalty(kl_in_reward(run), s, t)));
         }
         metrics_add(&run->metrics, "baseline", (double)greedy->score / batch->n);
     }
-    submit_update(run, POLICY, batch, policy_loss(run, LOSS_WEIGHTED, batch));
-    TRY(wait_for(run, PHASE_UPDATE, err));
+    TRY(update_policy(run, batch, policy_loss(run, LOSS_WEIGHTED, batch), true, err));
     finish_online_step(run, batch);
     return OK;
 }
 
 const Algorithm remax = {
-    .roles = {[POLICY] = true, [REFERENCE] = true, [REWARD] = true, [GENERATOR] = true},
-    .unit_samples = 1,
-    .baseline_samples = 1,
-    .collect = collect,
-    .learn = learn,
-    .evaluate = evaluate_online,
-};
+    .unit_samples = 1, .baseline_samples = 1, .collect = collect, .learn = learn};

@@ -73,7 +73,7 @@ static Status check(const Config *config, RunInputs *inputs, const Options *opti
                     Machine *machine, Error *err)
 {
     Plan plan;
-    const Algorithm *algorithm = algorithm_of(config->algorithm);
+    const Algorithm chosen = algorithm_for(config), *algorithm = &chosen;
     Status status = inputs_load(inputs, config, algorithm, NEED_CONFIG, err);
     warn_of_windows(inputs, config);
     TRY(status);

@@ -18,7 +18,7 @@ static Status fetch_model(const Config *config, Role role, Error *err)
                      source->init == INIT_RANDOM ? NEED_CONFIG : NEED_WEIGHTS, &folder, err));
     /* A model that the run would refuse is best found while there is still a network. */
     Architecture shape;
-    Status status = architecture_read(&shape, folder.text, role_model_use(role), err);
+    Status status = architecture_read(&shape, folder.text, role_model_use(config, role), err);
     architecture_release(&shape);
     if (status == OK)
         printf("%s\t%s\n", role_name(role), folder.text);
@@ -27,7 +27,7 @@ static Status fetch_model(const Config *config, Role role, Error *err)
 
 static Status fetch(const Config *config, Error *err)
 {
-    const Algorithm *algorithm = algorithm_of(config->algorithm);
+    const Algorithm chosen = algorithm_for(config), *algorithm = &chosen;
     for (Role role = 0; role < N_ROLES; role++) {
         if (!algorithm->roles[role] || role == GENERATOR || !role_model(config, role)->name)
             continue;

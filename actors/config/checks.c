@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/memory.h"
 #include "base/spelling.h"
 
 enum { MAX_SAMPLES = 1 << 20, SURE_DISTANCE = 2 };
@@ -159,7 +160,7 @@ static Status check_schedule(const Context *context, const char *section,
 static Status check_reward(const Context *context, const Config *config)
 {
     bool has_model = config->reward.model.name, is_regex = config->reward.rule == RULE_REGEX;
-    if (!has_model && !config->reward.rule)
+    if (!reward_is_set(&config->reward) && config_is_online(config))
         return conflict(context, "", "reward", "%s needs reward.model or reward.rule",
                         algorithm_name(config->algorithm));
     if (has_model && config->reward.rule)
@@ -184,27 +185,96 @@ static Status check_reward(const Context *context, const Config *config)
     return OK;
 }
 
+static Status check_rl(const Context *context, const Config *config)
+{
+    const RlConfig *rl = &config->rl;
+    bool compares = config->algorithm == ALGORITHM_GRPO || config->algorithm == ALGORITHM_RLOO;
+    if ((compares || rl->group_baseline || rl->drop_uniform_groups) && rl->samples_per_prompt < 2)
+        return conflict(
+            context, "rl.", "samples_per_prompt",
+            "%s compares the replies to one prompt, so rl.samples_per_prompt must be at least 2",
+            compares             ? algorithm_name(config->algorithm)
+            : rl->group_baseline ? "rl.group_baseline"
+                                 : "rl.drop_uniform_groups");
+    if (rl->kl_in == KL_IN_LOSS && rl->kl_estimator == ESTIMATOR_K1)
+        return conflict(context, "rl.", "kl_estimator",
+                        "as a loss, k1 has no expected gradient and holds nothing back; choose k2 "
+                        "or k3, or rl.kl_in=reward");
+    if (rl->dual_clip > 0 && rl->dual_clip <= 1)
+        return conflict(context, "rl.", "dual_clip", "rl.dual_clip must be above 1, or 0 for off");
+    if (rl->overlong_buffer > config->generator.sampling.max_new_tokens)
+        return conflict(context, "rl.", "overlong_buffer",
+                        "rl.overlong_buffer (%d) exceeds generator.max_new_tokens (%d)",
+                        rl->overlong_buffer, config->generator.sampling.max_new_tokens);
+    if (rl->kl_target > 0 && rl->kl_coef == 0)
+        return conflict(context, "rl.", "kl_target",
+                        "rl.kl_target needs rl.kl_coef above 0 to start from");
+    if ((int64_t)config->batch_size * rl->samples_per_prompt > MAX_SAMPLES)
+        return conflict(
+            context, "rl.", "samples_per_prompt",
+            "batch_size times rl.samples_per_prompt exceeds the limit of %d samples a step",
+            MAX_SAMPLES);
+    return OK;
+}
+
+/* A metric that never comes would leave no best/ after hours of training. */
+static Status check_best(const Context *context, const Config *config)
+{
+    const char *metric = config->checkpoint.best.metric;
+    if (!metric)
+        return OK;
+    if (!config_evaluates(config))
+        return conflict(context, "checkpoint.", "best.metric",
+                        "checkpoint.best needs held-out rows to evaluate on; set data.eval");
+    bool offline = !config_is_online(config), pairs = config_row_kind(config) == ROWS_PAIRS;
+    bool generates = config_generates(config), anchored = generates && config_has_reference(config);
+    const struct {
+        const char *name;
+        bool measured;
+    } metrics[] = {
+        {"eval/reward", reward_is_set(&config->reward)},
+        {"eval/loss", offline},
+        {"eval/accuracy", pairs},
+        {"eval/margin", pairs},
+        {"eval/perplexity", offline ? config->algorithm != ALGORITHM_REWARD_MODEL : anchored},
+        {"eval/kl", anchored},
+        {"eval/entropy", generates},
+        {"eval/length", generates},
+        {"eval/truncated", generates},
+    };
+    Text names = {0};
+    bool found = false;
+    for (size_t i = 0; i < LENGTH(metrics); i++) {
+        found |= metrics[i].measured && string_is(metric, metrics[i].name);
+        if (metrics[i].measured)
+            text_appendf(&names, "%s%s", names.length ? ", " : "", metrics[i].name);
+    }
+    Status status =
+        found ? OK
+              : conflict(context, "checkpoint.", "best.metric",
+                         "checkpoint.best.metric must be one of %s, not %s", names.data, metric);
+    text_free(&names);
+    return status;
+}
+
 Status check_run(const Config *config, const Settings *settings, const char *source, Error *err)
 {
     const Context *context = &(Context){settings, source, err};
     TRY(check_schedule(context, "policy.", &config->policy));
     TRY(check_schedule(context, "critic.", &config->critic));
-    if (config->algorithm == ALGORITHM_DPO)
+    TRY(check_best(context, config));
+    Preference loss = config->dpo.loss;
+    if (config->dpo.label_smoothing > 0 && (loss == PREFERENCE_IPO || loss == PREFERENCE_HINGE))
+        return conflict(context, "dpo.", "label_smoothing",
+                        "dpo.label_smoothing needs dpo.loss sigmoid or simpo");
+    if (!config_generates(config))
         return OK;
     TRY(check_reward(context, config));
     TRY(check_sampling(context, "generator.", &config->generator.sampling,
                        config->data.max_length));
     TRY(check_sampling(context, "eval.generator.", &config->eval.generator,
                        config->data.max_length));
-    if (config->rl.kl_target > 0 && config->rl.kl_coef == 0)
-        return conflict(context, "rl.", "kl_target",
-                        "rl.kl_target needs rl.kl_coef above 0 to start from");
-    if ((int64_t)config->batch_size * config->rl.samples_per_prompt > MAX_SAMPLES)
-        return conflict(
-            context, "rl.", "samples_per_prompt",
-            "batch_size times rl.samples_per_prompt exceeds the limit of %d samples a step",
-            MAX_SAMPLES);
-    return OK;
+    return config_is_online(config) ? check_rl(context, config) : OK;
 }
 
 Status check_generate(const Config *config, const Settings *settings, Error *err)

@@ -48,7 +48,7 @@ static void warn_unused(const KeyTable *table, const Settings *settings, const C
         if (key->spec->type == TYPE_UNSUPPORTED || !settings_find(settings, key->name) ||
             value_is_used(key, config))
             continue;
-        bool in_algorithm = key->algorithms & 1U << config->algorithm;
+        bool in_algorithm = key->algorithms & run_bits(config);
         const Key *conditional = in_algorithm ? value_unused_by(key, config) : NULL;
         if ((conditional ? conditional->unused_if_key : NULL) != cause)
             continue;

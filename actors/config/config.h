@@ -4,63 +4,25 @@
 
 #include <stdio.h>
 
-#include "actors/rewards/rule.h"
-#include "engines/data/dataset.h"
+#include "actors/config/algorithm_keys.h"
+#include "actors/config/data_keys.h"
+#include "actors/config/logging_keys.h"
+#include "actors/config/reward_keys.h"
 #include "protocol/batch.h"
 
-typedef enum { ALGORITHM_PPO, ALGORITHM_REMAX, ALGORITHM_DPO } AlgorithmKind;
-typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA } DeviceChoice;
-typedef enum { PRECISION_AUTO, PRECISION_FP32, PRECISION_BF16, PRECISION_FP16 } Precision;
-typedef enum { OFFLOAD_AUTO, OFFLOAD_NONE, OFFLOAD_IDLE } Offload;
-typedef enum { SWITCH_AUTO, SWITCH_OFF, SWITCH_ON } Switch;
+typedef enum {
+    ALGORITHM_PPO,
+    ALGORITHM_REMAX,
+    ALGORITHM_GRPO,
+    ALGORITHM_RLOO,
+    ALGORITHM_REINFORCE_PP,
+    ALGORITHM_DPO,
+    ALGORITHM_SFT,
+    ALGORITHM_REWARD_MODEL,
+} AlgorithmKind;
+enum { N_ALGORITHMS = ALGORITHM_REWARD_MODEL + 1 };
+typedef enum { BEST_AUTO, BEST_MAX, BEST_MIN } BestMode;
 typedef enum { RESUME_AUTO, RESUME_NEVER } Resume;
-typedef enum { INIT_PRETRAINED, INIT_RANDOM } Init;
-typedef enum { OPTIMIZER_ADAMW, OPTIMIZER_SGD } OptimizerKind;
-typedef enum { SCHEDULE_CONSTANT, SCHEDULE_LINEAR, SCHEDULE_COSINE } ScheduleKind;
-typedef enum { DPO_SIGMOID } DpoLoss;
-
-/* What the words `auto` and `all` stand for in an integer key. */
-enum { AUTO = 0, ALL = INT32_MAX };
-
-/* GPUs of this host. A count of 0 is not set. */
-typedef struct {
-    int first, count;
-} GpuRange;
-
-/* What every role has. After loading, device, precision and threads hold the role's own value or
- * else the run's. */
-typedef struct {
-    DeviceChoice device;
-    Precision precision;
-    int threads;            /* Or AUTO. */
-    int micro_batch_tokens; /* Or AUTO. */
-    GpuRange devices;
-    Offload offload;
-} Placement;
-
-const char *precision_name(Precision precision);
-
-typedef struct {
-    char *name; /* The key `model`. */
-    char *revision;
-    Init init;
-} ModelSource;
-
-typedef struct {
-    ModelSource model;
-    Placement placement;
-    double lr, grad_clip;
-    struct {
-        OptimizerKind name;
-        double betas[2], eps, weight_decay;
-    } optimizer;
-    struct {
-        ScheduleKind name;
-        double warmup, min_ratio;
-    } schedule;
-    bool recompute;
-    bool save; /* Critic only: also write critic/. */
-} TrainerConfig;
 
 typedef struct {
     AlgorithmKind algorithm;
@@ -74,15 +36,7 @@ typedef struct {
     int threads;
     Resume resume;
 
-    struct {
-        char *train, *eval;
-        bool shuffle;
-        FieldNames fields;
-        PromptFormat format;
-        int max_length, max_prompt_length;
-        Overlong overlong;
-        OnInvalid on_invalid;
-    } data;
+    DataConfig data;
 
     /* After loading, a critic or reference that names no model holds the policy's source. */
     TrainerConfig policy, critic;
@@ -95,38 +49,57 @@ typedef struct {
         Placement placement;
         int max_sequences, cache_tokens; /* Or AUTO. */
     } generator;
-    struct {
-        ModelSource model;
-        Placement placement;
-        char *label, *pattern;
-        RuleKind rule;
-    } reward;
+    RewardConfig reward;
 
-    struct {
-        int passes, minibatch_size, samples_per_prompt, critic_warmup;
-        double kl_coef, kl_target, kl_horizon;
-        double clip, clip_high, value_clip, score_clip;
-        double gamma, lambda, missing_eos_penalty, entropy_coef;
-        bool whiten;
-        Switch recompute_logprobs;
-    } rl;
-    struct {
-        double beta;
-        DpoLoss loss;
-    } dpo;
+    RlConfig rl;
+    DpoConfig dpo;
+    RewardModelConfig reward_model;
 
     struct {
         int every, max_rows;
-        bool at_start;
+        bool at_start, answers;
         Sampling generator; /* After loading, keys not set hold training's values. */
     } eval;
+    LoggingConfig logging;
     struct {
-        int samples; /* Or ALL. */
-    } logging;
+        struct {
+            char *metric;
+            BestMode mode;
+        } best;
+    } checkpoint;
     struct {
         double heartbeat_timeout, stall_timeout;
     } cluster;
 } Config;
+
+static inline bool config_is_online(const Config *config)
+{
+    return config->algorithm < ALGORITHM_DPO;
+}
+
+static inline bool config_evaluates(const Config *config)
+{
+    return data_has_held_out(&config->data);
+}
+
+static inline bool config_generates(const Config *config)
+{
+    return config_is_online(config) || config->eval.answers;
+}
+
+static inline bool config_has_reference(const Config *config)
+{
+    if (config_is_online(config))
+        return config->rl.kl_coef > 0 || config->rl.kl_stop > 0;
+    return config->algorithm == ALGORITHM_DPO && config->dpo.loss != PREFERENCE_SIMPO;
+}
+
+static inline RowKind config_row_kind(const Config *config)
+{
+    return config_is_online(config)             ? ROWS_PROMPTS
+           : config->algorithm == ALGORITHM_SFT ? ROWS_EXAMPLES
+                                                : ROWS_PAIRS;
+}
 
 /* Reads a YAML file, applies `key=value` overrides, fills defaults and checks the whole. Warns of
  * settings that the algorithm does not use. On failure there is nothing to free. */

@@ -3,7 +3,30 @@
 
 #include "actors/config/config.h"
 
-enum { N_ALGORITHMS = ALGORITHM_DPO + 1, MAX_KEYS = 256, MAX_KEY_NAME = 48 };
+enum { MAX_KEYS = 512, MAX_KEY_NAME = 48 };
+
+/* The runs that use a key: a bit for each algorithm, and two that other settings decide. */
+enum {
+    PPO = 1 << ALGORITHM_PPO,
+    REMAX = 1 << ALGORITHM_REMAX,
+    GRPO = 1 << ALGORITHM_GRPO,
+    RLOO = 1 << ALGORITHM_RLOO,
+    REINFORCE_PP = 1 << ALGORITHM_REINFORCE_PP,
+    DPO = 1 << ALGORITHM_DPO,
+    SFT = 1 << ALGORITHM_SFT,
+    REWARD_MODEL = 1 << ALGORITHM_REWARD_MODEL,
+    EVERY_ALGORITHM = (1 << N_ALGORITHMS) - 1,
+    ONLINE = PPO | REMAX | GRPO | RLOO | REINFORCE_PP,
+    PAIRWISE = DPO | REWARD_MODEL,
+    GENERATING = 1 << N_ALGORITHMS,
+    ANCHORED = 2 << N_ALGORITHMS, /* Has a reference. */
+};
+
+static inline unsigned run_bits(const Config *config)
+{
+    return 1U << config->algorithm | (config_generates(config) ? GENERATING : 0) |
+           (config_has_reference(config) ? ANCHORED : 0);
+}
 
 typedef enum {
     TYPE_INT,
@@ -46,7 +69,7 @@ typedef struct {
     const char *const *choices; /* In the enum's order, to a NULL; "" stands for not set. */
     const char *const *unsupported_choices;
     const char *unsupported_forms; /* Said when a value is refused. */
-    unsigned algorithms;           /* One bit for each that uses it; 0 is all. */
+    unsigned algorithms;           /* Of the bits above; 0 is all. */
     Condition unused_if;
 } KeySpec;
 

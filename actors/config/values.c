@@ -257,7 +257,7 @@ const Key *value_unused_by(const Key *key, const Config *config)
 
 bool value_is_used(const Key *key, const Config *config)
 {
-    return key->spec->type != TYPE_UNSUPPORTED && key->algorithms & 1U << config->algorithm &&
+    return key->spec->type != TYPE_UNSUPPORTED && key->algorithms & run_bits(config) &&
            !value_unused_by(key, config);
 }
 

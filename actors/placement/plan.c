@@ -81,8 +81,8 @@ size_t plan_host_certain(const Plan *plan)
 static int64_t request_samples(const Plan *plan, const Algorithm *algorithm, Role role)
 {
     int64_t rows = plan->purpose == FOR_TRAINING ? plan->config.batch_size : 0;
-    int64_t held_out = plan->inputs->eval.n;
-    if (!algorithm->roles[GENERATOR])
+    int64_t held_out = MAX(plan->inputs->eval.n, plan->inputs->questions.n);
+    if (!config_is_online(&plan->config))
         return MAX(rows, held_out) * algorithm->unit_samples;
     int64_t trained = rows * plan->config.rl.samples_per_prompt;
     if (role_trains(role, plan->purpose))
@@ -134,9 +134,9 @@ static bool samples_exactly(const Plan *plan)
 }
 
 /* An evaluation asks nothing of the critic, and of the policy only what no generator gives. */
-static bool is_needed(const Algorithm *algorithm, Purpose purpose, Role role)
+static bool is_needed(const Config *config, const Algorithm *algorithm, Purpose purpose, Role role)
 {
-    bool only_learns = role == CRITIC || (role == POLICY && algorithm->roles[GENERATOR]);
+    bool only_learns = role == CRITIC || (role == POLICY && config_is_online(config));
     return algorithm->roles[role] && (purpose == FOR_TRAINING || !only_learns);
 }
 
@@ -145,7 +145,7 @@ Status plan_make(Plan *out, const Config *config, const Algorithm *algorithm, Pu
 {
     *out = (Plan){.config = *config, .purpose = purpose, .inputs = inputs, .machine = machine};
     for (Role role = 0; role < N_ROLES; role++) {
-        if (!is_needed(algorithm, purpose, role))
+        if (!is_needed(config, algorithm, purpose, role))
             continue;
         if (inputs->shapes[role].family)
             TRY(plan_role(out, algorithm, role, machine, err));

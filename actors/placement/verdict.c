@@ -70,7 +70,7 @@ static void halve_length(Plan *plan, Role role, Text *name)
         p->micro_batch_tokens = MIN(p->micro_batch_tokens, least_micro_batch(plan, role));
     if (!name->length)
         text_appendf(name, " data.max_length=%d", length);
-    if (role == POLICY && plan->config.algorithm != ALGORITHM_DPO &&
+    if (role == POLICY && config_generates(&plan->config) &&
         plan->config.generator.sampling.max_new_tokens >= length)
         text_appendf(name, " and a lower generator.max_new_tokens");
 }

@@ -32,8 +32,10 @@ bool role_trains(Role role, Purpose purpose)
     return purpose == FOR_TRAINING && (role == POLICY || role == CRITIC);
 }
 
-ModelUse role_model_use(Role role)
+ModelUse role_model_use(const Config *config, Role role)
 {
+    if (role == POLICY && config->algorithm == ALGORITHM_REWARD_MODEL)
+        return USE_AS_REWARD_MODEL;
     return role == REWARD   ? USE_AS_CLASSIFIER
            : role == CRITIC ? USE_AS_CRITIC
                             : USE_AS_LANGUAGE_MODEL;

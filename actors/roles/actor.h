@@ -51,7 +51,7 @@ const Placement *role_placement(const Config *config, Role role);
 const ModelSource *role_model(const Config *config, Role role);
 const TrainerConfig *role_trainer(const Config *config, Role role); /* Policy or critic. */
 bool role_trains(Role role, Purpose purpose);
-ModelUse role_model_use(Role role);
+ModelUse role_model_use(const Config *config, Role role);
 GeneratorLimits generator_limits(const Config *config, int max_length);
 /* Makes the model and the role's engines on actor->device, and reads no weights. */
 Status actor_reserve(Actor *actor, const char *folder, int max_length, int unit_samples,

@@ -31,7 +31,8 @@ static Status reserve_optimizer(Actor *actor, const TrainerConfig *c, Error *err
 
 Status actor_reserve(Actor *actor, const char *folder, int max_length, int unit_samples, Error *err)
 {
-    TRY(model_create(&actor->model, actor->device, folder, role_model_use(actor->role), err));
+    TRY(model_create(&actor->model, actor->device, folder,
+                     role_model_use(&actor->config, actor->role), err));
     if (actor->role == GENERATOR)
         return reserve_generator(actor, max_length, err);
     bool trains = role_trains(actor->role, actor->purpose);

@@ -22,7 +22,8 @@ static Status step(Actor *actor, Message *request, Message *reply, Error *err)
     if (!actor->optimizer)
         return failure(err, "asked to update, but was loaded only to evaluate");
     float scale_before = actor->model->loss_scale;
-    reply->grad_norm = optimizer_step(actor->optimizer, request->lr);
+    reply->grad_norm = optimizer_step(
+        actor->optimizer, request->lr_scale * role_trainer(&actor->config, actor->role)->lr);
     reply->loss_scale = actor->device->dtype == F16 ? actor->model->loss_scale : 0;
     reply->rescaled = actor->model->loss_scale < scale_before;
     actor->version++;

@@ -7,7 +7,7 @@
 SyncRoute sync_route(const Config *config, Purpose purpose)
 {
     const Placement *from = &config->policy.placement, *to = &config->generator.placement;
-    if (config->algorithm == ALGORITHM_DPO || purpose == FOR_EVALUATION)
+    if (!config_generates(config) || purpose == FOR_EVALUATION)
         return SYNC_NONE;
     if (from->device != to->device || from->precision != to->precision)
         return SYNC_HOST;

@@ -19,7 +19,8 @@ static Status find_model(RunInputs *in, const Config *config, Role role, ModelNe
         TRY(model_locate(source->name, source->revision,
                          source->init == INIT_RANDOM ? NEED_CONFIG : need, &in->folders[role],
                          err));
-    TRY(architecture_read(&in->shapes[role], in->folders[role].text, role_model_use(role), err));
+    TRY(architecture_read(&in->shapes[role], in->folders[role].text, role_model_use(config, role),
+                          err));
     return role == POLICY ? tokenizer_load(&in->tokenizer, in->folders[role].text, err) : OK;
 }
 
@@ -77,14 +78,16 @@ static Status check_rows(RunInputs *in, const Dataset *data, int reply_room, Err
     return OK;
 }
 
-static Status load_data(RunInputs *in, const Config *config, bool online, bool eval, Error *err)
+static Status load_data(RunInputs *in, const Config *config, Dataset *data, const char *path,
+                        RowKind kind, Error *err)
 {
+    bool online = kind == ROWS_PROMPTS, eval = data == &in->eval || data == &in->questions;
     const Architecture *policy = &in->shapes[POLICY];
     const Sampling *sampling = eval ? &config->eval.generator : &config->generator.sampling;
     const char *key = eval ? "eval.generator" : "generator";
     int32_t eos = tokenizer_eos(in->tokenizer);
     DataOptions options = {
-        .pairs = !online,
+        .kind = kind,
         .fields = config->data.fields,
         .format = config->data.format,
         .max_length = length_limit(in, config),
@@ -94,7 +97,7 @@ static Status load_data(RunInputs *in, const Config *config, bool online, bool e
         .eos = eos < 0 && policy->eos.n ? policy->eos.ids[0] : eos,
         .overlong = config->data.overlong,
         .on_invalid = config->data.on_invalid,
-        .needs_label = rule_needs_label(config->reward.rule),
+        .needs_label = online && rule_needs_label(config->reward.rule),
         .check_label = config->reward.rule == RULE_NUMBER ? rule_check_number_label : NULL,
     };
     if (options.reply_room >= options.max_length)
@@ -110,8 +113,6 @@ static Status load_data(RunInputs *in, const Config *config, bool online, bool e
                          "config.json",
                          config->policy.model.name);
 
-    Dataset *data = eval ? &in->eval : &in->train;
-    const char *path = eval ? config->data.eval : config->data.train;
     TRY(dataset_load(data, path, &options, in->tokenizer, err));
     if (check_rows(in, data, options.reply_room, err))
         return error_wrap(BAD_INPUT, err, "%s: the tokenizer of %s does not fit its model", path,
@@ -183,11 +184,15 @@ Status inputs_load(RunInputs *out, const Config *config, const Algorithm *algori
     }
     if (prompt_format_apply(&config->data.format, out->tokenizer, err))
         return error_wrap(BAD_INPUT, err, "data");
-    bool online = algorithm->roles[GENERATOR];
-    TRY(load_data(out, config, online, false, err));
+    RowKind kind = config_row_kind(config);
+    TRY(load_data(out, config, &out->train, config->data.train, kind, err));
     if (config->data.eval)
-        TRY(load_data(out, config, online, true, err));
-    warn_of_chat_settings(out, config, online);
+        TRY(load_data(out, config, &out->eval, config->data.eval, kind, err));
+    if (config->eval.answers)
+        TRY(load_data(out, config, &out->questions, config->data.eval, ROWS_PROMPTS, err));
+    if (config->data.lm)
+        TRY(load_data(out, config, &out->lm, config->data.lm, ROWS_EXAMPLES, err));
+    warn_of_chat_settings(out, config, config_generates(config));
     if (out->reward_by_text && try_reward_template(out, err))
         return error_wrap(BAD_INPUT, err, "reward");
     /* Another tokenizer may need more tokens for a text, but not a context of 100,000. */
@@ -216,4 +221,6 @@ void inputs_release(RunInputs *in)
     tokenizer_destroy(in->tokenizer);
     dataset_free(&in->train);
     dataset_free(&in->eval);
+    dataset_free(&in->questions);
+    dataset_free(&in->lm);
 }

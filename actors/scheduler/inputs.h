@@ -10,9 +10,10 @@
 typedef struct {
     Path folders[N_ROLES]; /* Empty for a role with no model. */
     Architecture shapes[N_ROLES];
-    Tokenizer *tokenizer; /* The policy's. */
-    Dataset train, eval;
-    int longest; /* Prompt plus reply, over all rows. */
+    Tokenizer *tokenizer;    /* The policy's. */
+    Dataset train, eval, lm; /* The last two may be empty. */
+    Dataset questions;       /* With eval.answers, the held-out rows again, as prompts. */
+    int longest;             /* Prompt plus reply, over all rows. */
     int longest_prompt;
     bool reward_by_text;
     int reward_length; /* The most tokens that the reward model is given. */

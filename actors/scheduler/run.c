@@ -2,10 +2,8 @@
 
 #include <assert.h>
 #include <math.h>
-#include <string.h>
 
 #include "actors/roles/actor.h"
-#include "actors/scheduler/schedule.h"
 #include "base/log.h"
 
 enum { MAX_SKIPPED_IN_A_ROW = 5 };
@@ -64,10 +62,12 @@ static void add_stats(void *context, Role role UNUSED, Message *reply)
 {
     LossStats *total = context, *part = &reply->stats;
     total->loss += part->loss;
-    total->clip_fraction += part->clip_fraction;
     total->accuracy += part->accuracy;
-    total->margin += part->margin;
-    total->chosen_logprob += part->chosen_logprob;
+    for (int side = 0; side < 2; side++) {
+        total->rewards[side] += part->rewards[side];
+        total->logprobs[side] += part->logprobs[side];
+    }
+    total->clipped_tokens += part->clipped_tokens;
     total->gap = fmax(total->gap, part->gap);
     total->gap_tokens += part->gap_tokens;
 }
@@ -80,13 +80,18 @@ static void request_loss(Run *run, Role role, const Batch *batch, Loss loss, boo
                        .loss = loss,
                        .backward = backward,
                        .batch = *batch,
-                       .parts = PART_TOKENS | PART_COLUMNS};
+                       .parts = PART_TOKENS | PART_PAIR | PART_COLUMNS};
     cluster_submit(run->cluster, (Call){role, request, NULL, add_stats, stats});
 }
 
 void submit_loss(Run *run, Role role, const Batch *batch, Loss loss, LossStats *stats)
 {
     request_loss(run, role, batch, loss, false, stats);
+}
+
+void submit_gradient(Run *run, Role role, const Batch *batch, Loss loss, LossStats *stats)
+{
+    request_loss(run, role, batch, loss, true, stats);
 }
 
 static void count_update(void *context, Role role, Message *reply)
@@ -108,13 +113,14 @@ static void count_update(void *context, Role role, Message *reply)
                 (long long)run->step, role_name(role));
 }
 
-void submit_update(Run *run, Role role, const Batch *batch, Loss loss)
+void submit_update(Run *run, Role role, const Batch *batch, Loss loss, bool ends_step)
 {
     const TrainerConfig *trainer = role_trainer(run->config, role);
-    request_loss(run, role, batch, loss, true, &run->updates[role].stats);
+    submit_gradient(run, role, batch, loss, &run->updates[role].stats);
     Message request = {.type = MESSAGE_STEP,
                        .version = run->versions[role]++,
-                       .lr = learning_rate(trainer, run->step, run->n_steps)};
+                       .lr_scale = lr_scale(trainer, run->step, run->n_steps),
+                       .ends_step = ends_step};
     cluster_submit(run->cluster, (Call){role, request, NULL, count_update, run});
 }
 
@@ -146,44 +152,4 @@ Status publish_weights(Run *run, Error *err)
     Message request = {.type = MESSAGE_PUBLISH, .version = run->versions[POLICY]};
     cluster_submit(run->cluster, (Call){POLICY, request, NULL, keep_published, &run->published});
     return wait_for(run, PHASE_SYNC, err);
-}
-
-/* No step follows the last update to find out that it wrecked the weights. */
-static Status try_policy(Run *run, Error *err)
-{
-    const Tokens *prompt = &run->inputs.train.rows[0].prompt_ids;
-    Batch probe = {0};
-    Sample *sample = batch_add(&probe);
-    sample->prompt = tokens_copy(prompt);
-    tokens_push(&sample->reply, prompt->ids[0]);
-    submit_logprobs(run, POLICY, &probe, 1, OLD_LOGPROB);
-    Status status = cluster_wait(run->cluster, err);
-    batch_free(&probe);
-    return status ? error_wrap(status, err, "nothing was saved") : OK;
-}
-
-static Status save(Run *run, Role role, const char *name, Error *err)
-{
-    Path folder = path_join(run->config->output, name);
-    Message request = {.type = MESSAGE_SAVE,
-                       .version = run->versions[role],
-                       .folder = {folder.text, strlen(folder.text)}};
-    cluster_submit(run->cluster, (Call){role, request});
-    TRY(cluster_wait(run->cluster, err));
-    if (role == POLICY)
-        TRY(inputs_save_chat_template(&run->inputs, run->config, folder.text, err));
-    log_info("saved the %s after step %lld to %s", role_name(role), (long long)run->step,
-             folder.text);
-    if (!is_file(path_join(folder.text, "tokenizer.json").text) &&
-        !is_file(path_join(folder.text, "vocab.txt").text))
-        log_warning("%s has no tokenizer, because %s lost its files during the run; copy them in",
-                    folder.text, run->inputs.folders[role].text);
-    return OK;
-}
-
-Status save_models(Run *run, Error *err)
-{
-    TRY(try_policy(run, err));
-    TRY(save(run, POLICY, "model", err));
-    return run->config->critic.save ? save(run, CRITIC, "critic", err) : OK;
 }

@@ -4,6 +4,7 @@
 
 #include "actors/scheduler/cluster.h"
 #include "actors/scheduler/inputs.h"
+#include "actors/scheduler/schedule.h"
 #include "actors/telemetry/metrics.h"
 
 typedef enum { PHASE_GENERATE, PHASE_SCORE, PHASE_UPDATE, PHASE_SYNC, N_PHASES } Phase;
@@ -12,9 +13,16 @@ typedef enum { PHASE_GENERATE, PHASE_SCORE, PHASE_UPDATE, PHASE_SYNC, N_PHASES }
 typedef struct {
     int updates, skipped;
     LossStats stats; /* Sums, but the gap is the largest. */
+    LossStats mixed; /* Of the loss on data.lm. */
     double grad_norm;
     double loss_scale; /* After the last one; 0 unless the precision is fp16. */
 } Updates;
+
+/* The log-probabilities of a pair's replies. */
+typedef struct {
+    bool known;
+    double totals[2];
+} ReferenceTotals;
 
 struct Run {
     const Config *config;
@@ -22,12 +30,14 @@ struct Run {
     Cluster *cluster;
     int64_t step, n_steps;
     double kl_coef;
+    DataOrder lm_order;                   /* Of data.lm, by update. */
+    ReferenceTotals *reference_totals[2]; /* For each training row, and each held-out one. */
 
     int64_t versions[N_ROLES]; /* Counting the updates submitted. The generator's is published. */
     PublishedWeights published;
     int skipped_in_a_row[N_ROLES];
     struct {
-        bool cut_scores, truncated, empty;
+        bool cut_scores, truncated, empty, all_left_out;
     } warned;
 
     /* Of the current step. */
@@ -43,12 +53,12 @@ void submit_logprobs(Run *run, Role role, Batch *batch, double temperature, Colu
 void submit_values(Run *run, Batch *batch);
 /* The loss alone; adds to *stats. */
 void submit_loss(Run *run, Role role, const Batch *batch, Loss loss, LossStats *stats);
-/* The loss, its gradient and an optimizer step; adds to run->updates. */
-void submit_update(Run *run, Role role, const Batch *batch, Loss loss);
+/* Also adds its gradient to that of the role's next update. */
+void submit_gradient(Run *run, Role role, const Batch *batch, Loss loss, LossStats *stats);
+/* The loss, its gradient and an optimizer step; adds to run->updates. `ends_step` marks the role's
+ * last. */
+void submit_update(Run *run, Role role, const Batch *batch, Loss loss, bool ends_step);
 Status wait_for(Run *run, Phase phase, Error *err);
 
 /* Makes the policy's weights the generator's, unless they are already. */
 Status publish_weights(Run *run, Error *err);
-/* Writes model/ and, if asked for, critic/. Refuses a policy that no longer gives finite numbers.
- */
-Status save_models(Run *run, Error *err);

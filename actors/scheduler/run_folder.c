@@ -22,8 +22,9 @@ static Status open_in(FILE **file, const char *folder, const char *name, Error *
 
 static Status check_not_foreign(const char *output, Error *err)
 {
-    static const char *const ours[] = {"config.yaml",        "metrics.jsonl", "samples.jsonl",
-                                       "eval_samples.jsonl", "model",         "critic"};
+    static const char *const ours[] = {
+        "config.yaml", "metrics.jsonl", "samples.jsonl", "eval_samples.jsonl", "model", "critic",
+        "best",        "ema",           "adapter"};
     for (size_t i = 0; i < LENGTH(ours) && !is_file(path_join(output, LOCK).text); i++)
         if (access(path_join(output, ours[i]).text, F_OK) == 0)
             return bad_input(err,
@@ -111,10 +112,14 @@ Status run_folder_open(RunFolder *out, const Config *config, const char *const *
     TRY(folder_create(path_join(output, "logs").text, err));
     TRY(log_copy_to(path_join(output, "logs/scheduler.log").text, err));
     TRY(open_in(&out->metrics, output, "metrics.jsonl", err));
-    if (config->algorithm == ALGORITHM_DPO)
-        return OK;
-    TRY(open_in(&out->samples, output, "samples.jsonl", err));
-    return config->data.eval ? open_in(&out->eval_samples, output, "eval_samples.jsonl", err) : OK;
+    if (config_is_online(config))
+        TRY(open_in(&out->samples, output, "samples.jsonl", err));
+    return OK;
+}
+
+Status run_folder_open_answers(RunFolder *folder, const Config *config, Error *err)
+{
+    return open_in(&folder->eval_samples, config->output, "eval_samples.jsonl", err);
 }
 
 void run_folder_close(RunFolder *folder)

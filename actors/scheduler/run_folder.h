@@ -12,4 +12,5 @@ typedef struct {
  * `inputs`, the paths that the run will read. Close *out even after a failure. */
 Status run_folder_open(RunFolder *out, const Config *config, const char *const *inputs,
                        int n_inputs, Error *err);
+Status run_folder_open_answers(RunFolder *folder, const Config *config, Error *err);
 void run_folder_close(RunFolder *folder);

@@ -12,8 +12,9 @@ static double round_up(double x)
     return ceil(x * (1 - 1e-12));
 }
 
-DataOrder data_order_create(const Config *config, int n_rows)
+DataOrder data_order_create(const Config *config, const Dataset *data)
 {
+    int n_rows = data->n;
     double by_steps = config->steps ? (double)config->steps * config->batch_size : INFINITY;
     double epochs = config->epochs > 0 ? config->epochs : config->steps ? INFINITY : 1;
     return (DataOrder){.n_rows = n_rows,
@@ -24,6 +25,14 @@ DataOrder data_order_create(const Config *config, int n_rows)
                            (int64_t)fmin(fmin(by_steps, round_up(epochs * n_rows)), 0x1p62),
                        .epoch = -1,
                        .order = NEW(int, n_rows)};
+}
+
+DataOrder data_order_endless(const Config *config, const Dataset *data, int batch_size)
+{
+    DataOrder order = data_order_create(config, data);
+    order.batch_size = batch_size;
+    order.total_rows = INT64_MAX;
+    return order;
 }
 
 void data_order_destroy(DataOrder *order)
@@ -52,15 +61,15 @@ int data_order_rows(DataOrder *order, int64_t step, int *rows)
     return n;
 }
 
-double learning_rate(const TrainerConfig *config, int64_t step, int64_t n_steps)
+double lr_scale(const TrainerConfig *config, int64_t step, int64_t n_steps)
 {
     double warmup = config->schedule.warmup, floor_ratio = config->schedule.min_ratio;
     warmup = round_up(warmup < 1 ? warmup * (double)n_steps : warmup);
     if ((double)step <= warmup)
-        return config->lr * (double)step / warmup;
+        return (double)step / warmup;
     double done = ((double)step - 1 - warmup) / ((double)n_steps - warmup);
     double height = config->schedule.name == SCHEDULE_LINEAR   ? 1 - done
                     : config->schedule.name == SCHEDULE_COSINE ? (1 + cos(M_PI * done)) / 2
                                                                : 1;
-    return config->lr * (1 - (1 - floor_ratio) * (1 - height));
+    return 1 - (1 - floor_ratio) * (1 - height);
 }

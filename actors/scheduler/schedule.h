@@ -13,10 +13,12 @@ typedef struct {
     int *order;
 } DataOrder;
 
-DataOrder data_order_create(const Config *config, int n_rows);
+DataOrder data_order_create(const Config *config, const Dataset *data);
+DataOrder data_order_endless(const Config *config, const Dataset *data, int batch_size);
 void data_order_destroy(DataOrder *order);
 int64_t data_order_steps(const DataOrder *order);
 /* Writes up to batch_size row numbers and returns how many. Steps count from 1. */
 int data_order_rows(DataOrder *order, int64_t step, int *rows);
 
-double learning_rate(const TrainerConfig *config, int64_t step, int64_t n_steps);
+/* The share of the peak learning rate. */
+double lr_scale(const TrainerConfig *config, int64_t step, int64_t n_steps);

@@ -52,7 +52,7 @@ Text data_summary(const RunInputs *in, const Config *config)
     text_appendf(&out, "longest prompt plus reply: %d tokens\n\n", in->longest);
     text_appendf(&out, "The first row, with a prompt of %d tokens and [[the trained tokens]]:\n",
                  row->prompt_ids.n);
-    if (config->algorithm == ALGORITHM_DPO) {
+    if (config_row_kind(config) == ROWS_PAIRS) {
         append_rendered(in, config, "chosen", &row->chosen, &out);
         append_rendered(in, config, "rejected", &row->rejected, &out);
     } else {
@@ -64,7 +64,7 @@ Text data_summary(const RunInputs *in, const Config *config)
 void json_add_data(json_t *object, const RunInputs *in, const Config *config)
 {
     const Row *row = &in->train.rows[0];
-    bool pairs = config->algorithm == ALGORITHM_DPO;
+    bool pairs = config_row_kind(config) == ROWS_PAIRS;
     json_object_set_new(object, "data",
                         json_pack("{sisisisi}", "rows", in->train.n + in->train.dropped, "used",
                                   in->train.n, "dropped", in->train.dropped, "longest",

@@ -13,11 +13,14 @@ static void report_updates(Run *run)
 {
     Metrics *m = &run->metrics;
     const Updates *policy = &run->updates[POLICY], *critic = &run->updates[CRITIC];
-    metrics_set(m, "lr", learning_rate(&run->config->policy, run->step, run->n_steps));
+    metrics_set(m, "lr",
+                run->config->policy.lr * lr_scale(&run->config->policy, run->step, run->n_steps));
     if (policy->updates) {
         metrics_set(m, "loss", policy->stats.loss / policy->updates);
         metrics_set(m, "grad_norm", policy->grad_norm / (policy->updates - policy->skipped));
     }
+    if (policy->updates && run->inputs.lm.n)
+        metrics_set(m, "lm_loss", policy->mixed.loss / run->config->rl.lm_coef / policy->updates);
     if (policy->stats.gap_tokens > 0)
         metrics_set(m, "logprob_gap", policy->stats.gap);
     if (critic->updates) {
@@ -41,12 +44,12 @@ void report_step(Run *run, const Rollout *rollout, double seconds, double flops)
     m->scope = "time";
     metrics_set(m, "step", seconds);
     for (Phase phase = 0; phase < N_PHASES; phase++)
-        if (run->published.bytes || phase == PHASE_SCORE || phase == PHASE_UPDATE)
+        if (config_is_online(run->config) || phase == PHASE_SCORE || phase == PHASE_UPDATE)
             metrics_set(m, phases[phase], run->seconds[phase]);
 
     int64_t tokens = batch_reply_tokens(&rollout->batch);
     for (int i = 0; i < rollout->n_rows; i++)
-        tokens += rollout_row(rollout, i)->prompt_ids.n;
+        tokens += rollout->rows[i].prompt_ids.n;
     m->scope = "perf";
     metrics_set(m, "tokens_per_second", (double)tokens / seconds);
     metrics_set(m, "flops_per_second", flops / seconds);
@@ -82,14 +85,15 @@ void report_evaluation(const Run *run)
     text_free(&line);
 }
 
-Status report_samples(FILE *file, const Rollout *rollout, int limit, Error *err)
+Status report_samples(FILE *file, const Run *run, const Rollout *rollout, int limit, Error *err)
 {
     bool written = true;
     for (int i = 0; i < MIN(limit, rollout->batch.n) && written; i++) {
         const Sample *sample = &rollout->batch.samples[i];
-        json_t *row = json_pack("{sIsfso}", "step", (json_int_t)rollout->step, "reward",
-                                (double)sample->score, "label",
-                                sample->label.data ? json_from_text(&sample->label) : json_null());
+        json_t *row =
+            json_pack("{sIsoso}", "step", (json_int_t)rollout->step, "reward",
+                      reward_is_set(&run->config->reward) ? json_real(sample->score) : json_null(),
+                      "label", sample->label.data ? json_from_text(&sample->label) : json_null());
         json_add_sample(row, sample);
         if (rollout->baselines.n) {
             const Sample *baseline = rollout_baseline(rollout, i);

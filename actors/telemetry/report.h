@@ -10,4 +10,4 @@ void report_progress(const Run *run, double elapsed);
 void report_evaluation(const Run *run);
 
 /* Appends the rollout's first `limit` samples. */
-Status report_samples(FILE *file, const Rollout *rollout, int limit, Error *err);
+Status report_samples(FILE *file, const Run *run, const Rollout *rollout, int limit, Error *err);

@@ -25,6 +25,8 @@ void row_free(Row *row)
     tokens_free(&row->prompt_ids);
     tokens_free(&row->chosen);
     tokens_free(&row->rejected);
+    tokens_free(&row->trained);
+    text_free(&row->extra);
 }
 
 #define refuse(reading, err, ...) \
@@ -243,7 +245,7 @@ static Status read_pair(Reading *reading, Error *err)
 static Status count_closing(const Reading *reading, Error *err)
 {
     const Prompt *prompt = &reading->prompt;
-    bool is_open = !reading->options->pairs &&
+    bool is_open = reading->options->kind != ROWS_PAIRS &&
                    message_is_from(last_message(prompt->chat.messages), "assistant");
     Text closing = is_open ? chat_open_closing(prompt->tokenizer, &prompt->chat)
                            : chat_prompt_closing(prompt->tokenizer, prompt->chat.variables);
@@ -259,12 +261,13 @@ Status row_read(Row *row, RowNotes *notes, const RowReader *reader, const DataOp
                 const Tokenizer *tokenizer, Error *err)
 {
     Reading reading = {reader, options, row, notes, {&options->format, tokenizer}};
-    Status status = options->pairs ? read_pair(&reading, err) : read_single(&reading, err);
+    Status status =
+        options->kind == ROWS_PAIRS ? read_pair(&reading, err) : read_single(&reading, err);
     row->is_chat = reading.prompt.chat.messages;
     notes->is_rendered = reading.prompt.is_rendered;
     if (status == OK && row->is_chat && options->overlong == OVERLONG_KEEP_START)
         status = count_closing(&reading, err);
-    if (!options->pairs || !row->is_chat)
+    if (options->kind != ROWS_PAIRS || !row->is_chat)
         slice_append(&row->prompt, slice_of(&reading.prompt.text));
     row->chosen = reading.replies[0];
     row->rejected = reading.replies[1];

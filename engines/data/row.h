@@ -1,7 +1,44 @@
 /* One row of training data, from JSON to ids. */
 #pragma once
 
-#include "engines/data/dataset.h"
+#include "engines/data/prompt.h"
+
+/* What an algorithm reads: a prompt alone, with two replies, or with a reply to imitate. */
+typedef enum { ROWS_PROMPTS, ROWS_PAIRS, ROWS_EXAMPLES } RowKind;
+typedef enum { OVERLONG_DROP, OVERLONG_KEEP_START, OVERLONG_KEEP_END, OVERLONG_ERROR } Overlong;
+typedef enum { INVALID_ERROR, INVALID_SKIP } OnInvalid;
+
+/* Names of the fields; NULL means the usual one. */
+typedef struct {
+    char *prompt, *label, *chosen, *rejected;
+} FieldNames;
+
+typedef struct {
+    RowKind kind;
+    FieldNames fields;
+    PromptFormat format;
+    int max_length;        /* Prompt plus reply. */
+    int max_prompt_length; /* 0: only max_length limits it. */
+    int reply_room;        /* Tokens of max_length that a prompt must leave for generation. */
+    int max_rows;          /* 0: all. */
+    int32_t eos;           /* Ends each reply of a pair. */
+    Overlong overlong;
+    OnInvalid on_invalid;
+    bool needs_label;
+    Status (*check_label)(const Text *label, Error *err); /* May be NULL. */
+} DataOptions;
+
+typedef struct {
+    bool is_chat;
+    Text prompt;       /* As the model reads it; empty for a pair in chat form. */
+    Text conversation; /* The messages of a chat prompt that is not cut, as JSON. */
+    Text label;        /* data is NULL if the row has none; other JSON values are serialized. */
+    Tokens prompt_ids; /* Never empty. */
+    Tokens chosen, rejected; /* An example has only the first. */
+    Tokens trained; /* An example's 0 or 1 for each of `chosen`; empty if all are trained. */
+    Text extra;     /* A prompt's other fields, as a JSON object; may be empty. */
+    double margin;  /* By which a pair's chosen reply should win. */
+} Row;
 
 /* What the row's loader needs to know, and nobody after it. */
 typedef struct {

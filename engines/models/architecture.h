@@ -12,7 +12,8 @@ typedef enum {
     USE_AS_STORED,
     USE_AS_LANGUAGE_MODEL,
     USE_AS_CLASSIFIER,
-    USE_AS_CRITIC, /* One output a token: a stored one, or a new head of zeros. */
+    USE_AS_CRITIC,       /* One output a token: a stored one, or a new head of zeros. */
+    USE_AS_REWARD_MODEL, /* One output a sequence: a stored one, or a new random head. */
 } ModelUse;
 
 typedef struct {

@@ -1,4 +1,4 @@
-/* Losses: from per-token outputs to their gradients, on the host. */
+/* Losses: from a model's outputs to their gradients, on the host. */
 #pragma once
 
 #include "kernels/kernels.h"
@@ -9,13 +9,16 @@
 int loss_unit_samples(LossKind kind);
 /* Whether a token's gradient needs only that token's output. */
 bool loss_is_per_token(LossKind kind);
+bool loss_reads_scalars(LossKind kind); /* And not log-probabilities. */
 /* Checks that the batch has the columns that the loss reads. */
 Status loss_check(const Loss *loss, const Batch *batch, Error *err);
 
 /* Each adds to *stats and returns or writes the gradient, already over the denominator. */
 TokenGradient token_loss(const Loss *loss, const Sample *sample, int token, TokenStats output,
                          LossStats *stats);
-float value_loss(const Loss *loss, const Sample *sample, int token, float value, LossStats *stats);
-/* The arrays run over the chosen reply, then the rejected one. */
-void pair_loss(const Loss *loss, const Sample pair[2], const TokenStats *outputs,
+/* The arrays run over the unit's replies, one after the other. */
+void unit_loss(const Loss *loss, const Sample *unit, const TokenStats *outputs,
                TokenGradient *gradients, LossStats *stats);
+float value_loss(const Loss *loss, const Sample *sample, int token, float value, LossStats *stats);
+/* Replaces the scores with their gradients. */
+void ranking_loss(const Loss *loss, const Sample pair[2], float scores[2], LossStats *stats);

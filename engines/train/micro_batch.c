@@ -41,8 +41,8 @@ static void pack_reply(MicroBatches *micro, const Sample *sample, int prompt_row
     int first = n_prompt - 1, last = n_prompt + sample->reply.n - 2;
     if (micro->reading == READ_SEQUENCE)
         first = last = classifier_position(micro->shape, sample);
-    else
-        tokens_append(&micro->targets, sample->reply.ids, sample->reply.n);
+    while (micro->reading == READ_REPLY && last > first && !sample_trains(sample, last - first))
+        last--;
 
     /* A decoder needs nothing past its last output. */
     int needed = architecture_is_causal(micro->shape) ? last + 1 - n_prompt : sample->reply.n;
@@ -50,14 +50,22 @@ static void pack_reply(MicroBatches *micro, const Sample *sample, int prompt_row
         packed_open_span(packed, n_prompt, prompt_row);
     if (needed > 0)
         packed_extend(packed, sample->reply.ids, needed);
-    for (int at = first; at <= last; at++)
+    for (int at = first; at <= last; at++) {
+        if (micro->reading == READ_REPLY) {
+            if (!sample_trains(sample, at - first))
+                continue;
+            tokens_push(&micro->targets, sample->reply.ids[at - first]);
+            tokens_push(&micro->owners, (int)(sample - micro->samples));
+            tokens_push(&micro->places, at - first);
+        }
         tokens_push(&packed->outputs, at < n_prompt ? prompt_row + at : reply_row + at - n_prompt);
+    }
 }
 
 static void pack(MicroBatches *micro)
 {
     packed_clear(&micro->packed);
-    micro->targets.n = 0;
+    micro->targets.n = micro->owners.n = micro->places.n = 0;
     for (int i = 0, prompt_row = 0; i < micro->n; i++) {
         const Sample *sample = &micro->samples[i];
         bool follows = shares_prompt(micro, sample);
@@ -77,6 +85,8 @@ bool micro_batches_next(MicroBatches *micro, const Batch *batch)
     if (done == batch->n) {
         packed_free(&micro->packed);
         tokens_free(&micro->targets);
+        tokens_free(&micro->owners);
+        tokens_free(&micro->places);
         return false;
     }
     micro->samples = batch->samples + done;

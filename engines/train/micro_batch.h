@@ -5,7 +5,7 @@
 #include "protocol/batch.h"
 
 typedef enum {
-    READ_REPLY,    /* An output for each reply token, at the position that predicts it. */
+    READ_REPLY,    /* An output for each trained reply token, at the position that predicts it. */
     READ_SEQUENCE, /* One output for prompt and reply together, where classifiers read. */
 } Reading;
 
@@ -18,7 +18,9 @@ typedef struct {
     Sample *samples; /* The current micro-batch. */
     int n;
     Packed packed;
-    Tokens targets; /* For READ_REPLY, the token that each output predicts. */
+    /* For READ_REPLY, of each output: the token that it predicts, its sample, and its place in the
+     * reply. */
+    Tokens targets, owners, places;
 } MicroBatches;
 
 /* Moves to the next micro-batch of `batch`. After the last, frees its own memory and returns false.

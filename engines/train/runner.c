@@ -100,7 +100,7 @@ static Status begin(MicroBatches *micro, const Runner *runner, const Batch *batc
     const Architecture *shape = &runner->model->shape;
     for (int i = 0; i < batch->n; i++) {
         const Sample *sample = &batch->samples[i];
-        if (!sample->prompt.n || (reading == READ_REPLY && !sample->reply.n) ||
+        if (!sample->prompt.n || (reading == READ_REPLY && !sample_trained_tokens(sample)) ||
             sample->reply.n > runner->limits.max_length - sample->prompt.n)
             return failure(err, "sample %d is empty or longer than %d tokens", i,
                            runner->limits.max_length);
@@ -135,11 +135,9 @@ Status runner_score_tokens(Runner *runner, Batch *batch, double temperature, Col
                                             temperature, false);
             head_logprobs(&head, 0, micro.targets.n, runner->outputs);
         }
-        for (int i = 0, row = 0; i < micro.n; i++) {
-            float *values = sample_column(&micro.samples[i], column);
-            for (int t = 0; t < micro.samples[i].reply.n; t++, row++)
-                values[t] = critic ? runner->values[row] : runner->outputs[row].logprob;
-        }
+        for (int row = 0; row < micro.targets.n; row++)
+            sample_column(&micro.samples[micro.owners.ids[row]], column)[micro.places.ids[row]] =
+                critic ? runner->values[row] : runner->outputs[row].logprob;
     }
     TRY(device_finish(runner->pass.device, err));
     for (int i = 0; i < batch->n; i++)
@@ -160,76 +158,82 @@ Status runner_classify(Runner *runner, const Batch *batch, float *logits, Error 
     return check_finite(runner, logits, (size_t)batch->n * labels, err);
 }
 
-/* A walk over a micro-batch's outputs, unit by unit. */
+/* One loss request's progress through its micro-batches. */
 typedef struct {
     const Loss *loss;
+    bool backward;
     int64_t version;
     LossStats *stats;
-    const Sample *sample;
-    int token, row;
-} Cursor;
+    MicroBatches micro;
+} Job;
 
-static int unit_rows(const Cursor *at)
+static const Sample *owner_of(const Job *job, int row)
 {
-    return loss_is_per_token(at->loss->kind) ? 1 : at->sample[0].reply.n + at->sample[1].reply.n;
+    return &job->micro.samples[job->micro.owners.ids[row]];
 }
 
-static void skip_unit(Cursor *at)
+/* The outputs of the unit that starts at `row`. */
+static int unit_rows(const Job *job, int row)
 {
-    at->row += unit_rows(at);
-    if (!loss_is_per_token(at->loss->kind) || ++at->token == at->sample->reply.n) {
-        at->sample += loss_unit_samples(at->loss->kind);
-        at->token = 0;
-    }
+    if (loss_is_per_token(job->loss->kind))
+        return 1;
+    const Sample *unit = owner_of(job, row);
+    return unit[0].reply.n + (job->micro.unit == 2 ? unit[1].reply.n : 0);
 }
 
-static void apply_unit_loss(Runner *runner, const Cursor *at)
+static void apply_language_loss(Runner *runner, const Job *job, int first, int end)
 {
-    const TokenStats *output = &runner->outputs[at->row];
-    if (!loss_is_per_token(at->loss->kind)) {
-        pair_loss(at->loss, at->sample, output, &runner->gradients[at->row], at->stats);
-        return;
+    const int32_t *places = job->micro.places.ids;
+    for (int row = first; row < end; row += unit_rows(job, row))
+        if (loss_is_per_token(job->loss->kind))
+            runner->gradients[row] = token_loss(job->loss, owner_of(job, row), places[row],
+                                                runner->outputs[row], job->stats);
+        else
+            unit_loss(job->loss, owner_of(job, row), runner->outputs + row, runner->gradients + row,
+                      job->stats);
+    for (int row = first; row < end; row++) {
+        const Sample *sample = owner_of(job, row);
+        if (sample->columns[SAMPLER_LOGPROB].n && sample->version == job->version)
+            loss_stats_add_gap(job->stats, runner->outputs[row].logprob,
+                               sample->columns[SAMPLER_LOGPROB].at[places[row]]);
+        runner->gradients[row].logprob *= runner->model->loss_scale;
+        runner->gradients[row].entropy *= runner->model->loss_scale;
     }
-    runner->gradients[at->row] = token_loss(at->loss, at->sample, at->token, *output, at->stats);
-    const Floats *sampler = &at->sample->columns[SAMPLER_LOGPROB];
-    if (sampler->n && at->sample->version == at->version)
-        loss_stats_add_gap(at->stats, output->logprob, sampler->at[at->token]);
 }
 
 /* Takes whole units a chunk at a time, so that the backward finds the forward's logits. */
-static void language_loss(Runner *runner, const MicroBatches *micro, Cursor at, bool backward)
+static void language_loss(Runner *runner, const Job *job)
 {
+    const MicroBatches *micro = &job->micro;
     Head head = begin_language_head(runner, &runner->pass, &micro->packed, micro->targets.ids,
-                                    at.loss->temperature, backward);
-    int rows = micro->targets.n;
-    while (at.row < rows) {
-        int first = at.row, most = head_next_chunk(&head, rows - first);
-        Cursor end = at;
+                                    job->loss->temperature, job->backward);
+    for (int rows = micro->targets.n, first = 0, end = 0; first < rows; first = end) {
+        int most = head_next_chunk(&head, rows - first);
         do
-            skip_unit(&end);
-        while (end.row < rows && end.row + unit_rows(&end) - first <= most);
-        head_logprobs(&head, first, end.row - first, runner->outputs);
-        for (; at.row < end.row; skip_unit(&at))
-            apply_unit_loss(runner, &at);
-        if (!backward)
-            continue;
-        for (int row = first; row < end.row; row++) {
-            runner->gradients[row].logprob *= runner->model->loss_scale;
-            runner->gradients[row].entropy *= runner->model->loss_scale;
-        }
-        head_backward(&head, first, end.row - first, runner->gradients);
+            end += unit_rows(job, end);
+        while (end < rows && end + unit_rows(job, end) - first <= most);
+        head_logprobs(&head, first, end - first, runner->outputs);
+        apply_language_loss(runner, job, first, end);
+        if (job->backward)
+            head_backward(&head, first, end - first, runner->gradients);
     }
 }
 
-static void critic_loss(Runner *runner, const MicroBatches *micro, Cursor at, bool backward)
+static void scalar_loss(Runner *runner, const Job *job)
 {
+    const MicroBatches *micro = &job->micro;
     float *values = runner->values;
-    Var *y = run_scalar_head(runner, &runner->pass, &micro->packed, values, backward);
-    for (; at.row < micro->targets.n; skip_unit(&at))
-        values[at.row] = runner->model->loss_scale *
-                         value_loss(at.loss, at.sample, at.token, values[at.row], at.stats);
-    if (!backward)
+    Var *y = run_scalar_head(runner, &runner->pass, &micro->packed, values, job->backward);
+    for (int row = 0; row < micro->packed.outputs.n; row += micro->unit)
+        if (job->loss->kind == LOSS_RANKING)
+            ranking_loss(job->loss, micro->samples + row, values + row, job->stats);
+        else
+            values[row] = value_loss(job->loss, owner_of(job, row), micro->places.ids[row],
+                                     values[row], job->stats);
+    if (!job->backward)
         return;
+    for (int row = 0; row < micro->packed.outputs.n; row++)
+        values[row] *= runner->model->loss_scale;
     /* The values are spent, so their gradient passes through them to the device's type. */
     LAUNCH(runner->pass.device, upload, y->value, values);
     Gradient dy = pass_gradient(&runner->pass, y);
@@ -240,18 +244,15 @@ Status runner_loss(Runner *runner, const Batch *batch, const Loss *loss, bool ba
                    int64_t version, LossStats *stats, Error *err)
 {
     int unit = loss_unit_samples(loss->kind);
-    if ((loss->kind == LOSS_VALUE) != runner->model->shape.labels ||
+    if (loss_reads_scalars(loss->kind) != runner->model->shape.labels ||
         unit > runner->limits.unit_samples || (backward && !runner->limits.trains))
         return failure(err, "this model was not prepared for that loss");
     TRY(loss_check(loss, batch, err));
-    MicroBatches micro;
-    TRY(begin(&micro, runner, batch, READ_REPLY, unit, err));
-    while (micro_batches_next(&micro, batch)) {
-        Cursor start = {loss, version, stats, micro.samples};
-        if (loss->kind == LOSS_VALUE)
-            critic_loss(runner, &micro, start, backward);
-        else
-            language_loss(runner, &micro, start, backward);
+    Job job = {loss, backward, version, stats};
+    TRY(begin(&job.micro, runner, batch, loss->kind == LOSS_RANKING ? READ_SEQUENCE : READ_REPLY,
+              unit, err));
+    while (micro_batches_next(&job.micro, batch)) {
+        (loss_reads_scalars(loss->kind) ? scalar_loss : language_loss)(runner, &job);
         pass_backward(&runner->pass);
     }
     return device_finish(runner->pass.device, err);

@@ -187,7 +187,7 @@ static void gradients_are_the_cpus_within_rounding(void **state UNUSED)
 {
     for (DType dtype = F32; dtype <= F16; dtype++) {
         check_gradients("gpt2", LOSS_WEIGHTED, dtype, false);
-        check_gradients("llama", LOSS_DPO, dtype, true);
+        check_gradients("llama", LOSS_PREFERENCE, dtype, true);
         check_gradients("qwen2", LOSS_VALUE, dtype, false);
         check_gradients("qwen3", LOSS_WEIGHTED, dtype, true);
     }

@@ -12,9 +12,9 @@ static Message example(void)
     Message m = {.type = MESSAGE_LOSS,
                  .ticket = INT64_MAX,
                  .backward = true,
-                 .lr = -0.1,
+                 .lr_scale = -0.1,
                  .weights.checksum = UINT64_MAX,
-                 .loss = {LOSS_DPO, 3, 0.7},
+                 .loss = {LOSS_PREFERENCE, 3, 0.7},
                  .sampling = {.top_k = 70000, .stop = {stops, 2}},
                  .parts = PART_TOKENS | PART_RESPONSE | PART_COLUMN(VALUE)};
     for (int i = 0; i < 20; i++) {
@@ -39,7 +39,8 @@ static void only_the_named_parts_travel(void **state UNUSED)
     Text bytes = message_encode(&sent);
     assert_ok(message_decode(&got, bytes.data, bytes.length, &err));
     assert_true(got.ticket == INT64_MAX && got.weights.checksum == UINT64_MAX && got.backward);
-    assert_true(got.lr == -0.1 && got.loss.kind == LOSS_DPO && got.loss.denominator == 3);
+    assert_true(got.lr_scale == -0.1 && got.loss.kind == LOSS_PREFERENCE &&
+                got.loss.denominator == 3);
     assert_string_equal(got.sampling.stop.items[1], "###");
     assert_int_equal(got.batch.n, 20);
     for (int i = 0; i < 20; i++) {

@@ -5,7 +5,7 @@ static void each_epoch_holds_every_row_once(void **state UNUSED)
 {
     for (int n = 10; n <= 12; n += 2) {
         Config config = {.epochs = 3, .batch_size = 4, .data.shuffle = true};
-        DataOrder order = data_order_create(&config, n);
+        DataOrder order = data_order_create(&config, &(Dataset){.n = n});
         int stream[40] = {0}, total = 0;
         assert_int_equal(data_order_steps(&order), n == 10 ? 8 : 9);
         for (int step = 1; step <= data_order_steps(&order); step++)
@@ -31,8 +31,8 @@ static void each_epoch_holds_every_row_once(void **state UNUSED)
 
 static int64_t steps_of(int steps, double epochs, int n_rows)
 {
-    DataOrder order =
-        data_order_create(&(Config){.steps = steps, .epochs = epochs, .batch_size = 1}, n_rows);
+    DataOrder order = data_order_create(
+        &(Config){.steps = steps, .epochs = epochs, .batch_size = 1}, &(Dataset){.n = n_rows});
     int64_t n = data_order_steps(&order);
     data_order_destroy(&order);
     return n;
@@ -50,11 +50,11 @@ static void the_first_limit_reached_ends_the_run(void **state UNUSED)
 static void rates_warm_up_and_decay(void **state UNUSED)
 {
     TrainerConfig c = {.lr = 2, .schedule = {SCHEDULE_LINEAR, .warmup = 0.2, .min_ratio = 0.5}};
-    assert_near(learning_rate(&c, 1, 10), 1, 1e-12);
-    assert_near(learning_rate(&c, 3, 10), 2, 1e-12);
-    assert_near(learning_rate(&c, 10, 10), 1.125, 1e-12);
+    assert_near(c.lr * lr_scale(&c, 1, 10), 1, 1e-12);
+    assert_near(c.lr * lr_scale(&c, 3, 10), 2, 1e-12);
+    assert_near(c.lr * lr_scale(&c, 10, 10), 1.125, 1e-12);
     c.schedule.name = SCHEDULE_COSINE;
-    assert_near(learning_rate(&c, 7, 10), 1.5, 1e-12);
+    assert_near(c.lr * lr_scale(&c, 7, 10), 1.5, 1e-12);
 }
 
 int main(void)

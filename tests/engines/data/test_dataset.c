@@ -87,8 +87,9 @@ static void fields_can_be_named(void **state)
     assert_ok(load(rows, (DataOptions){.fields = {"q", "ans"}, .max_rows = 2}));
     assert_int_equal(data.n, 2);
     assert_string_equal(data.rows[1].label.data, "b");
-    assert_ok(load(
-        rows, (DataOptions){.pairs = true, .fields = {"q", NULL, "ans", "no"}, .max_rows = 1}));
+    assert_ok(
+        load(rows,
+             (DataOptions){.kind = ROWS_PAIRS, .fields = {"q", NULL, "ans", "no"}, .max_rows = 1}));
     assert_pair("^a", "b$", "c$");
 }
 
@@ -153,7 +154,7 @@ static void long_prompts_follow_the_rule(void **state)
 static void pairs_cut_the_prompt_first(void **state)
 {
     (void)state;
-    DataOptions options = {.pairs = true, .max_length = 8, .overlong = OVERLONG_KEEP_END};
+    DataOptions options = {.kind = ROWS_PAIRS, .max_length = 8, .overlong = OVERLONG_KEEP_END};
     assert_ok(load("{'prompt':'a b c d e f g','chosen':'a b','rejected':'c'}", options));
     assert_pair("^defg", "ab$", "c$");
     assert_ok(load("{'prompt':'a b c d e f g','chosen':'h b c d e f','rejected':'c'}", options));
@@ -173,12 +174,12 @@ static void useless_pairs_are_named_by_line(void **state)
     text_appendf(&rows, "{'prompt':'%s','chosen':'b','rejected':'c'}\n", twenty);
     text_appendf(&rows, "{'prompt':'h','chosen':'%s a','rejected':'%s b'}\n", twenty, twenty);
     text_appendf(&rows, "{'prompt':'a b','chosen':'a b c','rejected':'a b d'}\n");
-    assert_ok(load(rows.data, (DataOptions){.pairs = true}));
+    assert_ok(load(rows.data, (DataOptions){.kind = ROWS_PAIRS}));
     assert_int_equal(data.n, 894);
     assert_logged("dropped 6 of 902 rows whose replies are identical: lines 1, 2, 3, 4, 5, ...");
     assert_logged("as too long (data.max_length 16 for prompt plus reply): lines 900, 901");
     assert_logged("both repeat the prompt, which is then read twice: line 902");
-    assert_ok(load(rows.data, (DataOptions){.pairs = true, .overlong = OVERLONG_KEEP_START}));
+    assert_ok(load(rows.data, (DataOptions){.kind = ROWS_PAIRS, .overlong = OVERLONG_KEEP_START}));
     assert_int_equal(data.n, 895);
     assert_logged("cut the prompt of 1 of 902 rows to the limit (data.max_length 16 for prompt "
                   "plus reply): line 900");
@@ -195,7 +196,7 @@ static void cut_pairs_fit_and_differ(void **state)
         int draw[5];
         for (uint64_t i = 0; i < LENGTH(draw); i++)
             draw[i] = (int)(random_bits(seed, i) % 16);
-        DataOptions options = {.pairs = true,
+        DataOptions options = {.kind = ROWS_PAIRS,
                                .max_length = 2 + draw[3],
                                .max_prompt_length = draw[4],
                                .overlong = seed % 2 ? OVERLONG_KEEP_START : OVERLONG_KEEP_END};

@@ -30,7 +30,7 @@ static void check_runner(uint64_t seed, Kernels kernels, DType dtype)
     kernels.release = host_release;
     LossKind kind = (LossKind)between(seed, 1006, 0, N_LOSSES - 1);
     RunnerLimits limits = {between(seed, 1007, 1, 150), between(seed, 1008, 2, 64),
-                           kind == LOSS_DPO ? 2 : 1, between(seed, 1009, 0, 3) > 0,
+                           kind == LOSS_PREFERENCE ? 2 : 1, between(seed, 1009, 0, 3) > 0,
                            between(seed, 1010, 0, 1)};
     Trainer t = {0};
     assert_ok(device_open(&t.device, (DeviceSpec){&kernels, dtype, 1}, &err));

@@ -22,7 +22,8 @@ static void micro_batches_and_back_ends_change_rounding_only(void **state UNUSED
 {
     for (uint64_t seed = 0; seed < 4; seed++) {
         Batch batch = random_pairs(seed, 5, MAX_LENGTH);
-        Loss loss = {seed % 2 ? LOSS_DPO : LOSS_WEIGHTED, 5, 0.8, .entropy_coef = 0.1, .beta = 0.1};
+        Loss loss = {seed % 2 ? LOSS_PREFERENCE : LOSS_WEIGHTED, 5, 0.8, .entropy_coef = 0.1,
+                     .beta = 0.1};
         Trainer trainers[] = {
             trainer_on(device_create(&reference_kernels, 1), USE_AS_LANGUAGE_MODEL, 1000),
             trainer(USE_AS_LANGUAGE_MODEL, 1000), trainer(USE_AS_LANGUAGE_MODEL, 90),
@@ -137,7 +138,7 @@ static void a_shared_prompt_is_computed_once(void **state UNUSED)
         add_sample(&batch, 1, 36, 2);
         add_sample(&batch, shared ? 1 : 2, 36, 2);
         Trainer t = trainer(USE_AS_LANGUAGE_MODEL, 0);
-        loss_of(&t, &batch, (Loss){LOSS_DPO, 1, .beta = 0.1}, true);
+        loss_of(&t, &batch, (Loss){LOSS_PREFERENCE, 1, .beta = 0.1}, true);
         flops[shared] = runner_flops(t.runner);
         trainer_end(&t);
         batch_free(&batch);

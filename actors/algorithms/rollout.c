@@ -1,0 +1,49 @@
+#include "actors/algorithms/rollout.h"
+
+#include <stdlib.h>
+
+#include "base/memory.h"
+
+Status rollout_read_rows(Rollout *rollout, const Dataset *data, Error *err)
+{
+    rollout->rows = NEW(Row, rollout->n_rows);
+    for (int i = 0; i < rollout->n_rows; i++)
+        TRY(dataset_get(data, rollout->indices[i], &rollout->rows[i], err));
+    return OK;
+}
+
+static Sample *add_reply(Batch *batch, const Row *row, const Tokens *reply)
+{
+    Sample *sample = batch_add(batch);
+    sample->prompt = tokens_copy(&row->prompt_ids);
+    sample->reply = tokens_copy(reply);
+    return sample;
+}
+
+void rollout_add_examples(Rollout *rollout)
+{
+    for (const Row *row = rollout->rows; row < rollout->rows + rollout->n_rows; row++) {
+        Sample *sample = add_reply(&rollout->batch, row, &row->chosen);
+        for (int t = 0; t < row->trained.n; t++)
+            sample_column(sample, UNTRAINED)[t] = (float)!row->trained.ids[t];
+    }
+}
+
+void rollout_add_pairs(Rollout *rollout)
+{
+    for (const Row *row = rollout->rows; row < rollout->rows + rollout->n_rows; row++) {
+        add_reply(&rollout->batch, row, &row->chosen)->margin = row->margin;
+        add_reply(&rollout->batch, row, &row->rejected);
+    }
+}
+
+void rollout_free(Rollout *rollout)
+{
+    for (int i = 0; rollout->rows && i < rollout->n_rows; i++)
+        row_free(&rollout->rows[i]);
+    free(rollout->rows);
+    free(rollout->indices);
+    batch_free(&rollout->batch);
+    batch_free(&rollout->baselines);
+    *rollout = (Rollout){0};
+}

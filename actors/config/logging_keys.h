@@ -1,0 +1,6 @@
+/* The `logging` section. */
+#pragma once
+
+typedef struct {
+    int samples; /* Or ALL. */
+} LoggingConfig;

@@ -1,0 +1,29 @@
+/* Where and how a role computes. */
+#pragma once
+
+#include <stdint.h>
+
+typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA } DeviceChoice;
+typedef enum { PRECISION_AUTO, PRECISION_FP32, PRECISION_BF16, PRECISION_FP16 } Precision;
+typedef enum { OFFLOAD_AUTO, OFFLOAD_NONE, OFFLOAD_IDLE } Offload;
+
+/* What the words `auto` and `all` stand for in an integer key. */
+enum { AUTO = 0, ALL = INT32_MAX };
+
+/* GPUs of this host. A count of 0 is not set. */
+typedef struct {
+    int first, count;
+} GpuRange;
+
+/* What every role has. After loading, device, precision and threads hold the role's own value or
+ * else the run's. */
+typedef struct {
+    DeviceChoice device;
+    Precision precision;
+    int threads;            /* Or AUTO. */
+    int micro_batch_tokens; /* Or AUTO. */
+    GpuRange devices;
+    Offload offload;
+} Placement;
+
+const char *precision_name(Precision precision);

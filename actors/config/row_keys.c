@@ -1,0 +1,40 @@
+/* Keys of how a row becomes tokens. */
+#include "actors/config/key_tables.h"
+
+/* clang-format off */
+const KeySpec ROW_KEYS[] = {
+    {"fields.prompt", TYPE_STRING, IN_CONFIG(data.fields.prompt), NULL,
+     "The prompt's field, if not `prompt`."},
+    {"fields.label", TYPE_STRING, IN_CONFIG(data.fields.label), NULL,
+     "The label's field, if not `label`.", .algorithms = ONLINE | DPO | SFT},
+    {"fields.chosen", TYPE_STRING, IN_CONFIG(data.fields.chosen), NULL,
+     "The preferred reply's field, if not `chosen`.", .algorithms = PAIRWISE},
+    {"fields.rejected", TYPE_STRING, IN_CONFIG(data.fields.rejected), NULL,
+     "The other reply's field, if not `rejected`.", .algorithms = PAIRWISE},
+    {"prompt_template", TYPE_STRING, IN_CONFIG(data.format.prompt_template), NULL,
+     "Makes the prompt from the row's fields, as in `\"{question} Think first.\"`."},
+    {"chat", TYPE_CHOICE, IN_CONFIG(data.format.chat), "auto",
+     "Whether string prompts and transcripts become chat turns; `auto` is true if there is a "
+     "template.", .choices = WORDS("auto", "false", "true")},
+    {"max_length", TYPE_INT, IN_CONFIG(data.max_length), "1024",
+     "Tokens of prompt plus reply, at most the model's.", .range = {2, MAX_TOKENS}},
+    {"max_prompt_length", TYPE_INT, IN_CONFIG(data.max_prompt_length), "0",
+     "Tokens of the prompt; with 0, only max_length limits it.", .range = {0, MAX_TOKENS}},
+    {"overlong", TYPE_CHOICE, IN_CONFIG(data.overlong), "drop",
+     "What happens to a row past a limit; every drop and cut is counted.",
+     .choices = WORDS("drop", "keep_start", "keep_end", "error")},
+    {"on_invalid", TYPE_CHOICE, IN_CONFIG(data.on_invalid), "error",
+     "What happens to a malformed row.", .choices = WORDS("error", "skip")},
+    {0},
+};
+
+const KeySpec TEMPLATE_KEYS[] = {
+    {"system", TYPE_STRING, IN_CONFIG(data.format.system), NULL,
+     "The system prompt, for each prompt or conversation that has none."},
+    {"chat_template", TYPE_PATH, IN_CONFIG(data.format.chat_template), NULL,
+     "A Jinja file to use instead of the model's chat template."},
+    {"template_args", TYPE_VARIABLES, IN_CONFIG(data.format.template_args), NULL,
+     "Variables for the chat template, as in `{enable_thinking: false}`."},
+    {0},
+};
+/* clang-format on */

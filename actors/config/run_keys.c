@@ -1,0 +1,136 @@
+/* Keys of the run as a whole, of its devices and of sampling. */
+#include "actors/config/key_tables.h"
+
+/* clang-format off */
+static const char *const ALGORITHMS[] = {"ppo", "remax", "grpo", "rloo", "reinforce_pp", "dpo", "sft",
+                                         "reward_model", NULL};
+static const char *const PRECISIONS[] = {"auto", "fp32", "bf16", "fp16", NULL};
+
+const KeySpec RUN_KEYS[] = {
+    {"algorithm", TYPE_CHOICE, IN_CONFIG(algorithm), NULL, "The training algorithm.",
+     .required = true, .choices = ALGORITHMS,
+     .unsupported_choices = WORDS("pretrain", "distill", "mlm", "classify")},
+    {"output", TYPE_PATH, IN_CONFIG(output), NULL, "The run folder.", .required = true},
+    {"resume", TYPE_CHOICE, IN_CONFIG(resume), "auto",
+     "If the folder already holds a run, `auto` refuses to start and `never` moves it aside.",
+     .choices = WORDS("auto", "never"), .unsupported_choices = WORDS("force"),
+     .unsupported_forms = "a checkpoint's path is not supported by this version"},
+    {"steps", TYPE_INT, IN_CONFIG(steps), NULL,
+     "Ends the run after this many steps. With neither steps nor epochs, it runs one epoch.",
+     .range = {1, MAX_COUNT}},
+    {"epochs", TYPE_NUMBER, IN_CONFIG(epochs), NULL,
+     "Ends the run after this many passes over the data; may be fractional.",
+     .range = {0, 1000000, .above_min = true}},
+    {"batch_size", TYPE_INT, IN_CONFIG(batch_size), "16", "Data rows a step.", .range = {1, 65536}},
+    UNSUPPORTED("tokens", NULL),
+    {0},
+};
+
+const KeySpec SEED_KEYS[] = {
+    {"seed", TYPE_INT64, IN_CONFIG(seed), "0", "Decides every random choice.", AT_LEAST(0)},
+    {0},
+};
+
+#define DEVICE_KEYS(Owner) \
+    {"device", TYPE_CHOICE, offsetof(Owner, device), "auto", \
+     "Where to compute; `auto` takes a GPU if there is one.", .choices = WORDS("auto", "cpu", "cuda")}, \
+    {"precision", TYPE_CHOICE, offsetof(Owner, precision), "auto", \
+     "The number format; `auto` is bf16 on a GPU. The CPU has only fp32.", .choices = PRECISIONS}, \
+    {"threads", TYPE_INT, offsetof(Owner, threads), "auto", "CPU threads; `auto` is every core, or OMP_NUM_THREADS.", \
+     .range = {1, 1024}, .word = "auto"}
+
+const KeySpec HARDWARE_KEYS[] = {DEVICE_KEYS(Config), {0}};
+
+const KeySpec PLACEMENT_KEYS[] = {
+    DEVICE_KEYS(Placement),
+    {"micro_batch_tokens", TYPE_INT, offsetof(Placement, micro_batch_tokens), "auto",
+     "Tokens in one pass through the model; fewer need less memory and change only rounding.",
+     .range = {1, MAX_TOKENS}, .word = "auto"},
+    {"devices", TYPE_GPUS, offsetof(Placement, devices), NULL,
+     "The GPU to compute on; if `auto` or not set, the plan chooses. Roles that share one take turns.",
+     .unsupported_forms = "several GPUs for one role, and other nodes than 0, are not supported by "
+                          "this version", .unused_if = {"device", "cpu"}},
+    UNSUPPORTED("replicas", "1"),
+    UNSUPPORTED("parallel.data", "1"), UNSUPPORTED("parallel.tensor", "1"),
+    UNSUPPORTED("parallel.pipeline", "1"), UNSUPPORTED("parallel.context", "1"),
+    UNSUPPORTED("parallel.expert", "1"), UNSUPPORTED("parallel.zero", "0"),
+    {0},
+};
+
+const KeySpec OFFLOAD_KEYS[] = {
+    {"offload", TYPE_CHOICE, offsetof(Placement, offload), "auto",
+     "`idle` moves the role's state to the host when another on its GPU needs the room; `auto` is "
+     "`idle` only if the plan needs it.", .choices = WORDS("auto", "none", "idle"),
+     .unsupported_choices = WORDS("optimizer"), .unused_if = {"device", "cpu"}},
+    {0},
+};
+
+#define IN_SAMPLING(field) offsetof(Sampling, field)
+
+const KeySpec SAMPLING_KEYS[] = {
+    {"max_new_tokens", TYPE_INT, IN_SAMPLING(max_new_tokens), "256",
+     "A reply is cut at this many tokens.", .range = {1, MAX_TOKENS}},
+    {"min_new_tokens", TYPE_INT, IN_SAMPLING(min_new_tokens), "0",
+     "A reply cannot end before this many tokens.", .range = {0, MAX_TOKENS}},
+    {"temperature", TYPE_NUMBER, IN_SAMPLING(temperature), "1",
+     "Divides the logits; 0 is greedy.", AT_LEAST(0)},
+    {"top_k", TYPE_INT, IN_SAMPLING(top_k), "0",
+     "Samples among this many likeliest tokens; 0 is off.", .range = {0, MAX_COUNT}},
+    {"top_p", TYPE_NUMBER, IN_SAMPLING(top_p), "1",
+     "Samples among the fewest tokens that hold this much probability; 1 is off.",
+     .range = {0, 1, .above_min = true}},
+    {"stop", TYPE_STRINGS, IN_SAMPLING(stop), "", "Strings that end a reply."},
+    {"stop_token_ids", TYPE_TOKENS, IN_SAMPLING(stop_token_ids), "",
+     "Tokens that end a reply, besides the model's EOS.", .range = {0, MAX_COUNT}},
+    {0},
+};
+
+const KeySpec GENERATOR_KEYS[] = {
+    {"max_sequences", TYPE_INT, IN_CONFIG(generator.max_sequences), "auto",
+     "Replies decoded at once; `auto` is up to 64 on the CPU and 512 on a GPU.",
+     .range = {1, 65536}, .word = "auto"},
+    {"cache_tokens", TYPE_INT, IN_CONFIG(generator.cache_tokens), "auto",
+     "The size of the KV cache, in tokens; `auto` is what the batch can use and memory allows.",
+     .range = {1, MAX_COUNT}, .word = "auto"},
+    {0},
+};
+
+const KeySpec EVAL_KEYS[] = {
+    {"every", TYPE_INT, IN_CONFIG(eval.every), "0",
+     "Steps between evaluations; with 0, only at the end.", .range = {0, MAX_COUNT}},
+    {"at_start", TYPE_BOOL, IN_CONFIG(eval.at_start), "true", "Also evaluates before step 1."},
+    {"max_rows", TYPE_INT, IN_CONFIG(eval.max_rows), "256", "Rows of data.eval to use.",
+     .range = {1, MAX_COUNT}, .word = "all"},
+    {"answers", TYPE_BOOL, IN_CONFIG(eval.answers), "false",
+     "Also generates and saves answers to the held-out prompts, and scores them if `reward` is set.",
+     .algorithms = DPO | SFT},
+    {0},
+};
+
+const KeySpec OPERATION_KEYS[] = {
+    {"cluster.heartbeat_timeout", TYPE_NUMBER, IN_CONFIG(cluster.heartbeat_timeout), "30",
+     "Seconds after which a silent actor counts as dead.", .range = {1, 1000000}},
+    {"cluster.stall_timeout", TYPE_NUMBER, IN_CONFIG(cluster.stall_timeout), "300",
+     "Seconds after which a busy actor that makes no progress counts as hung.",
+     .range = {0, 1000000, .above_min = true}},
+    UNSUPPORTED("cluster.launcher", "local"), UNSUPPORTED("cluster.listen", NULL),
+    UNSUPPORTED("cluster.key_file", NULL),
+    {"checkpoint.best.metric", TYPE_STRING, IN_CONFIG(checkpoint.best.metric), NULL,
+     "Keeps in best/ the policy that did best on this metric, such as `eval/reward`."},
+    {"checkpoint.best.mode", TYPE_CHOICE, IN_CONFIG(checkpoint.best.mode), "auto",
+     "Which end is best; `auto` is `min` for loss, perplexity, KL and the truncated share.",
+     .choices = WORDS("auto", "max", "min"), .unused_if = {"checkpoint.best.metric", "null"}},
+    UNSUPPORTED("checkpoint.every", "0"), UNSUPPORTED("checkpoint.keep", NULL),
+    {0},
+};
+/* clang-format on */
+
+const char *algorithm_name(AlgorithmKind algorithm)
+{
+    return ALGORITHMS[algorithm];
+}
+
+const char *precision_name(Precision precision)
+{
+    return PRECISIONS[precision];
+}

@@ -1,0 +1,17 @@
+/* Measures the policy on the held-out rows, and keeps the best one. */
+#pragma once
+
+#include "actors/scheduler/run.h"
+
+/* Adds the eval/ metrics to the step's row. Writes the answers to `answers`, unless it is NULL. */
+Status evaluate_policy(Run *run, const Algorithm *algorithm, FILE *answers, Error *err);
+
+/* Start from zeros. */
+typedef struct {
+    bool found;
+    double value;
+    int64_t step;
+} Best;
+
+/* After an evaluation: saves best/ if checkpoint.best's metric has improved. */
+Status keep_best(Run *run, Best *best, Error *err);

@@ -1,0 +1,10 @@
+/* The model folders that a run leaves. */
+#pragma once
+
+#include "actors/scheduler/run.h"
+
+/* Writes model/ and, if asked for, critic/. Refuses a policy that no longer gives finite numbers.
+ */
+Status save_models(Run *run, Error *err);
+/* Replaces best/ with the policy as it is. */
+Status save_best(Run *run, Error *err);
