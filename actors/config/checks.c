@@ -263,6 +263,9 @@ Status check_run(const Config *config, const Settings *settings, const char *sou
     TRY(check_schedule(context, "policy.", &config->policy));
     TRY(check_schedule(context, "critic.", &config->critic));
     TRY(check_best(context, config));
+    if (config->eval.answers && !config_evaluates(config))
+        return conflict(context, "eval.", "answers",
+                        "eval.answers needs held-out rows; set data.eval");
     Preference loss = config->dpo.loss;
     if (config->dpo.label_smoothing > 0 && (loss == PREFERENCE_IPO || loss == PREFERENCE_HINGE))
         return conflict(context, "dpo.", "label_smoothing",

@@ -70,6 +70,9 @@ static Status resolve(const KeyTable *table, KeyScope scope, const Settings *set
     if (scope == KEYS_RUN && settings_find(settings, "algorithm"))
         TRY(resolve_key(key_find(table, "algorithm"), settings, source, config, err));
     TRY(check_names(table, settings, err));
+    if (scope ==
+        KEYS_RUN) /* It decides whether the generator's keys, which come first, are used. */
+        TRY(resolve_key(key_find(table, "eval.answers"), settings, source, config, err));
     for (int i = 0; i < table->n; i++)
         TRY(resolve_key(&table->keys[i], settings, source, config, err));
     TRY(scope == KEYS_RUN ? check_run(config, settings, source, err)

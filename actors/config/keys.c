@@ -15,7 +15,7 @@ typedef struct {
 } Group;
 
 /* clang-format off */
-/* The keys that decide which roles run come before the roles. */
+/* The keys that decide whether a reference runs come before its own. */
 static const Group RUN_GROUPS[] = {
     {"", RUN_KEYS}, {"", SEED_KEYS}, {"", HARDWARE_KEYS},
     {"data.", DATA_KEYS}, {"data.", ROW_KEYS}, {"data.", TEMPLATE_KEYS},
@@ -23,7 +23,6 @@ static const Group RUN_GROUPS[] = {
     {"rl.", MIXING_KEYS, 0, ONLINE, .unused_if = {"data.lm", "null"}},
     {"dpo.", PREFERENCE_KEYS, 0, DPO},
     {"reward_model.", RANKING_KEYS, 0, REWARD_MODEL},
-    {"eval.", EVAL_KEYS, .unused_if = {"data.eval", "null"}},
     {"policy.", POLICY_MODEL_KEYS, IN_CONFIG(policy.model)},
     {"policy.", WEIGHTS_KEYS, IN_CONFIG(policy.model)},
     {"policy.", POLICY_KEYS, IN_CONFIG(policy)},
@@ -50,6 +49,8 @@ static const Group RUN_GROUPS[] = {
     {"reward.", PLACEMENT_KEYS, IN_CONFIG(reward.placement), GENERATING, .inherits = "",
      .unused_if = {"reward.model", "null"}},
     {"reward.", OFFLOAD_KEYS, IN_CONFIG(reward.placement), GENERATING},
+    {"eval.", EVAL_KEYS, .unused_if = {"data.eval", "null"}},
+    {"eval.", ANSWER_KEYS, 0, DPO | SFT},
     {"eval.generator.", SAMPLING_KEYS, IN_CONFIG(eval.generator), GENERATING, .inherits = "generator.",
      .unused_if = {"data.eval", "null"}},
     {"", LOGGING_KEYS}, {"", OPERATION_KEYS},

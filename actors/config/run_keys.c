@@ -101,9 +101,12 @@ const KeySpec EVAL_KEYS[] = {
     {"at_start", TYPE_BOOL, IN_CONFIG(eval.at_start), "true", "Also evaluates before step 1."},
     {"max_rows", TYPE_INT, IN_CONFIG(eval.max_rows), "256", "Rows of data.eval to use.",
      .range = {1, MAX_COUNT}, .word = "all"},
+    {0},
+};
+
+const KeySpec ANSWER_KEYS[] = {
     {"answers", TYPE_BOOL, IN_CONFIG(eval.answers), "false",
-     "Also generates and saves answers to the held-out prompts, and scores them if `reward` is set.",
-     .algorithms = DPO | SFT},
+     "Also generates and saves answers to the held-out prompts, and scores them if `reward` is set."},
     {0},
 };
 
