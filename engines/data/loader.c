@@ -1,263 +1,223 @@
 #include "engines/data/loader.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "base/log.h"
 #include "base/memory.h"
+#include "engines/data/draft.h"
 #include "engines/text/jinja/jinja.h"
 
-enum { MAX_LINES_NAMED = 5, MAX_ROWS = 100000000 };
-
-typedef enum {
-    DROPPED_INVALID,
-    DROPPED_OVERLONG,
-    DROPPED_IDENTICAL,
-    DROPPED_SAME_RENDERED,
-    DROPPED_SAME_AFTER_CUT,
-    CUT_PROMPT,
-    CUT_REPLY,
-    REPEATS_PROMPT,
-    ALREADY_RENDERED,
-    N_FAULTS,
-} Fault;
-
-typedef struct {
-    int64_t n, lines[MAX_LINES_NAMED];
-} Tally;
+enum { MAX_ROWS = 100000000 };
 
 typedef struct {
     const DataOptions *options;
     const Tokenizer *tokenizer;
     RowReader *reader;
-    RowNotes notes; /* On the latest row. */
-    int prompt_limit;
-    Tokens leading; /* What the tokenizer puts before every prompt. */
-    int64_t n_read, n_kept;
-    Tally tallies[N_FAULTS];
-    Error first_invalid;
+    Tallies tallies;
+    int64_t n_kept;
+    /* What the latest object gives. It is held back, since a later part of it may be invalid. */
+    Row *rows;
+    size_t n_rows, capacity;
+    Fate fate;
 } Loader;
 
-static void tally(Loader *loader, Fault fault)
+static void add_row(Loader *loader, Row *row)
 {
-    Tally *entry = &loader->tallies[fault];
-    if (entry->n < MAX_LINES_NAMED)
-        entry->lines[entry->n] = row_reader_line(loader->reader);
-    entry->n++;
+    RESERVE(loader->rows, loader->capacity, loader->n_rows + 1);
+    loader->rows[loader->n_rows++] = *row;
+    *row = (Row){0};
 }
 
-static Status read_row(Loader *loader, Row *row, Error *err)
+/* Makes a row from the shape's conversation, or else from those of its replies. */
+static Status draft_row(Loader *loader, const Shape *shape, int better, int worse, Error *err)
 {
-    loader->notes = (RowNotes){0};
-    TRY(row_read(row, &loader->notes, loader->reader, loader->options, loader->tokenizer, err));
-    if (loader->notes.repeats_prompt)
-        tally(loader, REPEATS_PROMPT);
-    if (loader->notes.is_rendered)
-        tally(loader, ALREADY_RENDERED);
-    return OK;
+    const DataOptions *options = loader->options;
+    Draft draft = {loader->reader, options, {&options->format, loader->tokenizer}};
+    Status status = prompt_read_settings(&draft.prompt, loader->reader, err);
+    if (status == OK && shape->whole.value) {
+        status = draft_encode_conversation(&draft, shape->whole.value, err);
+    } else if (status == OK) {
+        Exchange exchange = shape_exchange(shape, better, worse);
+        status = draft_encode_exchange(&draft, &exchange, shape->is_separate, err);
+        exchange_free(&exchange);
+    }
+    if (status == OK && !draft.fate.dropped)
+        status = draft_fit(&draft, err);
+    if (draft.fate.dropped) {
+        loader->fate.dropped = draft.fate.dropped;
+    } else if (status == OK) {
+        add_row(loader, &draft.row);
+        for (Fault fault = 0; fault < N_FAULTS; fault++)
+            loader->fate.noted[fault] |= draft.fate.noted[fault];
+    }
+    row_free(&draft.row);
+    prompt_free(&draft.prompt);
+    return status;
 }
 
-static void cut_prompt(const Loader *loader, Row *row, int limit)
+/* Each window starts with the token before its first trained one, after BOS if there is room. */
+static void add_windows(Loader *loader, const Tokens *ids)
 {
-    Tokens *ids = &row->prompt_ids;
-    int n_leading = 0;
-    while (n_leading < MIN(loader->leading.n, limit - 1) &&
-           ids->ids[n_leading] == loader->leading.ids[n_leading])
-        n_leading++;
-    int n_tail = loader->options->overlong == OVERLONG_KEEP_END
-                     ? limit - n_leading
-                     : MIN(loader->notes.n_closing, limit - 1);
-    memmove(ids->ids + limit - n_tail, ids->ids + ids->n - n_tail,
-            (size_t)n_tail * sizeof *ids->ids);
-    ids->n = limit;
-    /* Rewards and logs must see the text that the policy saw. */
-    text_free(&row->conversation);
-    text_truncate(&row->prompt, 0);
-    tokenizer_decode_reply(loader->tokenizer, ids->ids, ids->n, &row->prompt);
-}
-
-/* Long replies take room from the prompt first, but leave it half. False if the row is dropped. */
-static bool cut_row(Loader *loader, Row *row, int longest_reply)
-{
+    const Tokens *leading = tokenizer_leading_ids(loader->tokenizer);
     int max_length = loader->options->max_length;
-    int limit = MIN(loader->prompt_limit, MAX(max_length - longest_reply, CEIL_DIV(max_length, 2)));
-    int room = max_length - MIN(row->prompt_ids.n, limit);
-    row->chosen.n = MIN(row->chosen.n, room);
-    row->rejected.n = MIN(row->rejected.n, room);
-    if (loader->options->kind == ROWS_PAIRS && tokens_equal(&row->chosen, &row->rejected)) {
-        tally(loader, DROPPED_SAME_AFTER_CUT);
-        return false;
+    int n_leading = leading->n + 1 < max_length ? leading->n : 0;
+    for (int at = MAX(n_leading, 1); at < ids->n;) {
+        Row row = {0};
+        tokens_append(&row.prompt_ids, ids->ids, n_leading);
+        if (at > n_leading)
+            tokens_push(&row.prompt_ids, ids->ids[at - 1]);
+        tokenizer_decode_all(loader->tokenizer, row.prompt_ids.ids, row.prompt_ids.n, &row.prompt);
+        tokens_append(&row.chosen, ids->ids + at, MIN(ids->n - at, max_length - row.prompt_ids.n));
+        at += row.chosen.n;
+        add_row(loader, &row);
     }
-    if (row->prompt_ids.n > limit) {
-        cut_prompt(loader, row, limit);
-        tally(loader, CUT_PROMPT);
-    }
-    if (longest_reply > room)
-        tally(loader, CUT_REPLY);
-    return true;
+    loader->fate.noted[SPLIT_TEXT] = loader->n_rows > 1;
 }
 
-static void describe_limit(const Loader *loader, Text *out)
+static Status read_text(Loader *loader, Slice words, Error *err)
 {
-    const DataOptions *options = loader->options;
-    bool own_limit = loader->prompt_limit == options->max_prompt_length;
-    if (options->kind == ROWS_PAIRS)
-        text_appendf(out, "data.max_length %d for prompt plus reply%s", options->max_length,
-                     own_limit ? ", " : "");
-    if (own_limit)
-        text_appendf(out, "data.max_prompt_length %d", options->max_prompt_length);
-    else if (options->kind != ROWS_PAIRS)
-        text_appendf(out, "%d tokens: data.max_length %d less %d for the reply",
-                     loader->prompt_limit, options->max_length, options->reply_room);
-}
-
-static Status refuse_overlong(const Loader *loader, int n_prompt, int n_reply, Error *err)
-{
-    Text text = {0};
-    if (n_reply)
-        text_appendf(&text, " and the longer reply %d", n_reply);
-    text_appendf(&text, ", over the limit (");
-    describe_limit(loader, &text);
-    error_set(err, "the prompt has %d tokens%s); raise it or change data.overlong", n_prompt,
-              text.data);
+    Text text = text_from(words.bytes, words.length);
+    Tokens ids = {0};
+    Status status = tokenizer_encode_prompt(loader->tokenizer, &text, &ids, err);
+    if (!ids.n || ids.ids[ids.n - 1] != loader->options->eos)
+        tokens_push(&ids, loader->options->eos);
+    if (status == OK && slice_trimmed(words).length)
+        add_windows(loader, &ids);
+    if (!loader->n_rows)
+        loader->fate.dropped = DROPPED_NO_ANSWER;
+    tokens_free(&ids);
     text_free(&text);
-    return row_reader_locate(loader->reader, BAD_INPUT, err);
+    return row_reader_locate(loader->reader, status, err);
 }
 
-static Status fit_row(Loader *loader, Row *row, bool *keep, Error *err)
+static Status read_example(Loader *loader, const Shape *shape, Error *err)
+{
+    int n = shape->n_replies;
+    if (json_is_string(shape->whole.value))
+        return read_text(loader, field_text(shape->whole), err);
+    if (shape->is_unwanted)
+        loader->fate.dropped = DROPPED_UNWANTED;
+    else if (n > 1 && shape->replies[0].score == shape->replies[n - 1].score)
+        loader->fate.dropped = DROPPED_TIE;
+    return loader->fate.dropped ? OK : draft_row(loader, shape, 0, -1, err);
+}
+
+static Status read_pairs(Loader *loader, const Shape *shape, Error *err)
+{
+    double margin;
+    TRY(row_read_margin(loader->reader, loader->options, &margin, err));
+    for (int better = 0; better < shape->n_replies; better++) {
+        for (int worse = better + 1; worse < shape->n_replies; worse++) {
+            if (shape->replies[better].score > shape->replies[worse].score)
+                TRY(draft_row(loader, shape, better, worse, err));
+            else if (!loader->fate.dropped)
+                loader->fate.dropped = DROPPED_TIE;
+        }
+    }
+    for (size_t i = 0; i < loader->n_rows; i++)
+        loader->rows[i].margin = margin;
+    return OK;
+}
+
+static Status read_prompt(Loader *loader, const Shape *shape, const json_t *object, Error *err)
+{
+    TRY(draft_row(loader, shape, 0, -1, err));
+    if (!loader->n_rows)
+        return OK;
+    loader->rows[0].extra = row_other_fields(object, shape->taken);
+    return row_read_label(loader->reader, loader->options, &loader->rows[0].label, err);
+}
+
+static Status read_object(Loader *loader, const json_t *object, Error *err)
 {
     const DataOptions *options = loader->options;
-    int n_prompt = row->prompt_ids.n, longest_reply = MAX(row->chosen.n, row->rejected.n);
-    if (options->kind == ROWS_PAIRS && tokens_equal(&row->chosen, &row->rejected))
-        tally(loader, loader->notes.answers_differ ? DROPPED_SAME_RENDERED : DROPPED_IDENTICAL);
-    else if (n_prompt <= loader->prompt_limit && longest_reply <= options->max_length - n_prompt)
-        *keep = true;
-    else if (options->overlong == OVERLONG_ERROR)
-        return refuse_overlong(loader, n_prompt, longest_reply, err);
-    else if (options->overlong == OVERLONG_DROP)
-        tally(loader, DROPPED_OVERLONG);
-    else
-        *keep = cut_row(loader, row, longest_reply);
-    return OK;
+    Shape shape = {0};
+    Status status = shape_read(&shape, loader->reader, options->kind, &options->fields,
+                               options->format.prompt_template, loader->tokenizer, err);
+    if (status == OK)
+        status = options->kind == ROWS_PAIRS      ? read_pairs(loader, &shape, err)
+                 : options->kind == ROWS_EXAMPLES ? read_example(loader, &shape, err)
+                                                  : read_prompt(loader, &shape, object, err);
+    shape_free(&shape);
+    return status;
+}
+
+static void discard_rows(Loader *loader)
+{
+    while (loader->n_rows)
+        row_free(&loader->rows[--loader->n_rows]);
+    loader->fate = (Fate){0};
 }
 
 static Status skip_invalid(Loader *loader, Status status, Error *err)
 {
+    discard_rows(loader);
     /* A template that runs away would take its whole limit again on every row. */
     if (status != BAD_INPUT || loader->options->on_invalid != INVALID_SKIP || jinja_ran_away(err) ||
         !row_reader_can_continue(loader->reader))
         return status;
-    if (loader->tallies[DROPPED_INVALID].n == 0)
-        loader->first_invalid = *err;
-    tally(loader, DROPPED_INVALID);
+    if (loader->tallies.of[DROPPED_INVALID].n == 0)
+        loader->tallies.first_invalid = *err;
+    loader->fate.dropped = DROPPED_INVALID;
     return OK;
 }
 
-static Status read_rows(Loader *loader, RowSink sink, Error *err)
+static bool wants_more(const Loader *loader)
 {
-    TRY(tokenizer_encode_prompt(loader->tokenizer, &(Text){.data = ""}, &loader->leading, err));
-    while (!loader->options->max_rows || loader->n_kept < loader->options->max_rows) {
-        const json_t *json;
-        Status status = row_reader_next(loader->reader, &json, err);
-        if (status == OK && !json)
-            break;
-        if (++loader->n_read > MAX_ROWS)
-            return row_reader_locate(
-                loader->reader, bad_input(err, "more than the limit of %d rows", MAX_ROWS), err);
-        Row row = {0};
-        bool keep = false;
-        if (status == OK)
-            status = read_row(loader, &row, err);
-        status = status ? skip_invalid(loader, status, err) : fit_row(loader, &row, &keep, err);
-        if (!keep) {
-            row_free(&row);
-            TRY(status);
-            continue;
-        }
+    return !loader->options->max_rows || loader->n_kept < loader->options->max_rows;
+}
+
+static Status hand_over(Loader *loader, RowSink sink, Error *err)
+{
+    Fate *fate = &loader->fate;
+    if (fate->dropped)
+        fate->noted[loader->n_rows ? LOST_PAIRS : fate->dropped] = true;
+    for (Fault fault = 0; fault < N_FAULTS; fault++)
+        if (fate->noted[fault])
+            tallies_add(&loader->tallies, fault, row_reader_line(loader->reader));
+    Status status = OK;
+    for (size_t i = 0; status == OK && i < loader->n_rows && wants_more(loader); i++) {
+        status = sink.keep(sink.context, &loader->rows[i], err);
+        loader->rows[i] = (Row){0};
         loader->n_kept++;
-        TRY(sink.keep(sink.context, &row, err));
+    }
+    discard_rows(loader);
+    return status;
+}
+
+static Status read_objects(Loader *loader, RowSink sink, RowCounts *counts, Error *err)
+{
+    while (wants_more(loader)) {
+        const json_t *object;
+        Status status = row_reader_next(loader->reader, &object, err);
+        if (status == OK && !object)
+            break;
+        if (++counts->read > MAX_ROWS)
+            return refuse_row(loader->reader, err, "more than the limit of %d rows", MAX_ROWS);
+        if (status == OK)
+            status = read_object(loader, object, err);
+        if (status)
+            TRY(skip_invalid(loader, status, err));
+        counts->dropped += !loader->n_rows;
+        TRY(hand_over(loader, sink, err));
     }
     return OK;
-}
-
-static void describe_fault(const Loader *loader, Fault fault, Text *out)
-{
-    static const struct {
-        const char *action, *cause;
-        bool names_limit;
-    } WORDING[N_FAULTS] = {
-        [DROPPED_INVALID] = {"skipped", "as invalid"},
-        [DROPPED_OVERLONG] = {"dropped", "as too long", true},
-        [DROPPED_IDENTICAL] = {"dropped", "whose replies are identical"},
-        [DROPPED_SAME_RENDERED] = {"dropped", "whose replies the chat template makes identical"},
-        [ALREADY_RENDERED] =
-            {"found",
-             "whose prompt already has chat markup, and so gets no template and no data.system"},
-        [DROPPED_SAME_AFTER_CUT] = {"dropped", "whose replies differ only past the limit", true},
-        [CUT_PROMPT] = {"cut the prompt of", "to the limit", true},
-        [CUT_REPLY] = {"cut a reply of", "to the limit", true},
-        [REPEATS_PROMPT] = {"found",
-                            "whose replies both repeat the prompt, which is then read twice"},
-    };
-    const Tally *entry = &loader->tallies[fault];
-    text_appendf(out, "%s %" PRId64 " of %" PRId64 " rows %s", WORDING[fault].action, entry->n,
-                 loader->n_read, WORDING[fault].cause);
-    if (WORDING[fault].names_limit) {
-        text_appendf(out, " (");
-        describe_limit(loader, out);
-        text_appendf(out, ")");
-    }
-    text_appendf(out, ": line%s", entry->n > 1 ? "s" : "");
-    for (int i = 0; i < MIN(entry->n, MAX_LINES_NAMED); i++)
-        text_appendf(out, "%s %" PRId64, i ? "," : "", entry->lines[i]);
-    text_appendf(out, "%s", entry->n > MAX_LINES_NAMED ? ", ..." : "");
-    if (fault == DROPPED_INVALID)
-        text_appendf(out, "; the first is %s", loader->first_invalid.message);
-    if (fault == DROPPED_OVERLONG)
-        text_appendf(out, "; data.overlong can cut them instead");
-}
-
-/* Warns of each fault; if no row is left, they are the error. */
-static Status report(const Loader *loader, const char *path, Error *err)
-{
-    int64_t n_kept = loader->n_kept;
-    Text causes = {0};
-    for (Fault fault = 0; fault < N_FAULTS; fault++) {
-        if (loader->tallies[fault].n == 0)
-            continue;
-        Text text = {0};
-        describe_fault(loader, fault, &text);
-        if (n_kept)
-            log_warning("%s: %s", path, text.data);
-        text_appendf(&causes, "; %s", text.data);
-        text_free(&text);
-    }
-    Status status = n_kept
-                        ? OK
-                        : bad_input(err, "%s: no rows%s%s", path, loader->n_read ? " are left" : "",
-                                    causes.length ? causes.data : "");
-    text_free(&causes);
-    return status;
 }
 
 Status rows_load(RowReader *reader, const char *name, const DataOptions *options,
                  const Tokenizer *tokenizer, RowSink sink, RowCounts *counts, Error *err)
 {
-    int room = options->max_length - (options->kind == ROWS_PAIRS ? 1 : options->reply_room);
-    if (room < 1)
+    *counts = (RowCounts){0};
+    if (prompt_limit(options) < 1)
         return bad_input(
             err, "a length limit of %d tokens leaves no room for a prompt beside %d for the reply",
-            options->max_length, options->max_length - room);
-    Loader loader = {.options = options,
-                     .tokenizer = tokenizer,
-                     .reader = reader,
-                     .prompt_limit =
-                         options->max_prompt_length ? MIN(options->max_prompt_length, room) : room};
-    Status status = read_rows(&loader, sink, err);
+            options->max_length, options->max_length - prompt_limit(options));
+    Loader loader = {options, tokenizer, reader};
+    Status status = read_objects(&loader, sink, counts, err);
+    Text limit = describe_limit(options);
     if (status == OK)
-        status = report(&loader, name, err);
-    *counts = (RowCounts){loader.n_read, loader.n_read - loader.n_kept};
-    tokens_free(&loader.leading);
+        status =
+            tallies_report(&loader.tallies, name, limit.data, counts->read, loader.n_kept, err);
+    text_free(&limit);
+    free(loader.rows);
     return status;
 }

@@ -1,13 +1,17 @@
 #include "engines/data/messages.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/memory.h"
+
 
 static Status join_parts(const json_t *parts, Text *out, Error *err)
 {
     for (size_t i = 0; i < json_array_size(parts); i++) {
         const json_t *part = json_array_get(parts, i), *text = json_object_get(part, "text");
+        if (!json_is_string(text))
+            text = json_object_get(part, "value");
         const char *type = json_member_string(part, "type");
         if (type && !string_is(type, "text"))
             return bad_input(
@@ -20,21 +24,86 @@ static Status join_parts(const json_t *parts, Text *out, Error *err)
     return OK;
 }
 
-/* Most templates leave out, without a word, a message whose role they do not know. */
-static bool is_misspelt(const char *role)
+static void rename_member(json_t *message, const char *from, const char *to)
 {
-    return !role[0] || role[strspn(role, "abcdefghijklmnopqrstuvwxyz0123456789_-")] ||
-           string_is(role, "human") || string_is(role, "gpt");
+    json_t *value = json_object_get(message, from);
+    if (value && !json_object_get(message, to)) {
+        json_object_set(message, to, value);
+        json_object_del(message, from);
+    }
 }
 
-static Status normalize(json_t *message, Error *err)
+/* Tables give every message each field that any has, and templates test for a field's presence. */
+static void remove_nulls(json_t *message)
 {
+    const char *name;
+    json_t *value;
+    void *next;
+    json_object_foreach_safe(message, next, name, value)
+    {
+        if (json_is_null(value) && !string_is(name, "content"))
+            json_object_del(message, name);
+    }
+}
+
+static bool template_knows(const Tokenizer *tokenizer, const char *role)
+{
+    bool is_known = false;
+    for (const char *quote = "'\""; *quote; quote++) {
+        char *quoted = string_format("%c%s%c", *quote, role, *quote);
+        is_known |= chat_template_mentions(tokenizer_chat_template(tokenizer), quoted);
+        free(quoted);
+    }
+    return is_known && role[0];
+}
+
+/* Most templates leave out, without a word, a message whose role they do not know. */
+static Status normalize_role(json_t *message, const Tokenizer *tokenizer, Error *err)
+{
+    static const struct {
+        const char *given, *usual;
+        bool may_be_known; /* Then it means more to the template than the usual one does. */
+    } ROLES[] = {
+        {"system", "system"},       {"developer", "system", true}, {"user", "user"},
+        {"human", "user"},          {"assistant", "assistant"},    {"gpt", "assistant"},
+        {"chatgpt", "assistant"},   {"model", "assistant"},        {"bot", "assistant"},
+        {"function_call", "assistant"}, {"tool", "tool"},          {"observation", "tool", true},
+        {"function", "tool"},       {"ipython", "tool", true},
+    };
     const char *role = json_member_string(message, "role");
-    if (!role)
-        return bad_input(err,
-                         "expected an object such as {\"role\": \"user\", \"content\": \"...\"}");
-    if (is_misspelt(role))
+    for (size_t i = 0; i < LENGTH(ROLES); i++) {
+        if (!string_is(role, ROLES[i].given))
+            continue;
+        if (!ROLES[i].may_be_known || !template_knows(tokenizer, role))
+            json_object_set_new(message, "role", json_string(ROLES[i].usual));
+        return OK;
+    }
+    if (role[strspn(role, "abcdefghijklmnopqrstuvwxyz_")] || !template_knows(tokenizer, role))
         return bad_input(err, "\"role\" is \"%.60s\"; write system, user, assistant or tool", role);
+    return OK;
+}
+
+/* ShareGPT has a turn's calls of tools as JSON text. */
+static Status read_calls(json_t *message, Error *err)
+{
+    Slice text = message_content(message);
+    json_t *given = json_loadb(text.bytes, text.length, 0, NULL), *calls = json_array();
+    if (!json_is_array(given))
+        given = json_pack("[o]", given);
+    for (size_t i = 0; json_member_string(json_array_get(given, i), "name"); i++)
+        json_array_append_new(
+            calls, json_pack("{sssO}", "type", "function", "function", json_array_get(given, i)));
+    bool is_valid = json_array_size(calls) && json_array_size(calls) == json_array_size(given);
+    json_decref(given);
+    json_object_set_new(message, "tool_calls", calls);
+    json_object_set_new(message, "content", json_string(""));
+    return is_valid ? OK
+                    : bad_input(err, "a function_call must be JSON text such as {\"name\": "
+                                     "\"...\", \"arguments\": {}}");
+}
+
+static Status normalize_content(json_t *message, Error *err)
+{
     const json_t *content = json_object_get(message, "content");
     if (json_is_string(content))
         return OK;
@@ -50,19 +119,40 @@ static Status normalize(json_t *message, Error *err)
     return status;
 }
 
-Status messages_read(const RowReader *reader, const char *field, json_t **out, Error *err)
+static Status normalize(json_t *message, const Tokenizer *tokenizer, Error *err)
 {
-    const json_t *list = row_reader_field(reader, field);
-    if (!json_array_size(list))
-        return bad_input(err, "%s: field \"%s\" is %s; expected a list of messages",
-                         row_reader_where(reader), field,
-                         json_is_array(list) ? "empty" : json_kind(list));
-    json_t *messages = json_deep_copy(list);
+    remove_nulls(message);
+    rename_member(message, "from", "role");
+    rename_member(message, "value", "content");
+    rename_member(message, "loss_weight", "weight");
+    const char *role = json_member_string(message, "role");
+    if (!role)
+        return bad_input(err,
+                         "expected an object such as {\"role\": \"user\", \"content\": \"...\"}");
+    bool is_call = string_is(role, "function_call");
+    TRY(normalize_role(message, tokenizer, err));
+    TRY(normalize_content(message, err));
+    const json_t *weight = json_object_get(message, "weight");
+    double value = json_number_value(weight);
+    if (weight && (!json_is_number(weight) || (value != 0 && value != 1)))
+        return bad_input(err, "its weight must be 0 or 1");
+    return is_call ? read_calls(message, err) : OK;
+}
+
+Status messages_read(const RowReader *reader, Field field, const Tokenizer *tokenizer, json_t **out,
+                     Error *err)
+{
+    json_t *list =
+        json_is_object(field.value) ? json_pack("[O]", field.value) : json_as_list(field.value);
+    json_t *messages = json_array_size(list) ? json_deep_copy(list) : NULL;
+    json_decref(list);
+    if (!messages)
+        return field_mistyped(reader, field, "a list of messages", err);
     for (size_t i = 0; i < json_array_size(messages); i++) {
-        if (normalize(json_array_get(messages, i), err)) {
+        if (normalize(json_array_get(messages, i), tokenizer, err)) {
             json_decref(messages);
             return error_wrap(BAD_INPUT, err, "%s: field \"%s\", message %zu",
-                              row_reader_where(reader), field, i + 1);
+                              row_reader_where(reader), field.name, i + 1);
         }
     }
     *out = messages;
@@ -71,17 +161,14 @@ Status messages_read(const RowReader *reader, const char *field, json_t **out, E
 
 Status messages_read_variables(const RowReader *reader, json_t *variables, Error *err)
 {
-    json_t *tools = row_reader_field(reader, "tools");
+    Field given = field_at(reader, "tools");
     json_t *others = row_reader_field(reader, "chat_template_kwargs");
-    if (tools && !json_is_null(tools)) {
+    if (!field_is_blank(given)) {
         /* Data sets store them as JSON text, since their schemas differ from row to row. */
-        tools = json_is_string(tools) ? json_loads(json_string_value(tools), 0, NULL)
-                                      : json_incref(tools);
-        bool is_list = json_is_array(tools);
+        json_t *tools = json_as_list(given.value);
+        if (!tools)
+            return refuse_row(reader, err, "field \"tools\" must be a list, or a list as JSON text");
         json_object_set_new(variables, "tools", tools);
-        if (!is_list)
-            return bad_input(err, "%s: field \"tools\" must be a list, or a list as JSON text",
-                             row_reader_where(reader));
     }
     if (others && !json_is_null(others) && json_object_update(variables, others))
         return bad_input(err, "%s: field \"chat_template_kwargs\" is %s; expected an object",
@@ -89,12 +176,24 @@ Status messages_read_variables(const RowReader *reader, json_t *variables, Error
     return OK;
 }
 
+bool is_transcript(Slice text)
+{
+    return slice_starts_with(slice_trimmed(text), slice_from("Human:"));
+}
+
+size_t transcript_prompt_length(Slice text)
+{
+    while (text.length && !slice_ends_with(text, slice_from(ASSISTANT_LABEL)))
+        text.length--;
+    return text.length;
+}
+
 json_t *messages_from_transcript(Slice text)
 {
     static const char *const ROLES[] = {"user", "assistant"};
-    const Slice labels[] = {slice_from("\n\nHuman:"), slice_from("\n\nAssistant:")};
+    const Slice labels[] = {slice_from(HUMAN_LABEL), slice_from(ASSISTANT_LABEL)};
     text = slice_trimmed(text);
-    if (!slice_starts_with(text, slice_from("Human:")) || !slice_ends_with(text, labels[1]))
+    if (!is_transcript(text) || !slice_ends_with(text, labels[1]))
         return NULL;
     json_t *messages = json_array();
     size_t start = strlen("Human:"), speaker = 0;

@@ -1,13 +1,20 @@
 /* The parts of a row that make up a conversation. Errors give file, line and field. */
 #pragma once
 
-#include "engines/data/jsonl.h"
+#include "engines/data/fields.h"
 #include "engines/text/chat.h"
 
-/* A new list, in which every message has a string for its role and for its content. */
-Status messages_read(const RowReader *reader, const char *field, json_t **out, Error *err);
+/* A new list from a list of messages, or from one, in any known form. Each has a string for its
+ * role and for its content, and a `weight` of 0 or 1 or none. */
+Status messages_read(const RowReader *reader, Field field, const Tokenizer *tokenizer, json_t **out,
+                     Error *err);
 /* Adds the row's `tools` and `chat_template_kwargs`. */
 Status messages_read_variables(const RowReader *reader, json_t *variables, Error *err);
-/* The turns of "Human: ...\n\nAssistant: ...\n\nHuman: ...\n\nAssistant:", or NULL if the text
- * has another form. */
+
+/* Transcripts are "Human: ...\n\nAssistant: ...\n\nHuman: ...". */
+#define HUMAN_LABEL "\n\nHuman:"
+#define ASSISTANT_LABEL "\n\nAssistant:"
+bool is_transcript(Slice text);
+size_t transcript_prompt_length(Slice text); /* Through the last "Assistant:"; 0 without one. */
+/* The turns of a transcript that ends in "Assistant:", or NULL if the text has another form. */
 json_t *messages_from_transcript(Slice text);

@@ -5,27 +5,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
-
-/* The length of the name if `text` starts with {name}, else 0. Other braces are text, as in
- * \boxed{} or {"answer": 4}. */
-static size_t field_at(const char *text)
-{
-    size_t length = text[0] == '{' ? strcspn(text + 1, "{}\"':,\\ \n") : 0;
-    return length && text[length + 1] == '}' ? length : 0;
-}
-
-static bool is_doubled_brace(const char *text)
-{
-    return starts_with(text, "{{") || starts_with(text, "}}");
-}
-
-static bool names_a_field(const char *template)
-{
-    for (; *template; template += 1 + is_doubled_brace(template))
-        if (field_at(template))
-            return true;
-    return false;
-}
+#include "engines/data/shape.h"
 
 static void warn_of_unread_variables(const PromptFormat *format, const Tokenizer *tokenizer)
 {
@@ -41,7 +21,7 @@ static void warn_of_unread_variables(const PromptFormat *format, const Tokenizer
 
 Status prompt_format_apply(const PromptFormat *format, Tokenizer *tokenizer, Error *err)
 {
-    if (format->prompt_template && !names_a_field(format->prompt_template))
+    if (format->prompt_template && !prompt_template_names_a_field(format->prompt_template))
         return bad_input(err, "prompt_template names no field of the row, as {question} would");
     if (format->chat_template &&
         chat_template_replace(tokenizer_chat_template(tokenizer), format->chat_template, err))
@@ -59,60 +39,6 @@ void prompt_free(Prompt *prompt)
 {
     text_free(&prompt->text);
     conversation_free(&prompt->chat);
-}
-
-static Status append_field(const RowReader *reader, const char *name, Text *out, Error *err)
-{
-    const json_t *value = row_reader_field(reader, name);
-    if (!json_is_number(value) && !json_is_boolean(value))
-        return row_reader_text(reader, name, out, err);
-    Text digits = json_serialized(value);
-    slice_append(out, slice_of(&digits));
-    text_free(&digits);
-    return OK;
-}
-
-/* { question }, {final answer} and {n:.2f} are meant as fields, and must not pass as text. */
-static Status refuse_near_field(const char *at, const RowReader *reader, Error *err)
-{
-    if (at[0] != '{')
-        return OK;
-    size_t length = strcspn(at + 1, "{}\n"), end = strcspn(at + 1, ":}");
-    if (!length || at[length + 1] != '}' || starts_with(at + 1 + end, ": "))
-        return OK;
-    Text name = {0};
-    slice_append(&name, slice_trimmed((Slice){at + 1, end}));
-    bool is_field = name.length && row_reader_field(reader, name.data);
-    text_free(&name);
-    if (!is_field)
-        return OK;
-    return bad_input(err,
-                     "%s: prompt_template has %.*s; write a field as {name}, with no space or "
-                     "format, and {{ and }} for braces",
-                     row_reader_where(reader), (int)length + 2, at);
-}
-
-static Status fill_template(const char *at, const RowReader *reader, Text *out, Error *err)
-{
-    while (*at) {
-        size_t length = field_at(at);
-        if (!length) {
-            TRY(refuse_near_field(at, reader, err));
-            text_append(out, at, 1);
-            at += 1 + is_doubled_brace(at);
-            continue;
-        }
-        Text name = text_from(at + 1, length);
-        Status status = append_field(reader, name.data, out, err);
-        text_free(&name);
-        if (status) {
-            Error cause = *err;
-            return bad_input(err, "%s; prompt_template names it (write {{ and }} for braces)",
-                             cause.message);
-        }
-        at += length + 2;
-    }
-    return OK;
 }
 
 static bool has_chat_markup(const Prompt *prompt, Slice text)
@@ -157,54 +83,39 @@ void prompt_from_text(Prompt *prompt, Slice text, bool as_chat)
         prompt->chat.messages = json_pack("[o]", message_create("user", words));
 }
 
-Status prompt_read_messages(Prompt *prompt, const RowReader *reader, const char *field, Error *err)
+Status prompt_read_settings(Prompt *prompt, const RowReader *reader, Error *err)
 {
+    Field system = field_at(reader, "system");
+    if (field_is_set(system) && !json_is_string(system.value))
+        return field_mistyped(reader, system, "a string", err);
+    prompt->system = field_text(system).length ? field_text(system).bytes : NULL;
     start_variables(prompt);
-    TRY(messages_read_variables(reader, prompt->chat.variables, err));
-    return field ? messages_read(reader, field, &prompt->chat.messages, err) : OK;
+    return messages_read_variables(reader, prompt->chat.variables, err);
 }
 
-static Status read_up_to_answer(Prompt *prompt, const RowReader *reader, Error *err)
+Status prompt_from_field(Prompt *prompt, const RowReader *reader, Field field, bool as_chat,
+                         Error *err)
 {
-    TRY(prompt_read_messages(prompt, reader, "messages", err));
-    json_t *messages = prompt->chat.messages;
-    if (message_is_from(last_message(messages), "assistant"))
-        json_array_remove(messages, json_array_size(messages) - 1);
-    if (!json_array_size(messages))
-        return bad_input(err, "%s: field \"messages\" has no prompt before its answer",
-                         row_reader_where(reader));
+    if (json_is_array(field.value))
+        prompt->chat.messages = json_copy(field.value);
+    else if (field_text(field).length)
+        prompt_from_text(prompt, field_text(field), as_chat);
+    else
+        return field.name ? refuse_row(reader, err, "field \"%s\" is empty", field.name)
+                          : refuse_row(reader, err, "the prompt is empty");
     return OK;
 }
 
-Status prompt_read(Prompt *prompt, const RowReader *reader, const char *field, bool as_chat,
-                   Error *err)
+static const char *system_text(const Prompt *prompt)
 {
-    const char *template = prompt->format->prompt_template, *name = field ? field : "prompt";
-    const json_t *value = row_reader_field(reader, name);
-    if (!template && !value && !field && row_reader_field(reader, "messages"))
-        return read_up_to_answer(prompt, reader, err);
-    if (!template && json_is_array(value))
-        return prompt_read_messages(prompt, reader, name, err);
-    Text text = {0};
-    Status status = template ? fill_template(template, reader, &text, err)
-                             : row_reader_text(reader, name, &text, err);
-    if (status == OK && !text.length)
-        status = template
-                     ? bad_input(err, "%s: the prompt is empty", row_reader_where(reader))
-                     : bad_input(err, "%s: field \"%s\" is empty", row_reader_where(reader), name);
-    if (status == OK && (as_chat || makes_turns(prompt)))
-        status = prompt_read_messages(prompt, reader, NULL, err);
-    if (status == OK)
-        prompt_from_text(prompt, slice_of(&text), as_chat);
-    text_free(&text);
-    return status;
+    return prompt->is_rendered ? NULL : prompt->system ? prompt->system : prompt->format->system;
 }
 
 void prompt_add_system(Prompt *prompt)
 {
-    const char *system = prompt->format->system;
+    const char *system = system_text(prompt);
     json_t *messages = prompt->chat.messages;
-    if (!system || prompt->is_rendered || message_is_from(json_array_get(messages, 0), "system"))
+    if (!system || message_is_from(json_array_get(messages, 0), "system"))
         return;
     if (messages) {
         json_array_insert_new(messages, 0, message_create("system", slice_from(system)));
@@ -226,18 +137,55 @@ Status prompt_encode(Prompt *prompt, ChatEnding ending, Tokens *ids, Error *err)
     return chat_encode(prompt->tokenizer, &prompt->chat, ending, &prompt->text, ids, err);
 }
 
+Frame prompt_frame_question(const Prompt *prompt)
+{
+    Frame frame = {0};
+    Error ignored;
+    if (prompt->chat.messages) {
+        chat_frame_question(prompt->tokenizer, &prompt->chat, &frame, &ignored);
+        return frame;
+    }
+    Slice text = slice_of(&prompt->text);
+    if (prompt->is_rendered)
+        frame.text = chat_prompt_closing(prompt->tokenizer, prompt->chat.variables);
+    else if (slice_find(text, slice_from(HUMAN_LABEL)) || is_transcript(text))
+        slice_append(&frame.text, slice_from(ASSISTANT_LABEL));
+    if (slice_ends_with(text, slice_of(&frame.text)))
+        frame.after = slice_of(&frame.text);
+    if (system_text(prompt))
+        frame.before = slice_part(text, 0, strlen(system_text(prompt)) + strlen("\n\n"));
+    return frame;
+}
+
+static Status read_for_command(Prompt *prompt, const RowReader *reader, ChatEnding ending,
+                               Error *err)
+{
+    TRY(prompt_read_settings(prompt, reader, err));
+    if (ending == CHAT_COMPLETE)
+        return messages_read(reader, field_at(reader, "messages"), prompt->tokenizer,
+                             &prompt->chat.messages, err);
+    const json_t *given = row_reader_field(reader, "prompt");
+    if (json_is_string(given) && !json_string_length(given))
+        return OK; /* A command allows it: a BOS alone is a prompt. */
+    Shape shape = {0};
+    Status status = shape_read(&shape, reader, ROWS_PROMPTS, NULL, prompt->format->prompt_template, prompt->tokenizer, err);
+    if (status == OK) {
+        Exchange exchange = shape_exchange(&shape, 0, -1);
+        status = exchange.prompt.value
+                     ? prompt_from_field(prompt, reader, exchange.prompt, false, err)
+                     : row_reader_missing(reader, "prompt", err);
+        exchange_free(&exchange);
+    }
+    shape_free(&shape);
+    return status;
+}
+
 Status prompt_encode_row(const PromptFormat *format, const Tokenizer *tokenizer,
                          const RowReader *reader, ChatEnding ending, Text *text, Tokens *ids,
                          Error *err)
 {
     Prompt prompt = {format, tokenizer};
-    const json_t *value = row_reader_field(reader, "prompt");
-    Status status = OK;
-    if (ending == CHAT_COMPLETE)
-        status = prompt_read_messages(&prompt, reader, "messages", err);
-    else if (!json_is_string(value) || json_string_length(value))
-        status = prompt_read(&prompt, reader, NULL, false, err);
-    /* Else it is empty, which a command allows: a BOS alone is a prompt. */
+    Status status = read_for_command(&prompt, reader, ending, err);
     if (status == OK)
         status = row_reader_locate(reader, prompt_encode(&prompt, ending, ids, err), err);
     slice_append(text, slice_of(&prompt.text));

@@ -21,6 +21,7 @@ json_t *prompt_format_variables(const PromptFormat *format); /* A new object. */
 typedef struct {
     const PromptFormat *format;
     const Tokenizer *tokenizer;
+    const char *system; /* The row's own, or NULL. */
     Text text;         /* After encoding, what the model reads. */
     Conversation chat; /* `messages` is NULL for plain text. */
     bool is_transcript;
@@ -29,17 +30,19 @@ typedef struct {
 
 void prompt_free(Prompt *prompt);
 
-/* Reads the prompt template's fields, or else `field`. If that is NULL, reads "prompt", or
- * "messages" up to their last answer. With `as_chat`, a string always becomes a turn. */
-Status prompt_read(Prompt *prompt, const RowReader *reader, const char *field, bool as_chat,
-                   Error *err);
-/* Reads a whole conversation, or with a NULL field only the template's variables. */
-Status prompt_read_messages(Prompt *prompt, const RowReader *reader, const char *field, Error *err);
+/* Takes the row's `system`, and its variables for the chat template. */
+Status prompt_read_settings(Prompt *prompt, const RowReader *reader, Error *err);
+/* From a string or a list of messages. With `as_chat`, a string always becomes a turn. */
+Status prompt_from_field(Prompt *prompt, const RowReader *reader, Field field, bool as_chat,
+                         Error *err);
 void prompt_from_text(Prompt *prompt, Slice text, bool as_chat);
 
 /* Adds the system prompt, unless the messages start with their own. Encoding does this too. */
 void prompt_add_system(Prompt *prompt);
 Status prompt_encode(Prompt *prompt, ChatEnding ending, Tokens *ids, Error *err);
+/* What an encoded prompt has on either side of its last question, as far as that can be told. Free
+ * its text. */
+Frame prompt_frame_question(const Prompt *prompt);
 
 /* For a command: reads and encodes a row's prompt, or with CHAT_COMPLETE its "messages". */
 Status prompt_encode_row(const PromptFormat *format, const Tokenizer *tokenizer,

@@ -8,11 +8,6 @@ typedef enum { ROWS_PROMPTS, ROWS_PAIRS, ROWS_EXAMPLES } RowKind;
 typedef enum { OVERLONG_DROP, OVERLONG_KEEP_START, OVERLONG_KEEP_END, OVERLONG_ERROR } Overlong;
 typedef enum { INVALID_ERROR, INVALID_SKIP } OnInvalid;
 
-/* Names of the fields; NULL means the usual one. */
-typedef struct {
-    char *prompt, *label, *chosen, *rejected;
-} FieldNames;
-
 typedef struct {
     RowKind kind;
     FieldNames fields;
@@ -40,14 +35,10 @@ typedef struct {
     double margin;  /* By which a pair's chosen reply should win. */
 } Row;
 
-/* What the row's loader needs to know, and nobody after it. */
-typedef struct {
-    bool repeats_prompt, is_rendered;
-    bool answers_differ; /* As messages, whatever the template makes of them. */
-    int n_closing;       /* The prompt's last tokens, which ask for the reply. */
-} RowNotes;
-
-/* Reads the reader's latest row. Free *row even after a failure. */
-Status row_read(Row *row, RowNotes *notes, const RowReader *reader, const DataOptions *options,
-                const Tokenizer *tokenizer, Error *err);
 void row_free(Row *row);
+
+/* These read the reader's latest object. */
+Status row_read_label(const RowReader *reader, const DataOptions *options, Text *out, Error *err);
+Status row_read_margin(const RowReader *reader, const DataOptions *options, double *out,
+                       Error *err);
+Text row_other_fields(const json_t *object, const char *taken); /* `taken` may be NULL. */

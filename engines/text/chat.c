@@ -4,9 +4,6 @@
 
 #include "base/memory.h"
 
-/* Stands in for a message's content, to find what the template writes around it. */
-static const char MARKER[] = "TROUPE0MARKS0THIS0PLACE";
-
 json_t *message_create(const char *role, Slice content)
 {
     return json_pack("{ssso}", "role", role, "content",
@@ -48,23 +45,23 @@ Status chat_render_with(const Tokenizer *tokenizer, const Conversation *history,
     return status;
 }
 
-static Status split_at_marker(Frame *frame, Error *err)
+static Status split_at_marker(Frame *frame, const char *mark, Error *err)
 {
     Slice text = slice_of(&frame->text);
-    const char *marker = slice_find(text, slice_from(MARKER));
+    const char *marker = slice_find(text, slice_from(mark));
     if (!marker)
         return bad_input(err, "the chat template does not write the last message's content");
     frame->before = slice_part(text, 0, (size_t)(marker - text.bytes));
-    frame->after = slice_part(text, frame->before.length + strlen(MARKER), text.length);
+    frame->after = slice_part(text, frame->before.length + strlen(mark), text.length);
     return OK;
 }
 
 Status chat_frame_turn(const Tokenizer *tokenizer, const Conversation *history, const char *role,
                        Frame *frame, Error *err)
 {
-    TRY(chat_render_with(tokenizer, history, message_create(role, slice_from(MARKER)),
+    TRY(chat_render_with(tokenizer, history, message_create(role, slice_from(CHAT_MARKER)),
                          string_is(role, "user"), &frame->text, err));
-    return split_at_marker(frame, err);
+    return split_at_marker(frame, CHAT_MARKER, err);
 }
 
 static Status render_open(const Tokenizer *tokenizer, const Conversation *conversation, Text *out,
@@ -75,11 +72,11 @@ static Status render_open(const Tokenizer *tokenizer, const Conversation *conver
     json_array_remove(history.messages, json_array_size(history.messages) - 1);
     Text content = {0};
     slice_append(&content, message_content(last));
-    slice_append(&content, slice_from(MARKER));
+    slice_append(&content, slice_from(CHAT_MARKER));
     json_object_set_new(last, "content", json_from_text(&content));
     Frame frame = {0};
     Status status = chat_render_with(tokenizer, &history, last, false, &frame.text, err);
-    if (status == OK && (status = split_at_marker(&frame, err)) == OK)
+    if (status == OK && (status = split_at_marker(&frame, CHAT_MARKER, err)) == OK)
         slice_append(out, frame.before);
     text_free(&frame.text);
     text_free(&content);
@@ -87,15 +84,20 @@ static Status render_open(const Tokenizer *tokenizer, const Conversation *conver
     return status;
 }
 
+static Status render_to_answer(const Tokenizer *tokenizer, const Conversation *conversation,
+                               Text *out, Error *err)
+{
+    if (message_is_from(last_message(conversation->messages), "assistant"))
+        return render_open(tokenizer, conversation, out, err);
+    return chat_template_render(tokenizer_chat_template(tokenizer), conversation, true, out, err);
+}
+
 Status chat_encode(const Tokenizer *tokenizer, const Conversation *conversation, ChatEnding ending,
                    Text *text, Tokens *ids, Error *err)
 {
-    bool to_answer = ending == CHAT_TO_ANSWER;
-    if (to_answer && message_is_from(last_message(conversation->messages), "assistant"))
-        TRY(render_open(tokenizer, conversation, text, err));
-    else
-        TRY(chat_template_render(tokenizer_chat_template(tokenizer), conversation, to_answer, text,
-                                 err));
+    TRY(ending == CHAT_TO_ANSWER
+            ? render_to_answer(tokenizer, conversation, text, err)
+            : chat_template_render(tokenizer_chat_template(tokenizer), conversation, false, text, err));
     return tokenizer_encode(tokenizer, text, false, ids, err);
 }
 
@@ -111,24 +113,18 @@ Text chat_prompt_closing(const Tokenizer *tokenizer, json_t *variables)
     return closing;
 }
 
-Text chat_open_closing(const Tokenizer *tokenizer, const Conversation *conversation)
+Status chat_frame_question(const Tokenizer *tokenizer, const Conversation *conversation,
+                           Frame *frame, Error *err)
 {
-    const Slice question = slice_from("TROUPE0MARKS0THE0QUESTION");
+    const char *mark = "TROUPE0MARKS0THE0QUESTION";
+    size_t n = json_array_size(conversation->messages);
+    while (n && !message_is_from(json_array_get(conversation->messages, n - 1), "user"))
+        n--;
     Conversation marked = {json_deep_copy(conversation->messages), conversation->variables};
-    json_object_set_new(json_array_get(marked.messages, json_array_size(marked.messages) - 2),
-                        "content", json_string(question.bytes));
-    Text text = {0}, closing = {0};
-    Error ignored;
-    const char *found = render_open(tokenizer, &marked, &text, &ignored)
-                            ? NULL
-                            : slice_find(slice_of(&text), question);
-    if (found)
-        slice_append(&closing,
-                     slice_part(slice_of(&text), (size_t)(found - text.data) + question.length,
-                                text.length));
-    text_free(&text);
+    json_object_set_new(json_array_get(marked.messages, n ? n - 1 : 0), "content", json_string(mark));
+    Status status = render_to_answer(tokenizer, &marked, &frame->text, err);
     json_decref(marked.messages);
-    return closing;
+    return status ? status : split_at_marker(frame, mark, err);
 }
 
 int32_t chat_turn_end(const Tokenizer *tokenizer)

@@ -1,4 +1,4 @@
-/* The boundary between a conversation and two answers to it. */
+/* The boundary between a conversation and one or two answers to it. */
 #include <string.h>
 
 #include "base/memory.h"
@@ -16,14 +16,6 @@ typedef struct {
     Tokens ids[2];
 } Pair;
 
-static size_t shared_length(Slice a, Slice b)
-{
-    size_t n = 0;
-    while (n < MIN(a.length, b.length) && a.bytes[n] == b.bytes[n])
-        n++;
-    return n;
-}
-
 static Status study_template(Pair *pair, int32_t eos, Error *err)
 {
     const ChatTemplate *template = tokenizer_chat_template(pair->tokenizer);
@@ -35,13 +27,13 @@ static Status study_template(Pair *pair, int32_t eos, Error *err)
     pair->turn_end = slice_part(after, 0,
                                 id < 0 ? skip_spaces_back(after, after.length)
                                        : (size_t)(token.bytes - after.bytes) + token.length);
-    size_t kept = shared_length(pair->frame.before, prompt);
+    size_t kept = slice_shared_length(pair->frame.before, prompt);
     if (kept == prompt.length)
         return OK;
     TRY(chat_template_render(template, pair->history, false, &pair->closed, err));
     Slice closed = slice_of(&pair->closed);
     closed.length = skip_spaces_back(closed, closed.length);
-    pair->rewrites_history = kept < shared_length(closed, prompt);
+    pair->rewrites_history = kept < slice_shared_length(closed, prompt);
     return OK;
 }
 
@@ -55,7 +47,7 @@ static bool loses_reasoning(const Pair *pair, Slice content, Slice rendered)
     if (slice_starts_with(reasoning, slice_from("<think>")))
         reasoning = slice_trimmed(slice_part(reasoning, strlen("<think>"), reasoning.length));
     Slice turn =
-        slice_part(rendered, shared_length(rendered, slice_of(&pair->prompt)), rendered.length);
+        slice_part(rendered, slice_shared_length(rendered, slice_of(&pair->prompt)), rendered.length);
     const char *kept_end = slice_find(turn, slice_from("</think>"));
     return !kept_end ||
            !slice_find(slice_part(turn, 0, (size_t)(kept_end - turn.bytes)), reasoning);
@@ -98,13 +90,13 @@ static Status encode_answer(const Pair *pair, json_t *answer, Text *text, Tokens
     return OK;
 }
 
-static Status split_pair(Pair *pair, json_t *const answers[2], int32_t eos, Tokens *prompt,
-                         Tokens replies[2], Error *err)
+static Status split_pair(Pair *pair, json_t *const answers[], int n, int32_t eos, Tokens *prompt,
+                         Tokens replies[], Error *err)
 {
     TRY(study_template(pair, eos, err));
     TRY(tokenizer_encode(pair->tokenizer, &pair->prompt, false, prompt, err));
     /* A token that spans the boundary belongs to the replies. */
-    for (int i = 0; i < 2; i++) {
+    for (int i = 0; i < n; i++) {
         const Tokens *ids = &pair->ids[i];
         TRY(encode_answer(pair, answers[i], &pair->whole[i], &pair->ids[i], err));
         int shared = 0;
@@ -114,21 +106,21 @@ static Status split_pair(Pair *pair, json_t *const answers[2], int32_t eos, Toke
     }
     if (!prompt->n)
         return bad_input(err, "the chat template starts the prompt and its answers differently");
-    for (int i = 0; i < 2; i++)
+    for (int i = 0; i < n; i++)
         tokens_append(&replies[i], pair->ids[i].ids + prompt->n, pair->ids[i].n - prompt->n);
     return OK;
 }
 
-Status chat_encode_pair(const Tokenizer *tokenizer, const Conversation *history,
-                        json_t *const answers[2], int32_t eos, Tokens *prompt, Tokens replies[2],
+Status chat_encode_answers(const Tokenizer *tokenizer, const Conversation *history,
+                        json_t *const answers[], int n, int32_t eos, Tokens *prompt, Tokens replies[],
                         Error *err)
 {
     Pair pair = {tokenizer, history};
-    Status status = split_pair(&pair, answers, eos, prompt, replies, err);
+    Status status = split_pair(&pair, answers, n, eos, prompt, replies, err);
     text_free(&pair.prompt);
     text_free(&pair.closed);
     text_free(&pair.frame.text);
-    for (int i = 0; i < 2; i++) {
+    for (int i = 0; i < n; i++) {
         text_free(&pair.whole[i]);
         tokens_free(&pair.ids[i]);
     }

@@ -63,7 +63,7 @@ static Status read_description(Tokenizer *tokenizer, const json_t *file, Error *
     return post_processor_load(&tokenizer->post_processor, file, tokenizer_size(tokenizer), err);
 }
 
-static Slice token_text(const Tokenizer *tokenizer, int32_t id)
+Slice tokenizer_token_text(const Tokenizer *tokenizer, int32_t id)
 {
     Slice text = vocabulary_text(&tokenizer->added.vocabulary, id);
     return text.length ? text : vocabulary_text(&tokenizer->model.vocabulary, id);
@@ -73,11 +73,11 @@ static void load_chat_template(Tokenizer *tokenizer, const json_t *settings, con
 {
     const Tokens *leading = &tokenizer->post_processor.leading;
     for (int i = 0; i < leading->n; i++)
-        slice_append(&tokenizer->leading_text, token_text(tokenizer, leading->ids[i]));
+        slice_append(&tokenizer->leading_text, tokenizer_token_text(tokenizer, leading->ids[i]));
     int32_t eos = tokenizer->eos < 0 ? tokenizer_files_model_eos(folder) : tokenizer->eos;
     tokenizer->chat_template =
         chat_template_load(folder, settings, slice_of(&tokenizer->leading_text),
-                           eos < 0 ? slice_from("") : token_text(tokenizer, eos));
+                           eos < 0 ? slice_from("") : tokenizer_token_text(tokenizer, eos));
 }
 
 static Status read_folder(Tokenizer *tokenizer, TokenizerFiles *files, const char *folder,
@@ -282,7 +282,12 @@ void tokenizer_decode_reply(const Tokenizer *tokenizer, const int32_t *ids, int 
 
 void tokenizer_decode_all(const Tokenizer *tokenizer, const int32_t *ids, int n, Text *out)
 {
-    decode(tokenizer, token_text, ids, n, out);
+    decode(tokenizer, tokenizer_token_text, ids, n, out);
+}
+
+const Tokens *tokenizer_leading_ids(const Tokenizer *tokenizer)
+{
+    return &tokenizer->post_processor.leading;
 }
 
 Slice tokenizer_without_leading(const Tokenizer *tokenizer, Slice text)
@@ -298,7 +303,7 @@ int32_t tokenizer_find_special(const Tokenizer *tokenizer, Slice text, Slice *fo
     int32_t first = -1;
     for (size_t i = 0; i < tokenizer->added.vocabulary.n; i++) {
         const AddedToken *token = &tokenizer->added.tokens[i];
-        Slice own = token_text(tokenizer, token->id);
+        Slice own = tokenizer_token_text(tokenizer, token->id);
         own.bytes = token->special ? memmem(text.bytes, text.length, own.bytes, own.length) : NULL;
         if (own.bytes && (first < 0 || own.bytes < found->bytes ||
                           (own.bytes == found->bytes && own.length > found->length))) {
@@ -338,7 +343,7 @@ uint64_t tokenizer_fingerprint(const Tokenizer *tokenizer)
 {
     uint64_t hash = 0;
     for (int32_t id = 0; id < tokenizer_size(tokenizer); id++) {
-        Slice text = token_text(tokenizer, id);
+        Slice text = tokenizer_token_text(tokenizer, id);
         hash = XXH3_64bits_withSeed(text.bytes, text.length, hash);
     }
     return hash;

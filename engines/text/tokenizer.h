@@ -35,6 +35,9 @@ void tokenizer_decode_reply(const Tokenizer *tokenizer, const int32_t *ids, int 
 /* The same with the special tokens. */
 void tokenizer_decode_all(const Tokenizer *tokenizer, const int32_t *ids, int n, Text *out);
 
+/* As the vocabulary spells it. */
+Slice tokenizer_token_text(const Tokenizer *tokenizer, int32_t id);
+const Tokens *tokenizer_leading_ids(const Tokenizer *tokenizer); /* The post-processor's. */
 /* The text after any copies of the post-processor's leading tokens. */
 Slice tokenizer_without_leading(const Tokenizer *tokenizer, Slice text);
 /* The first special token that is written in the text, and where; -1 if there is none. */

@@ -38,6 +38,14 @@ const char *slice_find(Slice slice, Slice part)
     return memmem(slice.bytes, slice.length, part.bytes, part.length);
 }
 
+size_t slice_shared_length(Slice a, Slice b)
+{
+    size_t n = 0;
+    while (n < a.length && n < b.length && a.bytes[n] == b.bytes[n])
+        n++;
+    return n;
+}
+
 Slice slice_trimmed(Slice text)
 {
     text.length = skip_spaces_back(text, text.length);

@@ -229,10 +229,6 @@ def test_a_difference_that_the_template_erases_is_reported(chat_model, sample):
         ({"prompt": [{**user("Hi"), "role": "User"}]}, 'field "prompt", message 1: "role" is'),
         ({"rejected": []}, 'field "rejected" is empty'),
         ({"rejected": [user("Hm")]}, 'field "rejected" must end with a message of the assistant'),
-        (
-            {"rejected": [user("Hm"), assistant("No")]},
-            'fields "chosen" and "rejected" differ before',
-        ),
         ({"tools": "{"}, 'field "tools" must be a list'),
     ],
 )
