@@ -64,9 +64,12 @@ Status actor_take_memory(Actor *actor, const Message *load, Error *err)
 
 Status actor_fill_model(Actor *actor, Error *err)
 {
+    uint64_t seed = (uint64_t)actor->config.seed;
     if (role_model(&actor->config, actor->role)->init == INIT_PRETRAINED)
-        return weights_load(actor->model, actor->folder, err);
-    weights_randomize(actor->model, (uint64_t)actor->config.seed);
+        TRY(weights_load(actor->model, actor->folder, err));
+    else
+        weights_randomize(actor->model, seed);
+    weights_start_head(actor->model, seed);
     return OK;
 }
 

@@ -3,6 +3,8 @@
 
 #include "base/files.h"
 #include "engines/models/family.h"
+#include "engines/store/layout.h"
+#include "engines/text/tokenizer.h"
 
 enum { MAX_BLOCKS = 4096, MAX_ATTENTION_WIDTH = 1 << 20 };
 
@@ -52,14 +54,18 @@ static void read_head(Settings *settings, Architecture *shape, ModelUse use)
     if (use == USE_AS_CLASSIFIER && !shape->labels)
         settings_refuse(settings, "%s is a language model; a reward model must be a %s", stored,
                         family->classifier);
-    if (use == USE_AS_CRITIC && (!family->language_model || shape->labels > 1))
+    if (use != USE_AS_CRITIC && use != USE_AS_REWARD_MODEL)
+        return;
+    if (!family->language_model || shape->labels > 1)
         settings_refuse(settings,
-                        "a critic must be a language model or a decoder with one output, and this "
+                        "a %s must be a language model or a decoder with one output, and this "
                         "is a %s with %d",
-                        stored, shape->labels);
-    shape->new_head = use == USE_AS_CRITIC && !shape->labels;
-    if (shape->new_head)
+                        use == USE_AS_CRITIC ? "critic" : "reward model to be trained", stored,
+                        shape->labels);
+    if (!shape->labels) {
+        shape->new_head = use == USE_AS_CRITIC ? HEAD_OF_ZEROS : HEAD_RANDOM;
         shape->labels = 1;
+    }
 }
 
 /* Small configs often keep a default id that lies outside their vocabulary. */
@@ -100,6 +106,25 @@ static Status read_config(Architecture *shape, ModelUse use, Error *err)
     return settings.status;
 }
 
+/* A classifier reads the last token that is not the pad, so training settles which that is, by the
+ * rule of TRL's RewardTrainer. */
+static Status take_pad_from_tokenizer(Architecture *shape, const char *folder, Error *err)
+{
+    Tokenizer *tokenizer;
+    TRY(tokenizer_load(&tokenizer, folder, err));
+    int32_t choices[] = {tokenizer_pad(tokenizer), tokenizer_eos(tokenizer), shape->pad,
+                         shape->eos.n ? shape->eos.ids[0] : -1};
+    tokenizer_destroy(tokenizer);
+    for (size_t i = 0; i < LENGTH(choices); i++) {
+        if (choices[i] >= 0 && choices[i] < shape->vocabulary) {
+            shape->pad = choices[i];
+            json_object_set_new(shape->config, "pad_token_id", json_integer(shape->pad));
+            break;
+        }
+    }
+    return OK;
+}
+
 Status architecture_read(Architecture *out, const char *folder, ModelUse use, Error *err)
 {
     *out = (Architecture){0};
@@ -116,7 +141,8 @@ Status architecture_read(Architecture *out, const char *folder, ModelUse use, Er
         add_eos(out, generation);
         json_decref(generation);
     }
-    return OK;
+    bool settles_pad = use == USE_AS_REWARD_MODEL && layout_has_tokenizer(folder);
+    return settles_pad ? take_pad_from_tokenizer(out, folder, err) : OK;
 }
 
 void architecture_release(Architecture *shape)

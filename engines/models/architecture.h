@@ -16,6 +16,8 @@ typedef enum {
     USE_AS_REWARD_MODEL, /* One output a sequence: a stored one, or a new random head. */
 } ModelUse;
 
+typedef enum { HEAD_STORED, HEAD_OF_ZEROS, HEAD_RANDOM } HeadStart;
+
 typedef struct {
     const Family *family;
     json_t *config; /* config.json as read. */
@@ -28,7 +30,7 @@ typedef struct {
     float *frequencies; /* Rotary, heads.width / 2 of them; NULL if positions are learned. */
     bool tied, qkv_bias, attention_out_bias, mlp_bias, head_norms;
     int labels; /* 0 for a language model. */
-    bool new_head;
+    HeadStart new_head;
     int32_t pad; /* -1 if none. */
     Tokens eos;
 } Architecture;

@@ -5,6 +5,7 @@
 #include "base/files.h"
 #include "engines/models/segment.h"
 #include "engines/models/weights.h"
+#include "engines/store/layout.h"
 #include "engines/text/tokenizer.h"
 
 static Status append(void *writer, size_t first UNUSED, size_t count, float *values, Error *err)
@@ -40,11 +41,33 @@ static Status write_tensors(const Model *model, const char *folder, Error *err)
     return status;
 }
 
+/* transformers pads a classifier's batch only if the tokenizer names a pad token. */
+static Status name_pad_token(const Model *model, const char *folder, Error *err)
+{
+    Path path = path_join(folder, "tokenizer_config.json");
+    if (!model->shape.labels || !is_file(path.text) || !layout_has_tokenizer(folder))
+        return OK;
+    Tokenizer *tokenizer;
+    TRY(tokenizer_load(&tokenizer, folder, err));
+    bool pads_with_eos =
+        tokenizer_pad(tokenizer) < 0 && tokenizer_eos(tokenizer) == model->shape.pad;
+    tokenizer_destroy(tokenizer);
+    if (!pads_with_eos)
+        return OK;
+    json_t *settings;
+    TRY(json_read_object(path.text, &settings, err));
+    json_object_set(settings, "pad_token", json_object_get(settings, "eos_token"));
+    Status status = json_write_object(path.text, settings, err);
+    json_decref(settings);
+    return status;
+}
+
 static Status write_folder(const Model *model, const char *source, const char *folder, Error *err)
 {
     TRY(folder_create(folder, err));
     TRY(write_tensors(model, folder, err));
     TRY(tokenizer_copy_files(source, folder, err));
+    TRY(name_pad_token(model, folder, err));
     Path generation = path_join(source, "generation_config.json");
     if (!model->shape.labels && is_file(generation.text))
         TRY(file_copy(generation.text, path_join(folder, "generation_config.json").text, err));

@@ -1,3 +1,4 @@
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -112,7 +113,7 @@ static bool is_in_unused_module(const Family *family, const char *name)
     return family->unused && starts_with(name, family->unused);
 }
 
-/* What older libraries saved beside the weights, and a head that a critic replaces. */
+/* What older libraries saved beside the weights, and a head that a new one replaces. */
 static bool is_unneeded(const Model *model, const char *name)
 {
     return ends_with(name, ".attn.bias") || ends_with(name, ".attn.masked_bias") ||
@@ -184,5 +185,17 @@ void weights_randomize(Model *model, uint64_t seed)
             segment_import(model, param, &param->segments[s], draw, &distribution, NULL);
         }
     }
+    round_master(model);
+}
+
+void weights_start_head(Model *model, uint64_t seed)
+{
+    if (model->shape.new_head != HEAD_RANDOM)
+        return;
+    /* The deviation of Stiennon et al. 2020, which gives scores of about unit size. */
+    Distribution distribution = {random_key(seed, STREAM_WEIGHTS, -1), 0,
+                                 1 / sqrtf((float)model->shape.width + 1), 1};
+    const Param *head = (const Param *)model->head.weight;
+    segment_import(model, head, &head->segments[0], draw, &distribution, NULL);
     round_master(model);
 }

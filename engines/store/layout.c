@@ -33,6 +33,12 @@ bool is_plain_name(const char *name)
                                   "0123456789._-");
 }
 
+bool layout_has_tokenizer(const char *folder)
+{
+    return is_file(path_join(folder, "tokenizer.json").text) ||
+           is_file(path_join(folder, "vocab.txt").text);
+}
+
 static Status group_by_shard(json_t *weight_map, json_t *shards, Error *err)
 {
     if (json_object_size(weight_map) == 0)

@@ -8,6 +8,7 @@
 
 /* Whether a name from outside can be joined to a folder or a URL without leaving it. */
 bool is_plain_name(const char *name);
+bool layout_has_tokenizer(const char *folder);
 /* Reads the folder's index as {shard: [its tensors]}; the caller owns *shards. */
 Status layout_read_index(const char *folder, json_t **shards, Error *err);
 /* If this file holds weights that cannot be loaded, what it is and what to do; else NULL. */

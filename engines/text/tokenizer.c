@@ -19,7 +19,7 @@ struct Tokenizer {
     Pipeline normalizer, pre_tokenizer, decoder;
     WordModel model;
     PostProcessor post_processor;
-    int32_t eos;
+    int32_t eos, pad;
     bool has_decoder;
     Text leading_text; /* Of the post-processor's leading tokens. */
     ChatTemplate *chat_template;
@@ -92,6 +92,8 @@ static Status read_folder(Tokenizer *tokenizer, TokenizerFiles *files, const cha
         return error_wrap(BAD_INPUT, err, "the tokenizer in %s", folder);
     tokenizer->eos =
         vocabulary_id(&added->vocabulary, token_content(option_get(files->settings, "eos_token")));
+    tokenizer->pad =
+        vocabulary_id(&added->vocabulary, token_content(option_get(files->settings, "pad_token")));
     load_chat_template(tokenizer, files->settings, folder);
     return OK;
 }
@@ -322,6 +324,11 @@ int tokenizer_size(const Tokenizer *tokenizer)
 int32_t tokenizer_eos(const Tokenizer *tokenizer)
 {
     return tokenizer->eos;
+}
+
+int32_t tokenizer_pad(const Tokenizer *tokenizer)
+{
+    return tokenizer->pad;
 }
 
 int32_t tokenizer_added_id(const Tokenizer *tokenizer, const char *text)

@@ -45,6 +45,7 @@ int32_t tokenizer_find_special(const Tokenizer *tokenizer, Slice text, Slice *fo
 
 int tokenizer_size(const Tokenizer *tokenizer);    /* The largest id plus one. */
 int32_t tokenizer_eos(const Tokenizer *tokenizer); /* -1 if its files name none. */
+int32_t tokenizer_pad(const Tokenizer *tokenizer); /* The same. */
 /* The id of the token with exactly this text, if it is an added token; else -1. */
 int32_t tokenizer_added_id(const Tokenizer *tokenizer, const char *text);
 bool tokenizer_has_chat_template(const Tokenizer *tokenizer); /* Other than the plain one. */

@@ -57,7 +57,7 @@ static inline Trainer trainer_begin(Device *device, const char *folder, ModelUse
 /* A critic's new head is zeros, and passes no gradient down. */
 static inline void randomize_head_too(Trainer *t)
 {
-    t->model->shape.new_head = false;
+    t->model->shape.new_head = HEAD_STORED;
     weights_randomize(t->model, 1);
 }
 
