@@ -77,12 +77,26 @@ static Status write_folder(const Model *model, const char *source, const char *f
     return status;
 }
 
+/* An earlier save is removed only once the new one has its name. */
+static Status replace_folder(const char *from, const char *to, Error *err)
+{
+    char *old = string_format("%s.replaced", to);
+    folder_remove(old);
+    bool moved = (!is_folder(to) || rename(to, old) == 0) && rename(from, to) == 0;
+    Status status =
+        moved ? OK : failure(err, "cannot rename %s to %s: %s", from, to, strerror(errno));
+    if (moved)
+        folder_remove(old);
+    free(old);
+    return status;
+}
+
 Status weights_export(const Model *model, const char *source, const char *folder, Error *err)
 {
     char *partial = string_format("%s.partial", folder);
     Status status = write_folder(model, source, partial, err);
-    if (status == OK && rename(partial, folder) != 0)
-        status = failure(err, "cannot rename %s to %s: %s", partial, folder, strerror(errno));
+    if (status == OK)
+        status = replace_folder(partial, folder, err);
     free(partial);
     return status;
 }
