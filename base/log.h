@@ -1,9 +1,10 @@
-/* Messages and progress, on standard error. One thread at a time. */
+/* Messages and progress, on standard error. Any thread may log. */
 #pragma once
 
 #include "base/error.h"
 
 double clock_seconds(void); /* Monotonic. */
+double unix_seconds(void);
 
 void log_info(const char *format, ...) PRINTF_LIKE(1);
 void log_warning(const char *format, ...) PRINTF_LIKE(1);

@@ -23,7 +23,7 @@ struct Http {
 typedef struct {
     Http *http;
     const HttpRequest *request;
-    int64_t received;
+    int64_t received, sent;
     double last_heard;
     Status sink_status;
     Error *err;
@@ -82,7 +82,12 @@ static size_t on_body(const char *bytes, size_t size, size_t count, void *contex
     const HttpRequest *request = transfer->request;
     long status = http_status(transfer->http);
     size_t length = size * count;
-    if (status / 100 == 2) {
+    if (request->reply && length > request->max_reply - request->reply->length) {
+        transfer->sink_status = failure(transfer->err, "%s: the reply is longer than %zu bytes",
+                                        request->url, request->max_reply);
+    } else if (request->reply) {
+        text_append(request->reply, bytes, length);
+    } else if (request->sink && status / 100 == 2) {
         int64_t offset = (status == 206 ? request->offset : 0) + transfer->received;
         transfer->sink_status =
             request->sink(request->context, offset, bytes, length, transfer->err);
@@ -92,12 +97,21 @@ static size_t on_body(const char *bytes, size_t size, size_t count, void *contex
     return transfer->sink_status ? 0 : length;
 }
 
-static int has_stalled(void *context, curl_off_t to_get, curl_off_t got, curl_off_t to_send,
-                       curl_off_t sent)
+static bool is_cancelled(const HttpRequest *request)
 {
-    (void)to_get, (void)got, (void)to_send, (void)sent;
-    const Transfer *transfer = context;
-    return clock_seconds() - transfer->last_heard > (double)transfer->request->stall_seconds;
+    return request->cancel && *request->cancel;
+}
+
+static int should_abort(void *context, curl_off_t to_get, curl_off_t got, curl_off_t to_send,
+                        curl_off_t sent)
+{
+    (void)to_get, (void)got, (void)to_send;
+    Transfer *transfer = context;
+    if (sent != transfer->sent)
+        transfer->last_heard = clock_seconds();
+    transfer->sent = sent;
+    return is_cancelled(transfer->request) ||
+           clock_seconds() - transfer->last_heard > (double)transfer->request->stall_seconds;
 }
 
 static void configure(CURL *curl, Transfer *transfer, const char *url, const char *token)
@@ -107,19 +121,28 @@ static void configure(CURL *curl, Transfer *transfer, const char *url, const cha
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "troupe/" TROUPE_VERSION);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-    curl_easy_setopt(curl, CURLOPT_NOBODY, request->sink ? 0L : 1L);
+    curl_easy_setopt(curl, CURLOPT_NOBODY,
+                     request->sink || request->reply || request->body ? 0L : 1L);
     curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)BUFFER_BYTES);
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, transfer);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, transfer);
-    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, has_stalled);
+    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, should_abort);
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, transfer);
     curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
     const char *certificates = getenv("SSL_CERT_FILE");
     if (certificates && *certificates)
         curl_easy_setopt(curl, CURLOPT_CAINFO, certificates);
-    if (token) {
+    if (request->body) {
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body->length);
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->body->data ? request->body->data : "");
+        curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->put ? "PUT" : NULL);
+    }
+    if (token && request->user) {
+        curl_easy_setopt(curl, CURLOPT_USERNAME, request->user);
+        curl_easy_setopt(curl, CURLOPT_PASSWORD, token);
+    } else if (token) {
         curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
         curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, token);
     }
@@ -128,6 +151,16 @@ static void configure(CURL *curl, Transfer *transfer, const char *url, const cha
         curl_easy_setopt(curl, CURLOPT_RANGE, range);
         free(range);
     }
+}
+
+static struct curl_slist *header_list(const char *const *headers)
+{
+    /* Left alone, libcurl calls a body a form, and asks for leave before it sends a long one. */
+    struct curl_slist *list =
+        curl_slist_append(curl_slist_append(NULL, "Content-Type:"), "Expect:");
+    for (; headers && *headers; headers++)
+        list = curl_slist_append(list, *headers);
+    return list;
 }
 
 /* Compares scheme, host and port. */
@@ -142,14 +175,25 @@ static Status exchange(Http *http, const HttpRequest *request, const char *url, 
 {
     Transfer transfer = {http, request, .last_heard = clock_seconds(), .err = err};
     char detail[CURL_ERROR_SIZE] = "";
-    configure(http->curl, &transfer, url, same_host(url, request->url) ? request->token : NULL);
+    bool trusted = same_host(url, request->url);
+    configure(http->curl, &transfer, url, trusted ? request->token : NULL);
+    struct curl_slist *headers = header_list(trusted ? request->headers : NULL);
+    curl_easy_setopt(http->curl, CURLOPT_HTTPHEADER, headers);
+    if (request->reply) {
+        text_free(request->reply);
+        *request->reply = text_from("", 0);
+    }
     json_object_clear(http->headers);
     curl_easy_setopt(http->curl, CURLOPT_ERRORBUFFER, detail);
     http->result = curl_easy_perform(http->curl);
     curl_easy_setopt(http->curl, CURLOPT_ERRORBUFFER, NULL);
     curl_easy_setopt(http->curl, CURLOPT_NOPROGRESS, 1L);
+    curl_easy_setopt(http->curl, CURLOPT_HTTPHEADER, NULL);
+    curl_slist_free_all(headers);
 
     TRY(transfer.sink_status);
+    if (http->result == CURLE_ABORTED_BY_CALLBACK && is_cancelled(request))
+        return failure(err, "%s: no reply in time", request->url);
     if (http->result == CURLE_ABORTED_BY_CALLBACK)
         return failure(err, "%s: no data for %ld s", request->url, request->stall_seconds);
     if (http->result != CURLE_OK)
@@ -169,6 +213,11 @@ static Status follow(Http *http, const HttpRequest *request, Text *url, Error *e
         TRY(exchange(http, request, url->data, err));
         char *next = NULL;
         curl_easy_getinfo(http->curl, CURLINFO_REDIRECT_URL, &next);
+        long status = http_status(http);
+        if (request->body && status >= 300 &&
+            !(next && status >= 307 && same_host(request->url, next)))
+            return failure(err, "%s: HTTP status %ld redirects to %s", request->url, status,
+                           next ? next : "nowhere");
         if (!next || (request->stay_on_host && !same_host(request->url, next)))
             return OK;
         text_truncate(url, 0);
@@ -185,7 +234,7 @@ Status http_send(Http *http, const HttpRequest *request, Error *err)
     return status;
 }
 
-static bool may_pass(const Http *http)
+bool http_may_pass(const Http *http)
 {
     long status = http_status(http);
     switch (http->result) {
@@ -198,14 +247,20 @@ static bool may_pass(const Http *http)
     }
 }
 
+double http_retry_after(const Http *http)
+{
+    const char *asked = http_header(http, "retry-after");
+    return asked && isdigit((unsigned char)*asked) ? fmin(strtod(asked, NULL), LONGEST_RETRY_AFTER)
+                                                   : -1;
+}
+
 bool http_wait_to_retry(const Http *http, int failures)
 {
-    if (!may_pass(http))
+    if (!http_may_pass(http))
         return false;
-    double wait = fmin(ldexp(FIRST_WAIT, failures - 1), LONGEST_WAIT);
-    const char *asked = http_header(http, "retry-after");
-    if (asked && isdigit((unsigned char)*asked))
-        wait = fmin(strtod(asked, NULL), LONGEST_RETRY_AFTER);
+    double wait = http_retry_after(http);
+    if (wait < 0)
+        wait = fmin(ldexp(FIRST_WAIT, failures - 1), LONGEST_WAIT);
     if (wait >= LONGEST_WAIT)
         log_info("a request failed; trying again in %.0f s", wait);
     nanosleep(&(struct timespec){(time_t)wait, (long)(fmod(wait, 1) * 1e9)}, NULL);

@@ -1,6 +1,7 @@
 /* Blocking HTTP and HTTPS requests, over libcurl. One thread at a time for each client. */
 #pragma once
 
+#include <stdatomic.h>
 #include <stdint.h>
 
 #include "base/text.h"
@@ -18,8 +19,17 @@ typedef struct {
     bool stay_on_host;  /* A redirect to another host is the reply, and is not followed. */
     int64_t offset;     /* Asks for the body from here on. A server may start at 0 anyway. */
     long stall_seconds; /* Gives up after this long without a byte. */
-    HttpSink *sink;     /* NULL makes this a HEAD request. */
+    HttpSink *sink;     /* Without this, `reply` or `body`, the request is a HEAD. */
     void *context;
+
+    const char *user; /* Makes the token a password for Basic authentication. */
+    const char *const
+        *headers;              /* "Name: value", up to a NULL. They go only where the token does. */
+    const Text *body;          /* Makes this a POST. Only a 307 or 308 on the host redirects it. */
+    bool put;                  /* Or a PUT. */
+    Text *reply;               /* In place of a sink: becomes the body, whatever the status. */
+    size_t max_reply;          /* A longer one is a failure. */
+    const atomic_bool *cancel; /* Once another thread sets it, the request fails within a second. */
 } HttpRequest;
 
 Http *http_open(void);
@@ -29,6 +39,9 @@ void http_close(Http *http); /* Accepts NULL. */
 Status http_send(Http *http, const HttpRequest *request, Error *err);
 long http_status(const Http *http);                          /* 0 if nothing answered. */
 const char *http_header(const Http *http, const char *name); /* In lower case; NULL if absent. */
+/* Whether the last request's failure may pass, unlike a refusal or a bad certificate. */
+bool http_may_pass(const Http *http);
+double http_retry_after(const Http *http); /* The seconds that the server asked for, or -1. */
 /* After a failure that may pass, waits and returns true. The wait is the server's Retry-After,
  * or else doubles with the number of `failures` in a row. */
 bool http_wait_to_retry(const Http *http, int failures);
