@@ -131,6 +131,8 @@ typedef struct {
     void (*copy)(Device *, Tensor to,
                  Tensor from); /* Converts between F32 and the device's type. */
     void (*add)(Device *, Tensor to, Tensor from);
+    /* x *= factor, and by each element of `mask` if there is one: F32, in x's layout. */
+    void (*multiply)(Device *, Tensor x, float factor, Tensor mask);
 
     /* y[i] = table[ids[i]], or += that. The table may be packed. The backward accumulates. */
     void (*gather)(Device *, Tensor y, Tensor table, Tensor ids, bool accumulate);

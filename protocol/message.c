@@ -27,6 +27,8 @@ static const Field message_fields[] = {
     OF_MESSAGE(unit_samples, FIELD_INT, .max = 2),
     OF_MESSAGE(by_text, FIELD_BOOL),
     OF_MESSAGE(planned_bytes, FIELD_INT64),
+    OF_MESSAGE(base_use, FIELD_INT, .max = BASE_BORROWED),
+    OF_MESSAGE(saved, FIELD_INT, .max = SAVE_AVERAGE),
     OF_MESSAGE(parts, FIELD_INT, .max = PART_COLUMN(N_COLUMNS) - 1),
     OF_MESSAGE(weights.address, FIELD_TEXT),
     OF_MESSAGE(weights.bytes, FIELD_INT64),

@@ -17,7 +17,8 @@ typedef enum {
     MESSAGE_REPLY,     /* ticket, status, error, flops, and the results named below. */
     /* Requests, each with a ticket. */
     MESSAGE_LOAD,     /* config, folder, max_length, unit_samples, by_text, planned_bytes,
-                       * and backward if the run trains */
+                       * base_use, a borrower's weights, and backward if the run trains
+                       * -> a lender's weights */
     MESSAGE_GENERATE, /* version, weights, sampling, batch -> batch */
     MESSAGE_READ_OUT, /* version, temperature, column, batch -> batch; log-probabilities or values
                        */
@@ -26,7 +27,7 @@ typedef enum {
     MESSAGE_STEP, /* version, lr_scale, ends_step -> grad_norm, loss_scale, rescaled; makes version
                      + 1 */
     MESSAGE_PUBLISH, /* version -> weights */
-    MESSAGE_SAVE,    /* version, folder */
+    MESSAGE_SAVE,    /* version, folder, saved */
     MESSAGE_SLEEP,   /* Frees its GPU memory until the next request. */
     MESSAGE_STOP,    /* Has no reply. */
     N_MESSAGE_TYPES,
@@ -46,7 +47,13 @@ enum {
 };
 #define PART_COLUMN(column) (PART_FIRST_COLUMN << (column))
 
-/* Where a published version of the policy lies. It does not change while a request names it. */
+/* Whether an actor's frozen weights are its own alone, or mapped by others on its device. */
+typedef enum { BASE_OWN, BASE_LENT, BASE_BORROWED } BaseUse;
+
+typedef enum { SAVE_MODEL, SAVE_ADAPTER, SAVE_AVERAGE } SavedForm;
+
+/* Where a published version of the policy, or a lent base, lies. It does not change while a request
+ * names it. */
 typedef struct {
     Text address;
     int64_t bytes;
@@ -64,6 +71,8 @@ typedef struct {
     int max_length, unit_samples;
     bool by_text;
     int64_t planned_bytes; /* For its tensors. */
+    BaseUse base_use;
+    SavedForm saved;
 
     Batch batch;
     int parts;

@@ -1,9 +1,11 @@
 /* Keys of a role's model and of how it is trained. */
 #include "actors/config/key_tables.h"
+#include "engines/models/peft.h"
 
 /* clang-format off */
 #define IN_TRAINER(field) offsetof(TrainerConfig, field)
-#define MODEL_HELP "A Hugging Face folder, a Hub name or a run folder."
+#define MODEL_HELP "A Hugging Face folder, a PEFT adapter, a Hub name or a run folder."
+#define LR_HELP "The peak learning rate. With `lora.lr` set, only that of a score head."
 
 const KeySpec POLICY_MODEL_KEYS[] = {
     {"model", TYPE_PATH, offsetof(ModelSource, name), NULL, MODEL_HELP, .required = true},
@@ -21,19 +23,39 @@ const KeySpec WEIGHTS_KEYS[] = {
     {"init", TYPE_CHOICE, offsetof(ModelSource, init), "pretrained",
      "`random` draws the weights from the seed and needs only config.json and the tokenizer.",
      .choices = WORDS("pretrained", "random")},
-    UNSUPPORTED("adapter", NULL),
+    {"lora.adapter", TYPE_PATH, offsetof(ModelSource, adapter), NULL,
+     "A saved LoRA adapter of `model` to start from: a PEFT folder, a Hub name or a run folder."},
     {0},
 };
 
+/* They open a trainer's own keys, to follow lora.adapter. */
+#define LORA_KEYS \
+    {"lora.rank", TYPE_INT, IN_TRAINER(lora.rank), "0", \
+     "Freezes the model and trains a LoRA adapter of this rank; 0 is off, or that of `lora.adapter`.", \
+     .range = {0, MAX_LORA_RANK}}, \
+    {"lora.alpha", TYPE_NUMBER, IN_TRAINER(lora.alpha), "0", \
+     "The adapter's product is scaled by alpha / rank; 0 is twice the rank.", AT_LEAST(0)}, \
+    {"lora.rslora", TYPE_BOOL, IN_TRAINER(lora.rslora), "false", \
+     "Scales by alpha / sqrt(rank) instead."}, \
+    {"lora.targets", TYPE_STRINGS, IN_TRAINER(lora.targets), NULL, \
+     "The modules to adapt, by PEFT's names such as `q_proj`. If not set, `all-linear`."}, \
+    {"lora.lr", TYPE_NUMBER, IN_TRAINER(lora.lr), "0", \
+     "The adapter's peak learning rate; 0 takes `lr`.", AT_LEAST(0)}
+
 const KeySpec POLICY_KEYS[] = {
-    {"lr", TYPE_NUMBER, IN_TRAINER(lr), "1e-6", "The peak learning rate.", AT_LEAST(0),
+    LORA_KEYS,
+    {"ema", TYPE_NUMBER, IN_TRAINER(ema), "0",
+     "The decay, for each step, of a moving average of the weights that goes to ema/; 0 is off.",
+     .range = {0, 1, .below_max = true}},
+    {"lr", TYPE_NUMBER, IN_TRAINER(lr), "1e-6", LR_HELP, AT_LEAST(0),
      .fallback_for = {[ALGORITHM_PPO] = "3e-6", [ALGORITHM_SFT] = "2e-5",
                       [ALGORITHM_REWARD_MODEL] = "1e-5"}},
     {0},
 };
 
 const KeySpec CRITIC_KEYS[] = {
-    {"lr", TYPE_NUMBER, IN_TRAINER(lr), "1e-5", "The peak learning rate.", AT_LEAST(0)},
+    LORA_KEYS,
+    {"lr", TYPE_NUMBER, IN_TRAINER(lr), "1e-5", LR_HELP, AT_LEAST(0)},
     {"save", TYPE_BOOL, IN_TRAINER(save), "false", "Also writes critic/ in the run folder."},
     {0},
 };
@@ -60,7 +82,6 @@ const KeySpec TRAINER_KEYS[] = {
      "The largest gradient norm; 0 is off.", AT_LEAST(0)},
     {"recompute", TYPE_BOOL, IN_TRAINER(recompute), "false",
      "Computes each layer again in the backward pass instead of keeping its activations."},
-    UNSUPPORTED("lora", NULL), UNSUPPORTED("ema", NULL),
     {0},
 };
 /* clang-format on */

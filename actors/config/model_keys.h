@@ -4,6 +4,7 @@
 #include <stdbool.h>
 
 #include "actors/config/placement.h"
+#include "base/text.h"
 
 typedef enum { INIT_PRETRAINED, INIT_RANDOM } Init;
 typedef enum { OPTIMIZER_ADAMW, OPTIMIZER_SGD } OptimizerKind;
@@ -13,7 +14,16 @@ typedef struct {
     char *name; /* The key `model`. */
     char *revision;
     Init init;
+    char *adapter; /* The key `lora.adapter`. */
 } ModelSource;
+
+/* Zeros are not set. */
+typedef struct {
+    int rank;
+    double alpha, lr;
+    bool rslora;
+    StringList targets;
+} LoraConfig;
 
 typedef struct {
     ModelSource model;
@@ -27,6 +37,14 @@ typedef struct {
         ScheduleKind name;
         double warmup, min_ratio;
     } schedule;
+    LoraConfig lora;
+    double ema; /* Policy only; 0 is off. */
     bool recompute;
     bool save; /* Critic only: also write critic/. */
 } TrainerConfig;
+
+/* The peak rate of its adapter, if it has one, or else of all its weights. */
+static inline double trainer_lr(const TrainerConfig *trainer)
+{
+    return trainer->lora.lr ? trainer->lora.lr : trainer->lr;
+}

@@ -17,6 +17,7 @@ typedef struct {
     Role role;
     int micro_batch_tokens, cache_tokens;
     SyncRoute route;
+    BaseUse base_use;
     Footprint memory;
 } Measurement;
 
@@ -32,11 +33,12 @@ static void measure(Search *s, Plan *plan, Role role)
 {
     Measurement wanted = {role, plan_placement(plan, role)->micro_batch_tokens,
                           role == GENERATOR ? plan->config.generator.cache_tokens : 0,
-                          sync_route(&plan->config, plan->purpose)};
+                          sync_route(&plan->config, plan->purpose), plan_base_use(plan, role)};
     for (size_t i = 0; i < s->n_known; i++) {
         const Measurement *m = &s->known[i];
         if (m->role == role && m->micro_batch_tokens == wanted.micro_batch_tokens &&
-            m->cache_tokens == wanted.cache_tokens && m->route == wanted.route) {
+            m->cache_tokens == wanted.cache_tokens && m->route == wanted.route &&
+            m->base_use == wanted.base_use) {
             plan->actors[role].memory = m->memory;
             return;
         }

@@ -42,6 +42,7 @@ static Footprint count(const Actor *actor, const Plan *plan)
     Footprint m = {
         .state = device->kept,
         .working = device->allocated - device->kept,
+        .lent = actor->base_use == BASE_LENT ? tensor_bytes(actor->model->base) : 0,
         .process = on_gpu ? device->kernels->own_bytes
                           : base + cpu_scratch_bytes(actor, &plan->actors[role]),
         .host_process = on_gpu ? base + GPU_PROCESS_HOST_BYTES : 0,
@@ -63,7 +64,10 @@ static Footprint count(const Actor *actor, const Plan *plan)
 Status footprint_measure(Plan *plan, Role role, Error *err)
 {
     ActorPlan *planned = &plan->actors[role];
-    Actor actor = {.role = role, .purpose = plan->purpose, .config = plan->config};
+    Actor actor = {.role = role,
+                   .purpose = plan->purpose,
+                   .config = plan->config,
+                   .base_use = plan_base_use(plan, role)};
     TRY(hardware_open_shapes(&actor.device, plan_placement(plan, role), err));
     Status status = actor_reserve(&actor, plan->inputs->folders[role].text, planned->max_length,
                                   planned->unit_samples, err);

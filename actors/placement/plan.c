@@ -2,6 +2,7 @@
 
 #include "actors/placement/fit.h"
 #include "actors/placement/footprint.h"
+#include "actors/roles/frozen_base.h"
 #include "actors/roles/weight_sync.h"
 
 Placement *plan_placement(Plan *plan, Role role)
@@ -15,6 +16,48 @@ int plan_gpu(const Plan *plan, Role role)
     return plan->actors[role].has_model && p->devices.count ? p->devices.first : -1;
 }
 
+/* A run without LoRA shares nothing, so that all its actors can offload whole. */
+static bool may_share_base(const Plan *plan, Role role)
+{
+    const Config *c = &plan->config;
+    const Placement *p = role_placement(c, role);
+    if (!plan->actors[role].has_model || (p->device == DEVICE_CUDA && !p->devices.count))
+        return false;
+    if (role == REFERENCE || role == REWARD)
+        return role_has_adapter(c, POLICY) || role_has_adapter(c, CRITIC);
+    return role_has_adapter(c, role);
+}
+
+static bool have_one_base(const Plan *plan, Role a, Role b)
+{
+    const Config *c = &plan->config;
+    return may_share_base(plan, a) && may_share_base(plan, b) &&
+           plan_gpu(plan, a) == plan_gpu(plan, b) &&
+           role_placement(c, a)->precision == role_placement(c, b)->precision &&
+           role_model(c, a)->init == role_model(c, b)->init &&
+           string_is(plan->inputs->folders[a].text, plan->inputs->folders[b].text);
+}
+
+Role plan_lender(const Plan *plan, Role role)
+{
+    /* The critic comes last, because its base lacks the language model's head. */
+    static const Role order[] = {POLICY, GENERATOR, REFERENCE, REWARD, CRITIC};
+    for (size_t i = 0; i < LENGTH(order); i++)
+        if (have_one_base(plan, order[i], role))
+            return order[i];
+    return role;
+}
+
+BaseUse plan_base_use(const Plan *plan, Role role)
+{
+    if (plan_lender(plan, role) != role)
+        return BASE_BORROWED;
+    for (Role other = 0; other < N_ROLES; other++)
+        if (other != role && plan_lender(plan, other) == role)
+            return BASE_LENT;
+    return BASE_OWN;
+}
+
 bool plan_sleeps(const Plan *plan, Role role)
 {
     return plan_gpu(plan, role) >= 0 &&
@@ -24,7 +67,7 @@ bool plan_sleeps(const Plan *plan, Role role)
 size_t plan_actor_bytes(const Plan *plan, Role role)
 {
     const Footprint *m = &plan->actors[role].memory;
-    return m->state + m->working + m->published + m->process;
+    return m->state + m->working + m->published + m->lent + m->process;
 }
 
 size_t plan_actor_room(const Plan *plan, Role role)
@@ -71,7 +114,7 @@ size_t plan_host_certain(const Plan *plan)
     size_t bytes = 0;
     for (Role role = 0; role < N_ROLES; role++) {
         const Footprint *m = &plan->actors[role].memory;
-        bytes += plan_gpu(plan, role) < 0 ? m->state + m->published
+        bytes += plan_gpu(plan, role) < 0 ? m->state + m->published + m->lent
                                           : plan_actor_host_bytes(plan, role) - m->host_process;
     }
     return bytes;

@@ -5,11 +5,12 @@
 #include "actors/roles/hardware.h"
 #include "actors/scheduler/inputs.h"
 
-/* The first four are bytes on the actor's device. */
+/* The first five are bytes on the actor's device. */
 typedef struct {
     size_t state;     /* Weights, gradients and moments, which go to the host in sleep. */
     size_t working;   /* Activations, logits and the KV cache, which are dropped in sleep. */
     size_t published; /* The copy of the policy's weights that the generator reads. */
+    size_t lent;      /* A frozen base that others map too, and that never sleeps. */
     size_t process;   /* An allowance for the process and its kernels' own scratch. */
     size_t host_published, host_process; /* What an actor on a GPU takes of the host as well. */
     int64_t parameters;
@@ -36,6 +37,9 @@ Status plan_make(Plan *out, const Config *config, const Algorithm *algorithm, Pu
 
 Placement *plan_placement(Plan *plan, Role role);
 int plan_gpu(const Plan *plan, Role role); /* -1 if it has none. */
+/* The role whose frozen base this one maps, or else the role itself. */
+Role plan_lender(const Plan *plan, Role role);
+BaseUse plan_base_use(const Plan *plan, Role role);
 bool plan_sleeps(const Plan *plan, Role role);
 
 size_t plan_actor_bytes(const Plan *plan, Role role);      /* On its device, while awake. */

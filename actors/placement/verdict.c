@@ -2,7 +2,7 @@
 
 #include "actors/placement/fit.h"
 #include "actors/placement/footprint.h"
-#include "actors/roles/actor.h"
+#include "actors/roles/frozen_base.h"
 #include "base/log.h"
 
 enum { HOST = -1 };
@@ -31,6 +31,15 @@ static void use_sgd(Plan *plan, Role role, Text *name)
     if (trainer && trainer->optimizer.name != OPTIMIZER_SGD) {
         trainer->optimizer.name = OPTIMIZER_SGD;
         text_appendf(name, " %s.optimizer.name=sgd", role_name(role));
+    }
+}
+
+static void use_lora(Plan *plan, Role role, Text *name)
+{
+    TrainerConfig *trainer = trainer_of(plan, role);
+    if (trainer && !role_has_adapter(&plan->config, role)) {
+        trainer->lora.rank = 16;
+        text_appendf(name, " %s.lora.rank=16", role_name(role));
     }
 }
 
@@ -84,18 +93,19 @@ static void apply(Plan *plan, int place, Remedy remedy, Text *name)
 {
     Error ignored; /* The same files were read a moment ago, and a failure changes no figure. */
     for (Role role = 0; role < N_ROLES; role++) {
-        if (plan->actors[role].has_model && plan_gpu(plan, role) == place) {
+        if (plan->actors[role].has_model && plan_gpu(plan, role) == place)
             remedy(plan, role, name);
-            footprint_measure(plan, role, &ignored);
-        }
     }
+    for (Role role = 0; role < N_ROLES; role++)
+        if (plan->actors[role].has_model && plan_gpu(plan, role) == place)
+            footprint_measure(plan, role, &ignored);
 }
 
 /* A line for each remedy that helps, with the memory that the place would then need. */
 static void list_remedies(const Plan *plan, int place, Text *out)
 {
-    static const Remedy remedies[] = {recompute,    shrink_micro_batch, offload,
-                                      shrink_cache, halve_length,       use_sgd};
+    static const Remedy remedies[] = {
+        recompute, shrink_micro_batch, offload, shrink_cache, halve_length, use_sgd, use_lora};
     const size_t visible = 10000000; /* In two decimals of a gigabyte. */
     Plan all = *plan;
     int n_listed = 0;
@@ -163,7 +173,7 @@ static Status judge_host(const Plan *plan, Error *err)
         return bad_input(
             err,
             "weights, gradients and optimizer state need %.1f GB, and this machine has "
-            "%.1f GB; choose a smaller model than %s, or optimizer.name=sgd%s",
+            "%.1f GB; choose a smaller model than %s, or optimizer.name=sgd, or lora.rank=16%s",
             gigabytes(plan_host_certain(plan)), gigabytes(available),
             plan->config.policy.model.name,
             offloads ? ", or add GPUs so that less is offloaded" : "");

@@ -2,9 +2,11 @@
 
 #include <stdlib.h>
 
+#include "actors/roles/frozen_base.h"
 #include "actors/roles/hardware.h"
 #include "actors/roles/weight_sync.h"
 #include "base/log.h"
+#include "engines/models/lora.h"
 #include "engines/models/weights.h"
 
 const Placement *role_placement(const Config *c, Role role)
@@ -47,6 +49,7 @@ static Status open_and_reserve(Actor *actor, const Message *load, Error *err)
     log_info("%s: %s kernels on %d threads", actor->folder, actor->device->kernels->name,
              actor->device->threads);
     TRY(actor_reserve(actor, actor->folder, load->max_length, load->unit_samples, err));
+    TRY(base_map(actor, &load->weights, err));
     return actor->role == POLICY ? sync_share(actor, err) : OK;
 }
 
@@ -70,7 +73,23 @@ Status actor_fill_model(Actor *actor, Error *err)
     else
         weights_randomize(actor->model, seed);
     weights_start_head(actor->model, seed);
-    return OK;
+    bool is_sent = actor->role == GENERATOR && actor->purpose == FOR_TRAINING;
+    return actor->model->lora.rank && !is_sent ? lora_fill(actor->model, seed, err) : OK;
+}
+
+void shared_address_write(const SharedMemory *memory, PublishedWeights *out)
+{
+    text_appendf(&out->address, "%s", memory->address.text);
+    out->bytes = (int64_t)memory->bytes;
+}
+
+bool shared_address_read(const PublishedWeights *weights, SharedAddress *out)
+{
+    *out = (SharedAddress){0};
+    if (!weights->address.length || weights->address.length >= sizeof out->text)
+        return false;
+    snprintf(out->text, sizeof out->text, "%s", weights->address.data);
+    return true;
 }
 
 Status actor_check_version(const Actor *actor, const Message *request, Error *err)
@@ -94,7 +113,10 @@ static Status load(Actor *actor, Handler handler, Message *request, Message *rep
     TRY(config_parse(&actor->config, request->config.data ? request->config.data : "", err));
     actor->folder = string_copy(request->folder.data ? request->folder.data : "");
     actor->purpose = request->backward ? FOR_TRAINING : FOR_EVALUATION;
+    actor->base_use = request->base_use;
     TRY(handler(actor, request, reply, err));
+    if (actor->base_use == BASE_LENT)
+        shared_address_write(&actor->base, &reply->weights);
     actor->loaded = true;
     return OK;
 }
@@ -160,6 +182,7 @@ void actor_release(Actor *actor)
     actor_unreserve(actor);
     tokenizer_destroy(actor->tokenizer);
     sync_detach(actor);
+    base_unmap(actor);
     device_destroy(actor->device);
     if (actor->folder)
         config_free(&actor->config);

@@ -30,6 +30,8 @@ typedef struct {
     Optimizer *optimizer;
     Generator *generator;
     SharedMemory published; /* The policy writes it; the generator reads it. */
+    BaseUse base_use;
+    SharedMemory base; /* Unless it is the actor's own. */
     Rule *rule;
     int label;      /* The reward model's output that is the score. */
     int max_length; /* Of the reward model's input. */
@@ -60,5 +62,8 @@ void actor_unreserve(Actor *actor); /* Even after a failure. */
 /* Opens the device, reserves, and checks the result against the plan. */
 Status actor_take_memory(Actor *actor, const Message *load, Error *err);
 Status actor_fill_model(Actor *actor, Error *err);
+/* Between shared memory and its name in a message. */
+void shared_address_write(const SharedMemory *memory, PublishedWeights *out);
+bool shared_address_read(const PublishedWeights *weights, SharedAddress *out);
 Status actor_check_version(const Actor *actor, const Message *request, Error *err);
 Status actor_read_out(Actor *actor, Message *request, Message *reply, Error *err);

@@ -8,7 +8,8 @@ static Status load(Actor *actor, Message *request, Message *reply UNUSED, Error 
     if (actor->purpose == FOR_EVALUATION)
         return actor_fill_model(actor, err);
     actor->version = -1;
-    return OK;
+    /* The policy sends only what it trains. */
+    return actor->model->base.size ? actor_fill_model(actor, err) : OK;
 }
 
 static Status generate(Actor *actor, Message *request, Message *reply, Error *err)

@@ -1,4 +1,5 @@
 /* All the memory that an actor takes. The plan runs this same code on a device that only counts. */
+#include "actors/roles/frozen_base.h"
 #include "actors/roles/weight_sync.h"
 
 GeneratorLimits generator_limits(const Config *config, int max_length)
@@ -24,7 +25,8 @@ static Status reserve_optimizer(Actor *actor, const TrainerConfig *c, Error *err
                                   .beta2 = c->optimizer.betas[1],
                                   .eps = c->optimizer.eps,
                                   .weight_decay = c->optimizer.weight_decay,
-                                  .max_norm = c->grad_clip};
+                                  .max_norm = c->grad_clip,
+                                  .ema = c->ema};
     TRY(model_allocate_trainable(actor->model, err));
     return optimizer_create(&actor->optimizer, actor->model, settings, err);
 }
@@ -33,6 +35,7 @@ Status actor_reserve(Actor *actor, const char *folder, int max_length, int unit_
 {
     TRY(model_create(&actor->model, actor->device, folder,
                      role_model_use(&actor->config, actor->role), err));
+    TRY(base_declare(actor, folder, err));
     if (actor->role == GENERATOR)
         return reserve_generator(actor, max_length, err);
     bool trains = role_trains(actor->role, actor->purpose);

@@ -1,4 +1,6 @@
 /* The policy and the critic: the two roles whose weights change. */
+#include <stdlib.h>
+
 #include "actors/roles/weight_sync.h"
 #include "engines/models/weights.h"
 
@@ -6,7 +8,10 @@ static Status load(Actor *actor, Message *request, Message *reply UNUSED, Error 
 {
     actor->source = opendir(actor->folder);
     TRY(actor_take_memory(actor, request, err));
-    return actor_fill_model(actor, err);
+    TRY(actor_fill_model(actor, err));
+    if (actor->optimizer)
+        optimizer_start_average(actor->optimizer);
+    return OK;
 }
 
 static Status loss(Actor *actor, Message *request, Message *reply, Error *err)
@@ -22,8 +27,11 @@ static Status step(Actor *actor, Message *request, Message *reply, Error *err)
     if (!actor->optimizer)
         return failure(err, "asked to update, but was loaded only to evaluate");
     float scale_before = actor->model->loss_scale;
-    reply->grad_norm = optimizer_step(
-        actor->optimizer, request->lr_scale * role_trainer(&actor->config, actor->role)->lr);
+    const TrainerConfig *trainer = role_trainer(&actor->config, actor->role);
+    reply->grad_norm = optimizer_step_with(actor->optimizer, request->lr_scale * trainer->lr,
+                                           request->lr_scale * trainer_lr(trainer));
+    if (request->ends_step)
+        optimizer_update_average(actor->optimizer);
     reply->loss_scale = actor->device->dtype == F16 ? actor->model->loss_scale : 0;
     reply->rescaled = actor->model->loss_scale < scale_before;
     actor->version++;
@@ -36,6 +44,27 @@ static Status publish(Actor *actor, Message *request, Message *reply, Error *err
     return sync_publish(actor, &reply->weights, err);
 }
 
+/* A base in a folder is named by its full path, so that the adapter works from anywhere. */
+static Status save_adapter(const Actor *actor, const char *source, const char *folder, Error *err)
+{
+    if (!actor->model->lora.rank)
+        return failure(err, "asked to save an adapter, but has none");
+    const ModelSource *base = role_model(&actor->config, actor->role);
+    char *path = is_folder(base->name) ? realpath(source, NULL) : NULL;
+    Status status = weights_export_adapter(actor->model, source, path ? path : base->name,
+                                           base->revision, folder, err);
+    free(path);
+    return status;
+}
+
+static Status save_average(const Actor *actor, const char *source, const char *folder, Error *err)
+{
+    if (!actor->optimizer || !optimizer_average(actor->optimizer).size)
+        return failure(err, "asked to save a moving average, but keeps none");
+    Model average = model_with_values(actor->model, optimizer_average(actor->optimizer));
+    return weights_export(&average, source, folder, err);
+}
+
 static Status save(Actor *actor, Message *request, Message *reply UNUSED, Error *err)
 {
     TRY(actor_check_version(actor, request, err));
@@ -43,8 +72,12 @@ static Status save(Actor *actor, Message *request, Message *reply UNUSED, Error 
         return failure(err, "asked to save, but not where");
     char held[32];
     snprintf(held, sizeof held, "/proc/self/fd/%d", actor->source ? dirfd(actor->source) : -1);
-    return weights_export(actor->model, actor->source ? held : actor->folder, request->folder.data,
-                          err);
+    const char *source = actor->source ? held : actor->folder, *folder = request->folder.data;
+    if (request->saved == SAVE_ADAPTER)
+        return save_adapter(actor, source, folder, err);
+    if (request->saved == SAVE_AVERAGE)
+        return save_average(actor, source, folder, err);
+    return weights_export(actor->model, source, folder, err);
 }
 
 #define TRAINER_HANDLERS                                                               \

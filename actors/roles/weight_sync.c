@@ -22,7 +22,7 @@ static bool goes_by_host(const Actor *actor)
 size_t sync_published_bytes(const Actor *actor)
 {
     return goes_by_host(actor)
-               ? size_product((size_t)model_parameter_count(actor->model), sizeof(float))
+               ? size_product((size_t)model_unfrozen_count(actor->model), sizeof(float))
                : tensor_bytes(actor->model->weights);
 }
 
@@ -64,13 +64,16 @@ static Status read_piece(void *cursor, size_t first UNUSED, size_t count, float 
     return OK;
 }
 
-/* The plain form is the checkpoint's tensors, one after another. */
+/* The plain form is the tensors that are not frozen, as a checkpoint keeps them, one after another.
+ */
 static Status move_plain(const Actor *actor, bool import, Error *err)
 {
     const Model *model = actor->model;
     float *cursor = actor->published.data;
     for (size_t i = 0; i < model->n_params; i++) {
         const Param *param = model->params[i];
+        if (param->frozen)
+            continue;
         for (const Segment *s = param->segments; s < param->segments + param->n_segments; s++)
             TRY(import ? segment_import(model, param, s, read_piece, &cursor, err)
                        : segment_export(model, param, s, write_piece, &cursor, err));
@@ -97,19 +100,16 @@ Status sync_publish(Actor *policy, PublishedWeights *out, Error *err)
         LAUNCH(policy->device, copy, published_tensor(policy), policy->model->weights);
         out->checksum = checksum_of(policy, policy->model->weights);
     }
-    text_appendf(&out->address, "%s", policy->published.address.text);
-    out->bytes = (int64_t)policy->published.bytes;
+    shared_address_write(&policy->published, out);
     return OK;
 }
 
 static Status attach(Actor *actor, const PublishedWeights *weights, Error *err)
 {
-    SharedAddress address = {0};
+    SharedAddress address;
     size_t bytes = sync_published_bytes(actor);
-    if (!weights->address.length || weights->address.length >= sizeof address.text ||
-        (size_t)weights->bytes != bytes)
+    if (!shared_address_read(weights, &address) || (size_t)weights->bytes != bytes)
         return failure(err, "the published weights are not of this model");
-    snprintf(address.text, sizeof address.text, "%s", weights->address.data);
     if (actor->published.data && string_is(address.text, actor->published.address.text))
         return OK;
     sync_detach(actor);

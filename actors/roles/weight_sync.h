@@ -1,4 +1,4 @@
-/* The weights' way from the policy to the generator. */
+/* The weights' way from the policy to the generator. With LoRA only the adapter travels. */
 #pragma once
 
 #include "actors/roles/actor.h"

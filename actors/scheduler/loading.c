@@ -21,26 +21,45 @@ static Needs needs_of(const Plan *plan, Role role)
     };
 }
 
-static Status launch_actors(Run *run, const Plan *plan, Text config_yaml, Error *err)
+static void keep_lent(void *context, Role role, Message *reply)
 {
-    for (Role role = 0; role < N_ROLES; role++) {
-        if (!plan->actors[role].runs)
-            continue;
-        const ActorPlan *planned = &plan->actors[role];
-        char *folder = run->inputs.folders[role].text;
-        TRY(cluster_launch(run->cluster, role, needs_of(plan, role), err));
-        Message request = {.type = MESSAGE_LOAD,
-                           .config = config_yaml,
-                           .folder = {folder, strlen(folder)},
-                           .max_length = planned->max_length,
-                           .unit_samples = planned->unit_samples,
-                           .backward = plan->purpose == FOR_TRAINING,
-                           .by_text = run->inputs.reward_by_text,
-                           .planned_bytes =
-                               (int64_t)(planned->memory.state + planned->memory.working)};
-        cluster_submit(run->cluster, (Call){role, request});
+    PublishedWeights *lent = context;
+    lent[role] = reply->weights;
+    reply->weights = (PublishedWeights){0};
+}
+
+static void submit_load(Run *run, const Plan *plan, Role role, Text config_yaml,
+                        PublishedWeights *lent)
+{
+    const ActorPlan *planned = &plan->actors[role];
+    char *folder = run->inputs.folders[role].text;
+    Message request = {.type = MESSAGE_LOAD,
+                       .config = config_yaml,
+                       .folder = {folder, strlen(folder)},
+                       .max_length = planned->max_length,
+                       .unit_samples = planned->unit_samples,
+                       .backward = plan->purpose == FOR_TRAINING,
+                       .by_text = run->inputs.reward_by_text,
+                       .base_use = plan_base_use(plan, role),
+                       .weights = lent[plan_lender(plan, role)],
+                       .planned_bytes = (int64_t)(planned->memory.state + planned->memory.working)};
+    cluster_submit(run->cluster, (Call){role, request, NULL, keep_lent, lent});
+}
+
+/* Those that map another's base load once it is there. */
+static Status launch_actors(Run *run, const Plan *plan, Text config_yaml, PublishedWeights *lent,
+                            Error *err)
+{
+    for (Role role = 0; role < N_ROLES; role++)
+        if (plan->actors[role].runs)
+            TRY(cluster_launch(run->cluster, role, needs_of(plan, role), err));
+    for (int borrowing = 0; borrowing <= 1; borrowing++) {
+        for (Role role = 0; role < N_ROLES; role++)
+            if (plan->actors[role].runs && (plan_lender(plan, role) != role) == borrowing)
+                submit_load(run, plan, role, config_yaml, lent);
+        TRY(cluster_wait(run->cluster, err));
     }
-    return cluster_wait(run->cluster, err);
+    return OK;
 }
 
 Status load_actors(Run *run, const Plan *plan, const char *log_folder, Error *err)
@@ -50,7 +69,10 @@ Status load_actors(Run *run, const Plan *plan, const char *log_folder, Error *er
                              config->cluster.stall_timeout, RESEND_SECONDS};
     TRY(cluster_create(&run->cluster, limits, log_folder, err));
     char *yaml = config_dump(config);
-    Status status = launch_actors(run, plan, (Text){yaml, strlen(yaml)}, err);
+    PublishedWeights lent[N_ROLES] = {0};
+    Status status = launch_actors(run, plan, (Text){yaml, strlen(yaml)}, lent, err);
+    for (Role role = 0; role < N_ROLES; role++)
+        text_free(&lent[role].address);
     free(yaml);
     return status;
 }

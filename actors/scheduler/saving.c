@@ -2,7 +2,9 @@
 
 #include <string.h>
 
+#include "actors/roles/frozen_base.h"
 #include "base/log.h"
+#include "engines/store/layout.h"
 
 /* No step follows the last update to find out that it wrecked the weights. */
 static Status try_policy(Run *run, Error *err)
@@ -20,33 +22,45 @@ static Status try_policy(Run *run, Error *err)
     return status ? error_wrap(status, err, "nothing was saved") : OK;
 }
 
-static Status save(Run *run, Role role, const char *name, Error *err)
+static Status save(Run *run, Role role, SavedForm form, const char *name, Error *err)
 {
+    static const char *const parts[] = {"", "'s adapter", "'s moving average"};
     Path folder = path_join(run->config->output, name);
     Message request = {.type = MESSAGE_SAVE,
                        .version = run->versions[role],
-                       .folder = {folder.text, strlen(folder.text)}};
+                       .folder = {folder.text, strlen(folder.text)},
+                       .saved = form};
     cluster_submit(run->cluster, (Call){role, request});
     TRY(cluster_wait(run->cluster, err));
     if (role == POLICY)
         TRY(inputs_save_chat_template(&run->inputs, run->config, folder.text, err));
-    log_info("saved the %s after step %lld to %s", role_name(role), (long long)run->step,
-             folder.text);
-    if (!is_file(path_join(folder.text, "tokenizer.json").text) &&
-        !is_file(path_join(folder.text, "vocab.txt").text))
+    log_info("saved the %s%s after step %lld to %s", role_name(role), parts[form],
+             (long long)run->step, folder.text);
+    if (!layout_has_tokenizer(folder.text))
         log_warning("%s has no tokenizer, because %s lost its files during the run; copy them in",
                     folder.text, run->inputs.folders[role].text);
     return OK;
 }
 
+/* The adapter comes first: it is small, and with it a full disk loses nothing. */
+static Status save_trainer(Run *run, Role role, const char *name, const char *adapter, Error *err)
+{
+    if (role_has_adapter(run->config, role))
+        TRY(save(run, role, SAVE_ADAPTER, adapter, err));
+    return save(run, role, SAVE_MODEL, name, err);
+}
+
 Status save_models(Run *run, Error *err)
 {
     TRY(try_policy(run, err));
-    TRY(save(run, POLICY, "model", err));
-    return run->config->critic.save ? save(run, CRITIC, "critic", err) : OK;
+    TRY(save_trainer(run, POLICY, "model", "adapter", err));
+    if (run->config->policy.ema)
+        TRY(save(run, POLICY, SAVE_AVERAGE, "ema", err));
+    return run->config->critic.save ? save_trainer(run, CRITIC, "critic", "critic_adapter", err)
+                                    : OK;
 }
 
 Status save_best(Run *run, Error *err)
 {
-    return save(run, POLICY, "best", err);
+    return save_trainer(run, POLICY, "best", "best_adapter", err);
 }

@@ -3,7 +3,8 @@
 
 #include "actors/scheduler/run.h"
 
-/* Writes model/ and, if asked for, critic/. Refuses a policy that no longer gives finite numbers.
+/* Writes model/ and, if asked for, ema/, critic/ and the adapters. Refuses a policy that no longer
+ * gives finite numbers.
  */
 Status save_models(Run *run, Error *err);
 /* Replaces best/ with the policy as it is. */

@@ -11,10 +11,12 @@ static void append_actor(const Plan *plan, Role role, Text *out)
         snprintf(device, sizeof device, "GPU %d", plan_gpu(plan, role));
     text_appendf(out, "%-9s  %-6s  %-9s  %9.2fM  %11d  %8.2f  %8.2f  %8.2f", role_name(role),
                  device, precision_name(p->precision), (double)m->parameters / 1e6,
-                 p->micro_batch_tokens, gigabytes(m->state + m->published), gigabytes(m->working),
-                 gigabytes(plan_actor_bytes(plan, role)));
+                 p->micro_batch_tokens, gigabytes(m->state + m->published + m->lent),
+                 gigabytes(m->working), gigabytes(plan_actor_bytes(plan, role)));
     if (role == GENERATOR && plan->config.generator.cache_tokens)
         text_appendf(out, "  cache of %d tokens", plan->config.generator.cache_tokens);
+    if (plan_lender(plan, role) != role)
+        text_appendf(out, "  shares the %s's base", role_name(plan_lender(plan, role)));
     if (plan_sleeps(plan, role))
         text_appendf(out, "  offloads %.2f GB", gigabytes(m->state));
     text_appendf(out, "\n");
@@ -56,9 +58,12 @@ static void add_placement(json_t *actor, const Plan *plan, Role role)
                          plan_sleeps(plan, role) ? "idle" : "none", "micro_batch_tokens",
                          p->micro_batch_tokens));
     set_count(actor, "parameters", (size_t)m->parameters);
-    set_count(actor, "state_bytes", m->state + m->published);
+    set_count(actor, "state_bytes", m->state + m->published + m->lent);
     set_count(actor, "work_bytes", m->working);
     set_count(actor, "host_bytes", plan_actor_host_bytes(plan, role));
+    if (plan_lender(plan, role) != role)
+        json_object_set_new(actor, "shares_base_of",
+                            json_string(role_name(plan_lender(plan, role))));
     if (role != GENERATOR)
         return;
     int cache_tokens = plan->config.generator.cache_tokens;

@@ -3,7 +3,9 @@
 
 #include "base/files.h"
 #include "engines/models/family.h"
+#include "engines/models/peft.h"
 #include "engines/store/layout.h"
+#include "engines/store/locate.h"
 #include "engines/text/tokenizer.h"
 
 enum { MAX_BLOCKS = 4096, MAX_ATTENTION_WIDTH = 1 << 20 };
@@ -85,9 +87,23 @@ static void add_eos(Architecture *shape, const json_t *config)
     }
 }
 
-static Status read_config(Architecture *shape, ModelUse use, Error *err)
+/* An adapter that holds a head makes its base a classifier. */
+static void declare_labels(Architecture *shape, int labels)
+{
+    json_t *config = shape->config;
+    json_object_set_new(config, "architectures", json_pack("[s]", shape->family->classifier));
+    if ((int)json_object_size(json_object_get(config, "id2label")) == labels)
+        return;
+    json_object_del(config, "id2label");
+    json_object_del(config, "label2id");
+    json_object_set_new(config, "num_labels", json_integer(labels));
+}
+
+static Status read_config(Architecture *shape, ModelUse use, int adapter_labels, Error *err)
 {
     TRY(find_family(shape, err));
+    if (adapter_labels)
+        declare_labels(shape, adapter_labels);
     Settings settings = {shape->config, err};
     setting_must_be_off(&settings, "quantization_config");
     setting_must_be_off(&settings, "pruned_heads");
@@ -107,15 +123,16 @@ static Status read_config(Architecture *shape, ModelUse use, Error *err)
 }
 
 /* A classifier reads the last token that is not the pad, so training settles which that is, by the
- * rule of TRL's RewardTrainer. */
-static Status take_pad_from_tokenizer(Architecture *shape, const char *folder, Error *err)
+ * rule of TRL's RewardTrainer. An adapter has no config.json to keep it in, only its tokenizer. */
+static Status take_pad_from_tokenizer(Architecture *shape, const char *folder, bool trains,
+                                      Error *err)
 {
     Tokenizer *tokenizer;
     TRY(tokenizer_load(&tokenizer, folder, err));
     int32_t choices[] = {tokenizer_pad(tokenizer), tokenizer_eos(tokenizer), shape->pad,
                          shape->eos.n ? shape->eos.ids[0] : -1};
     tokenizer_destroy(tokenizer);
-    for (size_t i = 0; i < LENGTH(choices); i++) {
+    for (size_t i = 0; i < (trains ? LENGTH(choices) : 1); i++) {
         if (choices[i] >= 0 && choices[i] < shape->vocabulary) {
             shape->pad = choices[i];
             json_object_set_new(shape->config, "pad_token_id", json_integer(shape->pad));
@@ -125,24 +142,40 @@ static Status take_pad_from_tokenizer(Architecture *shape, const char *folder, E
     return OK;
 }
 
+static Status count_adapter_labels(const char *folder, int *labels, Error *err)
+{
+    Peft peft;
+    Status status = peft_open(&peft, folder, err);
+    *labels = status ? 0 : peft_labels(&peft);
+    peft_close(&peft);
+    return status;
+}
+
 Status architecture_read(Architecture *out, const char *folder, ModelUse use, Error *err)
 {
     *out = (Architecture){0};
-    Path path = path_join(folder, "config.json");
+    int adapter_labels = 0;
+    if (layout_is_adapter(folder))
+        TRY(count_adapter_labels(folder, &adapter_labels, err));
+    Path base;
+    TRY(model_base_folder(folder, &base, err));
+    Path path = path_join(base.text, "config.json");
     TRY(json_read_object(path.text, &out->config, err));
-    if (read_config(out, use, err))
+    if (read_config(out, use, adapter_labels, err))
         return error_wrap(BAD_INPUT, err, "%s", path.text);
 
     /* Only the end tokens: no sampling setting is inherited from a model folder. */
-    path = path_join(folder, "generation_config.json");
+    path = path_join(base.text, "generation_config.json");
     if (is_file(path.text)) {
         json_t *generation;
         TRY(json_read_object(path.text, &generation, err));
         add_eos(out, generation);
         json_decref(generation);
     }
-    bool settles_pad = use == USE_AS_REWARD_MODEL && layout_has_tokenizer(folder);
-    return settles_pad ? take_pad_from_tokenizer(out, folder, err) : OK;
+    bool trains = use == USE_AS_REWARD_MODEL;
+    bool settles_pad = trains ? layout_has_tokenizer(model_tokenizer_folder(folder).text)
+                              : adapter_labels && layout_has_tokenizer(folder);
+    return settles_pad ? take_pad_from_tokenizer(out, folder, trains, err) : OK;
 }
 
 void architecture_release(Architecture *shape)

@@ -43,6 +43,7 @@ typedef struct {
     bool transposed; /* Stored as [inputs, outputs]. */
 } LayerSpec;
 
+Param *model_add_param(Model *model, Param *param); /* Takes it, and gives it a place. */
 /* `scope` goes before each part's name. */
 Layer declare_layer(Model *model, const char *scope, LayerSpec spec);
 Layer declare_norm(Model *model, const char *scope, const char *name, int width, bool bias);

@@ -1,6 +1,7 @@
 #include <stdlib.h>
 
 #include "engines/models/family.h"
+#include "engines/models/segment.h"
 
 enum { PARAM_ALIGNMENT = 64 }; /* In elements. */
 
@@ -19,7 +20,7 @@ Status model_create(Model **out, Device *device, const char *folder, ModelUse us
 {
     Model *model = NEW(Model, 1);
     model->device = device;
-    model->weights.dtype = device->dtype;
+    model->weights.dtype = model->base.dtype = device->dtype;
     Status status = read_shape(model, folder, use, err);
     if (status) {
         model_destroy(model);
@@ -37,7 +38,11 @@ void model_destroy(Model *model)
         return;
     if (model->owns_weights)
         device_release(model->device, &model->weights);
+    if (model->owns_base)
+        device_release(model->device, &model->base);
     device_release(model->device, &model->master);
+    json_decref(model->lora.config);
+    peft_close(&model->lora.saved);
     for (size_t i = 0; i < model->n_params; i++) {
         for (int s = 0; s < model->params[i]->n_segments; s++)
             free(model->params[i]->segments[s].name);
@@ -47,6 +52,32 @@ void model_destroy(Model *model)
     free(model->blocks);
     architecture_release(&model->shape);
     free(model);
+}
+
+static void place(Model *model, Param *param)
+{
+    Tensor *buffer = param->frozen ? &model->base : &model->weights;
+    param->offset = buffer->size;
+    buffer->size += ROUND_UP(param->var.value.size, PARAM_ALIGNMENT);
+}
+
+Param *model_add_param(Model *model, Param *param)
+{
+    place(model, param);
+    RESERVE(model->params, model->params_capacity, model->n_params + 1);
+    model->params[model->n_params++] = param;
+    return param;
+}
+
+void model_freeze(Model *model)
+{
+    assert(!model->weights.data && !model->base.size);
+    model->weights.size = 0;
+    for (size_t i = 0; i < model->n_params; i++) {
+        Param *param = model->params[i];
+        param->frozen = !model->shape.labels || &param->var != model->head.weight;
+        place(model, param);
+    }
 }
 
 static Var *declare_param(Model *model, const char *scope, const LayerSpec *spec, ParamKind kind)
@@ -64,11 +95,7 @@ static Var *declare_param(Model *model, const char *scope, const LayerSpec *spec
     param->var.value = kind == PARAM_MATRIX
                            ? device_packed_shape(model->device, outputs, spec->inputs)
                            : tensor_shape(model->device->dtype, 1, outputs);
-    param->offset = model->weights.size;
-    model->weights.size += ROUND_UP(param->var.value.size, PARAM_ALIGNMENT);
-    RESERVE(model->params, model->params_capacity, model->n_params + 1);
-    model->params[model->n_params++] = param;
-    return &param->var;
+    return &model_add_param(model, param)->var;
 }
 
 Layer declare_layer(Model *model, const char *scope, LayerSpec spec)
@@ -107,12 +134,47 @@ Tensor model_exact_weights(const Model *model)
     return model->master.size ? model->master : model->weights;
 }
 
+void model_round_master(const Model *model)
+{
+    if (model->master.size)
+        LAUNCH(model->device, copy, model->weights, model->master);
+}
+
+Model model_with_values(const Model *model, Tensor values)
+{
+    Model view = *model;
+    view.master = values;
+    return view;
+}
+
+static void point_at_buffers(Model *model)
+{
+    for (size_t i = 0; i < model->n_params; i++) {
+        Param *param = model->params[i];
+        param->var.value = param_in(param, param->frozen ? model->base : model->weights);
+    }
+}
+
 void model_borrow(Model *model, void *weights)
 {
     assert(!model->owns_weights);
     model->weights.data = weights;
-    for (size_t i = 0; i < model->n_params; i++)
-        model->params[i]->var.value = param_in(model->params[i], model->weights);
+    point_at_buffers(model);
+}
+
+void model_borrow_base(Model *model, void *base)
+{
+    assert(!model->owns_base);
+    model->base.data = base;
+    point_at_buffers(model);
+}
+
+Status model_allocate_base(Model *model, Error *err)
+{
+    TRY(device_allocate(model->device, &model->base, err));
+    model_borrow_base(model, model->base.data);
+    model->owns_base = true;
+    return OK;
 }
 
 Status model_allocate(Model *model, Error *err)
@@ -132,12 +194,25 @@ Status model_allocate_trainable(Model *model, Error *err)
     return device_allocate(model->device, &model->master, err);
 }
 
+static int64_t count_parameters(const Model *model, bool frozen)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < model->n_params; i++) {
+        const Param *param = model->params[i];
+        for (int s = 0; s < param->n_segments && param->frozen == frozen; s++)
+            count += tensor_info_count(segment_info(param, &param->segments[s]));
+    }
+    return (int64_t)count;
+}
+
 int64_t model_parameter_count(const Model *model)
 {
-    int64_t count = 0;
-    for (size_t i = 0; i < model->n_params; i++)
-        count += (int64_t)model->params[i]->var.value.rows * model->params[i]->var.value.cols;
-    return count;
+    return count_parameters(model, true) + count_parameters(model, false);
+}
+
+int64_t model_unfrozen_count(const Model *model)
+{
+    return count_parameters(model, false);
 }
 
 const char *model_overflow_advice(const Model *model)

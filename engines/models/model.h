@@ -3,6 +3,7 @@
 
 #include "engines/models/architecture.h"
 #include "engines/models/packed.h"
+#include "engines/models/peft.h"
 #include "engines/tensor/ops.h"
 
 enum { MAX_SEGMENTS = 3 };
@@ -13,13 +14,17 @@ typedef enum { PARAM_MATRIX, PARAM_GAIN, PARAM_BIAS } ParamKind;
 typedef struct {
     char *name;
     int first, outputs;
+    int first_input, inputs; /* If it is only these columns; the others are zeros. */
 } Segment;
 
-typedef struct {
+typedef struct Param {
     Var var;
     ParamKind kind;
     bool transposed;
-    size_t offset; /* In elements, in the weights and in every buffer that mirrors them. */
+    bool frozen;         /* It lies in the model's base, not in its weights. */
+    bool is_factor;      /* Of LoRA. */
+    struct Param *a, *b; /* Its own factors, or NULL. */
+    size_t offset;       /* In elements, in its buffer and in every one that mirrors it. */
     Segment segments[MAX_SEGMENTS];
     int n_segments;
 } Param;
@@ -28,15 +33,25 @@ typedef struct {
     Layer attention_norm, qkv, query_norm, key_norm, attention_out, mlp_norm, up, down;
 } Block;
 
+typedef struct {
+    int rank; /* 0 without an adapter. */
+    float scale;
+    json_t *config; /* For adapter_config.json. */
+    Peft saved;     /* What it starts from, if anything. */
+} Lora;
+
 /* A family fills the layers that it has. */
 typedef struct {
     Device *device;
     Architecture shape;
     Param **params;
     size_t n_params, params_capacity;
-    Tensor weights; /* All parameters, flat. */
+    Tensor weights; /* All parameters that are not frozen, flat. */
     Tensor master;  /* Their F32 originals, if they have 16 bits and are trained. */
-    bool owns_weights;
+    Tensor base;    /* The frozen ones. */
+    bool owns_weights, owns_base;
+    bool base_is_filled; /* By another process, so that loading leaves it alone. */
+    Lora lora;
     float loss_scale; /* The optimizer's. Multiplies the gradients, to keep F16's in range. */
 
     Var *tokens, *positions, *token_types;
@@ -48,6 +63,12 @@ typedef struct {
 Status model_create(Model **out, Device *device, const char *folder, ModelUse use, Error *err);
 void model_destroy(Model *model); /* Accepts NULL. */
 
+/* Moves all parameters but a decoder's score head to the base, before there are weights. A
+ * critic's base is then the start of its language model's, in the same layout. */
+void model_freeze(Model *model);
+Status model_allocate_base(Model *model, Error *err);
+void model_borrow_base(Model *model, void *base);
+
 Status model_allocate(Model *model, Error *err);
 Status model_allocate_trainable(Model *model, Error *err);
 /* Computes from now on with weights of the same layout that someone else owns. */
@@ -55,9 +76,18 @@ void model_borrow(Model *model, void *weights);
 /* A parameter's part of a buffer that mirrors the weights. */
 Tensor param_in(const Param *param, Tensor buffer);
 Tensor model_exact_weights(const Model *model); /* The master, if there is one. */
+void model_round_master(const Model *model);    /* Into the weights, if there is one. */
+/* A view whose exact weights are `values`, an F32 mirror of them, to import to or export from. */
+Model model_with_values(const Model *model, Tensor values);
 int64_t model_parameter_count(const Model *model);
+int64_t model_unfrozen_count(const Model *model);
 /* Ends a message about outputs that are not finite; may be empty. */
 const char *model_overflow_advice(const Model *model);
 
 /* [outputs, width]: what model->head takes. `caches` has a tensor for each block, or is NULL. */
 Var *model_forward(Pass *pass, const Model *model, const Packed *batch, const Tensor *caches);
+
+static inline Param *param_of(Var *parameter)
+{
+    return (Param *)parameter;
+}

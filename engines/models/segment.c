@@ -1,12 +1,13 @@
 #include "engines/models/segment.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum { PIECE_FLOATS = 1 << 18, TILE = 16 };
 
 TensorInfo segment_info(const Param *param, const Segment *segment)
 {
-    int inputs = param->var.value.cols;
+    int inputs = segment->inputs ? segment->inputs : param->var.value.cols;
     if (param->kind != PARAM_MATRIX)
         return (TensorInfo){segment->name, 1, {segment->outputs}};
     if (param->transposed)
@@ -26,8 +27,9 @@ static void transpose(float *to, const float *from, size_t rows, size_t cols)
 typedef struct {
     Tensor param;
     int first, outputs;
-    size_t inputs;
-    float *stored, *plain; /* In the file's order and as [outputs, inputs]; often the same. */
+    size_t first_input, inputs, width; /* The file has `inputs` of a row's `width` columns. */
+    bool transposed;
+    float *stored, *plain; /* In the file's order and as [outputs, width]; often the same. */
 } Piece;
 
 static Tensor vector_part(const Piece *piece)
@@ -38,8 +40,12 @@ static Tensor vector_part(const Piece *piece)
 
 static void piece_to_device(Device *device, const Piece *p)
 {
-    if (p->plain != p->stored)
+    if (p->transposed)
         transpose(p->plain, p->stored, p->inputs, (size_t)p->outputs);
+    for (size_t row = 0; row < (size_t)p->outputs && p->inputs < p->width; row++) {
+        float *whole = memset(p->plain + row * p->width, 0, p->width * sizeof(float));
+        memcpy(whole + p->first_input, p->stored + row * p->inputs, p->inputs * sizeof(float));
+    }
     if (p->param.packed)
         LAUNCH(device, import_rows, p->param, p->first, p->outputs, p->plain);
     else if (p->param.dtype != F32)
@@ -56,20 +62,28 @@ static void piece_from_device(Device *device, const Piece *p)
         LAUNCH(device, export_rows, p->plain, vector_part(p), 0, 1);
     else
         LAUNCH(device, download, p->plain, vector_part(p));
-    if (p->plain != p->stored)
+    if (p->transposed)
         transpose(p->stored, p->plain, (size_t)p->outputs, p->inputs);
+    for (size_t row = 0; row < (size_t)p->outputs && p->inputs < p->width; row++)
+        memcpy(p->stored + row * p->inputs, p->plain + row * p->width + p->first_input,
+               p->inputs * sizeof(float));
 }
 
 static Status move_segment(const Model *model, const Param *param, const Segment *segment,
                            bool import, SegmentVisitor visit, void *context, Error *err)
 {
     Device *device = model->device;
-    Piece piece = {.param = param_in(param, model_exact_weights(model))};
-    piece.inputs = piece.param.packed ? (size_t)piece.param.cols : 1;
-    int most = (int)ROUND_UP(CEIL_DIV(PIECE_FLOATS, piece.inputs), TILE);
+    Piece piece = {.param =
+                       param_in(param, param->frozen ? model->base : model_exact_weights(model)),
+                   .first_input = (size_t)segment->first_input,
+                   .transposed = param->transposed};
+    piece.width = piece.param.packed ? (size_t)piece.param.cols : 1;
+    piece.inputs = segment->inputs ? (size_t)segment->inputs : piece.width;
+    int most = (int)ROUND_UP(CEIL_DIV(PIECE_FLOATS, piece.width), TILE);
     most = param->transposed ? segment->outputs : MIN(most, segment->outputs);
-    piece.stored = alloc_resized(NULL, (size_t)most * piece.inputs, 2 * sizeof(float));
-    piece.plain = piece.stored + (param->transposed ? (size_t)most * piece.inputs : 0);
+    piece.stored = alloc_resized(NULL, (size_t)most * piece.width, 2 * sizeof(float));
+    bool rearranged = piece.transposed || piece.inputs < piece.width;
+    piece.plain = piece.stored + (rearranged ? (size_t)most * piece.width : 0);
 
     Status status = OK;
     for (int done = 0; done < segment->outputs && status == OK; done += most) {
@@ -96,4 +110,27 @@ Status segment_export(const Model *model, const Param *param, const Segment *seg
                       SegmentVisitor take, void *context, Error *err)
 {
     return move_segment(model, param, segment, false, take, context, err);
+}
+
+static Status copy_in(void *whole, size_t first, size_t count, float *values, Error *err UNUSED)
+{
+    memcpy(values, (const float *)whole + first, count * sizeof *values);
+    return OK;
+}
+
+static Status copy_out(void *whole, size_t first, size_t count, float *values, Error *err UNUSED)
+{
+    memcpy((float *)whole + first, values, count * sizeof *values);
+    return OK;
+}
+
+void segment_write(const Model *model, const Param *param, const Segment *segment,
+                   const float *values)
+{
+    segment_import(model, param, segment, copy_in, (void *)values, NULL);
+}
+
+void segment_read(const Model *model, const Param *param, const Segment *segment, float *values)
+{
+    segment_export(model, param, segment, copy_out, values, NULL);
 }

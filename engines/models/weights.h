@@ -3,12 +3,16 @@
 
 #include "engines/models/model.h"
 
-/* Every tensor in the files must be accounted for, and every value finite. */
+/* Every tensor in the files must be accounted for, and every value finite. An adapter's folder
+ * gives its base with the adapter merged in. */
 Status weights_load(Model *model, const char *folder, Error *err);
 void weights_randomize(Model *model, uint64_t seed);
 /* Those two leave a new head as zeros; this draws it, if it is to be random. */
 void weights_start_head(Model *model, uint64_t seed);
 
 /* Writes weights and config to `folder`, with the tokenizer of `source`, the folder that the model
- * came from. `folder` appears whole or not at all. */
+ * came from. `folder` appears whole or not at all. An adapter is merged in. */
 Status weights_export(const Model *model, const char *source, const char *folder, Error *err);
+/* The same for the adapter alone, in PEFT's format. `revision`, of its base, may be NULL. */
+Status weights_export_adapter(const Model *model, const char *source, const char *base_name,
+                              const char *revision, const char *folder, Error *err);

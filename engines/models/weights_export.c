@@ -3,40 +3,85 @@
 #include <string.h>
 
 #include "base/files.h"
+#include "engines/models/low_rank.h"
 #include "engines/models/segment.h"
 #include "engines/models/weights.h"
 #include "engines/store/layout.h"
+#include "engines/store/locate.h"
 #include "engines/text/tokenizer.h"
 
-static Status append(void *writer, size_t first UNUSED, size_t count, float *values, Error *err)
+typedef struct {
+    const Model *model;
+    const char *source;
+    bool adapter_only;
+    const char *base_name, *revision; /* Of the adapter. */
+    ArchiveWriter *writer;
+    LowRank change; /* To the tensor being written. */
+} Export;
+
+static bool is_exported(const Export *e, const Param *param)
 {
-    return archive_writer_append(writer, values, count, err);
+    return e->adapter_only ? !param->frozen : !param->is_factor;
 }
 
-static Status append_all(const Model *model, ArchiveWriter *writer, Error *err)
+static Status append(void *context, size_t first, size_t count, float *values, Error *err)
 {
+    const Export *e = context;
+    low_rank_add(&e->change, first, count, values);
+    return archive_writer_append(e->writer, values, count, err);
+}
+
+static LowRank change_to(const Model *model, const Param *param, const Segment *segment)
+{
+    for (int s = 0; param->b && s < param->b->n_segments; s++) {
+        if (param->b->segments[s].first != segment->first)
+            continue;
+        LowRank change =
+            low_rank_create(model, param, segment, model->lora.rank, model->lora.scale);
+        segment_read(model, param->a, &param->a->segments[s], change.a);
+        segment_read(model, param->b, &param->b->segments[s], change.b);
+        return change;
+    }
+    return (LowRank){0};
+}
+
+static Status append_all(Export *e, Error *err)
+{
+    const Model *model = e->model;
     for (size_t i = 0; i < model->n_params; i++) {
         const Param *param = model->params[i];
-        for (int s = 0; s < param->n_segments; s++)
-            TRY(segment_export(model, param, &param->segments[s], append, writer, err));
+        for (int s = 0; s < param->n_segments && is_exported(e, param); s++) {
+            e->change = change_to(model, param, &param->segments[s]);
+            Status status = segment_export(model, param, &param->segments[s], append, e, err);
+            low_rank_destroy(&e->change);
+            TRY(status);
+        }
     }
     TRY(device_finish(model->device, err));
-    return archive_writer_commit(writer, err);
+    return archive_writer_commit(e->writer, err);
 }
 
-static Status write_tensors(const Model *model, const char *folder, Error *err)
+static Status write_tensors(Export *e, const char *folder, Error *err)
 {
+    const Model *model = e->model;
     TensorInfo *tensors = NEW(TensorInfo, model->n_params * MAX_SEGMENTS);
     int n = 0;
-    for (size_t i = 0; i < model->n_params; i++)
-        for (int s = 0; s < model->params[i]->n_segments; s++)
-            tensors[n++] = segment_info(model->params[i], &model->params[i]->segments[s]);
-    ArchiveWriter *writer;
-    Status status = archive_writer_open(&writer, folder, tensors, n, err);
-    if (status == OK) {
-        status = append_all(model, writer, err);
-        archive_writer_close(writer);
+    for (size_t i = 0; i < model->n_params; i++) {
+        const Param *param = model->params[i];
+        const char *prefix = e->adapter_only && !param->is_factor ? PEFT_PREFIX : "";
+        for (int s = 0; s < param->n_segments && is_exported(e, param); s++, n++) {
+            tensors[n] = segment_info(param, &param->segments[s]);
+            tensors[n].name = string_format("%s%s", prefix, tensors[n].name);
+        }
     }
+    Path path = path_join(folder, e->adapter_only ? ADAPTER_WEIGHTS : WEIGHTS_FILE);
+    Status status = archive_writer_open_file(&e->writer, path, tensors, n, err);
+    if (status == OK) {
+        status = append_all(e, err);
+        archive_writer_close(e->writer);
+    }
+    for (int i = 0; i < n; i++)
+        free((void *)tensors[i].name);
     free(tensors);
     return status;
 }
@@ -62,17 +107,39 @@ static Status name_pad_token(const Model *model, const char *folder, Error *err)
     return status;
 }
 
-static Status write_folder(const Model *model, const char *source, const char *folder, Error *err)
+static json_t *adapter_config(const Export *e)
+{
+    bool classifies = e->model->shape.labels;
+    json_t *config = json_deep_copy(e->model->lora.config);
+    json_object_update_new(
+        config,
+        json_pack("{ss? ss? ss so? sb}", "base_model_name_or_path", e->base_name, "revision",
+                  e->revision, "task_type", classifies ? "SEQ_CLS" : "CAUSAL_LM", "modules_to_save",
+                  classifies ? json_pack("[s]", "score") : NULL, "inference_mode", true));
+    return config;
+}
+
+static Status copy_generation_config(const Export *e, const char *folder, Error *err)
+{
+    Path base;
+    Error ignored; /* The weights are worth saving without it. */
+    if (e->adapter_only || e->model->shape.labels || model_base_folder(e->source, &base, &ignored))
+        return OK;
+    Path from = path_join(base.text, "generation_config.json");
+    Path to = path_join(folder, "generation_config.json");
+    return is_file(from.text) ? file_copy(from.text, to.text, err) : OK;
+}
+
+static Status write_folder(Export *e, const char *folder, Error *err)
 {
     TRY(folder_create(folder, err));
-    TRY(write_tensors(model, folder, err));
-    TRY(tokenizer_copy_files(source, folder, err));
-    TRY(name_pad_token(model, folder, err));
-    Path generation = path_join(source, "generation_config.json");
-    if (!model->shape.labels && is_file(generation.text))
-        TRY(file_copy(generation.text, path_join(folder, "generation_config.json").text, err));
-    json_t *config = architecture_export(&model->shape);
-    Status status = json_write_object(path_join(folder, "config.json").text, config, err);
+    TRY(write_tensors(e, folder, err));
+    TRY(tokenizer_copy_files(model_tokenizer_folder(e->source).text, folder, err));
+    TRY(name_pad_token(e->model, folder, err));
+    TRY(copy_generation_config(e, folder, err));
+    json_t *config = e->adapter_only ? adapter_config(e) : architecture_export(&e->model->shape);
+    Path path = path_join(folder, e->adapter_only ? ADAPTER_CONFIG : "config.json");
+    Status status = json_write_object(path.text, config, err);
     json_decref(config);
     return status;
 }
@@ -91,12 +158,24 @@ static Status replace_folder(const char *from, const char *to, Error *err)
     return status;
 }
 
-Status weights_export(const Model *model, const char *source, const char *folder, Error *err)
+static Status write_and_rename(Export *e, const char *folder, Error *err)
 {
     char *partial = string_format("%s.partial", folder);
-    Status status = write_folder(model, source, partial, err);
+    Status status = write_folder(e, partial, err);
     if (status == OK)
         status = replace_folder(partial, folder, err);
     free(partial);
     return status;
+}
+
+Status weights_export(const Model *model, const char *source, const char *folder, Error *err)
+{
+    return write_and_rename(&(Export){model, source}, folder, err);
+}
+
+Status weights_export_adapter(const Model *model, const char *source, const char *base_name,
+                              const char *revision, const char *folder, Error *err)
+{
+    assert(model->lora.rank);
+    return write_and_rename(&(Export){model, source, true, base_name, revision}, folder, err);
 }

@@ -4,8 +4,11 @@
 
 #include "base/random.h"
 #include "engines/models/family.h"
+#include "engines/models/low_rank.h"
 #include "engines/models/segment.h"
 #include "engines/models/weights.h"
+#include "engines/store/layout.h"
+#include "engines/store/locate.h"
 
 static const char LM_HEAD[] = "lm_head.weight";
 
@@ -15,11 +18,18 @@ typedef struct {
     Archive *archive;
     bool *accounted; /* For each of the archive's tensors. */
     int index, twin; /* The tensor being read, and the head that is stored beside it. */
+    Peft peft;       /* If the folder is an adapter, which is merged into its base. */
+    LowRank change;  /* Its part of the tensor being read. */
 } Loader;
 
-static bool is_new(const Model *model, const Param *param)
+static bool is_stored(const Model *model, const Param *param)
 {
-    return model->shape.new_head && &param->var == model->head.weight;
+    return !param->is_factor && !(model->shape.new_head && &param->var == model->head.weight);
+}
+
+static bool is_filled(const Model *model, const Param *param)
+{
+    return param->frozen && model->base_is_filled;
 }
 
 static int find_tensor(const Loader *loader, const char *name)
@@ -41,35 +51,16 @@ static int find_tensor(const Loader *loader, const char *name)
 
 static Status account_for(const Loader *loader, int index, TensorInfo wanted, Error *err)
 {
-    const TensorInfo *found = archive_info(loader->archive, index), *both[] = {found, &wanted};
     loader->accounted[index] = true;
-    if (found->rank == wanted.rank &&
-        memcmp(found->shape, wanted.shape, (size_t)wanted.rank * sizeof *wanted.shape) == 0)
-        return OK;
-    Text shapes[2] = {text_from("", 0), text_from("", 0)};
-    for (int s = 0; s < 2; s++)
-        for (int i = 0; i < both[s]->rank; i++)
-            text_appendf(&shapes[s], "%s%lld", i ? ", " : "", (long long)both[s]->shape[i]);
-    error_set(err, "%s: tensor %s has shape [%s], but config.json implies [%s]",
-              archive_file(loader->archive, index), found->name, shapes[0].data, shapes[1].data);
-    text_free(&shapes[0]);
-    text_free(&shapes[1]);
-    return BAD_INPUT;
+    return archive_check_shape(loader->archive, index, wanted, "config.json implies", err);
 }
 
 static Status read_finite(void *context, size_t first, size_t count, float *values, Error *err)
 {
     const Loader *loader = context;
-    TRY(archive_read(loader->archive, loader->index, first, count, values, err));
-    int finite = 1;
-#pragma omp simd reduction(& : finite)
-    for (size_t i = 0; i < count; i++)
-        finite &= values[i] * 0 == 0;
-    if (finite)
-        return OK;
-    return bad_input(err, "%s: tensor %s holds NaN or infinite values",
-                     archive_file(loader->archive, loader->index),
-                     archive_info(loader->archive, loader->index)->name);
+    TRY(archive_read_finite(loader->archive, loader->index, first, count, values, err));
+    low_rank_add(&loader->change, first, count, values);
+    return OK;
 }
 
 static Status read_tied(void *context, size_t first, size_t count, float *values, Error *err)
@@ -103,7 +94,57 @@ static Status load_segment(Loader *loader, const Param *param, const Segment *se
     bool both = index >= 0 && twin >= 0;
     if (both)
         TRY(account_for(loader, twin, segment_info(param, segment), err));
+    if (is_filled(model, param))
+        return OK;
     return segment_import(model, param, segment, both ? read_tied : read_finite, loader, err);
+}
+
+static Status replace_segment(Loader *loader, const Param *param, const Segment *segment, int index,
+                              Error *err)
+{
+    int replaced = find_tensor(loader, segment->name);
+    if (replaced >= 0)
+        loader->accounted[replaced] = true;
+    TensorInfo info = segment_info(param, segment);
+    float *values = NEW(float, tensor_info_count(info));
+    Status status = peft_read(&loader->peft, index, info, values, err);
+    if (status == OK && !is_filled(loader->model, param))
+        segment_write(loader->model, param, segment, values);
+    free(values);
+    return status;
+}
+
+static Status read_change(Loader *loader, const Param *param, const Segment *segment, Error *err)
+{
+    Peft *peft = &loader->peft;
+    LowRank *c = &loader->change;
+    *c = low_rank_create(loader->model, param, segment, peft->rank,
+                         lora_scale(peft->rank, peft->alpha, peft->stabilized));
+    char *a = peft_factor_name(segment->name, 'A'), *b = peft_factor_name(segment->name, 'B');
+    Status status = peft_read_named(peft, (TensorInfo){a, 2, {c->rank, c->inputs}}, c->a, err);
+    if (status == OK)
+        status = peft_read_named(peft, (TensorInfo){b, 2, {c->outputs, c->rank}}, c->b, err);
+    free(a);
+    free(b);
+    return status;
+}
+
+static Status load_adapted(Loader *loader, const Param *param, const Segment *segment, Error *err)
+{
+    const Model *m = loader->model;
+    const Var *var = &param->var;
+    low_rank_destroy(&loader->change);
+    if (!loader->peft.archive)
+        return load_segment(loader, param, segment, err);
+    bool classifies = m->shape.labels && (var == m->head.weight || var == m->head.bias ||
+                                          var == m->pooler.weight || var == m->pooler.bias);
+    int replacement = classifies ? peft_replacement(&loader->peft, segment->name) : -1;
+    if (replacement >= 0)
+        return replace_segment(loader, param, segment, replacement, err);
+    if (param->kind == PARAM_MATRIX && var != m->tokens &&
+        peft_adapts(&loader->peft, segment->name))
+        TRY(read_change(loader, param, segment, err));
+    return load_segment(loader, param, segment, err);
 }
 
 static bool is_in_unused_module(const Family *family, const char *name)
@@ -114,18 +155,16 @@ static bool is_in_unused_module(const Family *family, const char *name)
 }
 
 /* What older libraries saved beside the weights, and a head that a new one replaces. */
-static bool is_unneeded(const Model *model, const char *name)
+static bool is_unneeded(const Loader *loader, const char *name)
 {
+    const Model *model = loader->model;
+    if (loader->peft.archive && peft_labels(&loader->peft) &&
+        !starts_with(name, model->shape.family->prefix))
+        return true;
     return ends_with(name, ".attn.bias") || ends_with(name, ".attn.masked_bias") ||
            ends_with(name, "rotary_emb.inv_freq") || ends_with(name, "embeddings.position_ids") ||
            is_in_unused_module(model->shape.family, name) ||
            (model->shape.new_head && string_is(name, LM_HEAD));
-}
-
-static void round_master(const Model *model)
-{
-    if (model->master.size)
-        LAUNCH(model->device, copy, model->weights, model->master);
 }
 
 static Status load_all(Loader *loader, Error *err)
@@ -133,25 +172,33 @@ static Status load_all(Loader *loader, Error *err)
     const Model *model = loader->model;
     for (size_t i = 0; i < model->n_params; i++) {
         const Param *param = model->params[i];
-        for (int s = 0; s < param->n_segments && !is_new(model, param); s++)
-            TRY(load_segment(loader, param, &param->segments[s], err));
+        for (int s = 0; s < param->n_segments && is_stored(model, param); s++)
+            TRY(load_adapted(loader, param, &param->segments[s], err));
     }
     for (int i = 0; i < archive_size(loader->archive); i++) {
         const char *name = archive_info(loader->archive, i)->name;
-        if (!loader->accounted[i] && !is_unneeded(model, name))
+        if (!loader->accounted[i] && !is_unneeded(loader, name))
             return bad_input(err, "%s: unexpected tensor %s; config.json has no place for it",
                              archive_file(loader->archive, i), name);
     }
-    round_master(model);
+    if (loader->peft.archive)
+        TRY(peft_check_used(&loader->peft, err));
+    model_round_master(model);
     return device_finish(model->device, err);
 }
 
 Status weights_load(Model *model, const char *folder, Error *err)
 {
-    Loader loader = {.model = model, .folder = folder};
-    TRY(archive_open(&loader.archive, folder, err));
+    Path base;
+    TRY(model_base_folder(folder, &base, err));
+    Loader loader = {.model = model, .folder = base.text};
+    TRY(archive_open(&loader.archive, base.text, err));
     loader.accounted = NEW(bool, archive_size(loader.archive));
-    Status status = load_all(&loader, err);
+    Status status = layout_is_adapter(folder) ? peft_open(&loader.peft, folder, err) : OK;
+    if (status == OK)
+        status = load_all(&loader, err);
+    low_rank_destroy(&loader.change);
+    peft_close(&loader.peft);
     free(loader.accounted);
     archive_close(loader.archive);
     return status;
@@ -177,15 +224,16 @@ void weights_randomize(Model *model, uint64_t seed)
     int64_t tensors = 0;
     for (size_t i = 0; i < model->n_params; i++) {
         const Param *param = model->params[i];
-        for (int s = 0; s < param->n_segments && !is_new(model, param); s++) {
+        for (int s = 0; s < param->n_segments && is_stored(model, param); s++) {
             Distribution distribution = {
                 random_key(seed, STREAM_WEIGHTS, tensors++), param->kind == PARAM_GAIN,
                 param->kind == PARAM_MATRIX ? model->shape.init_deviation : 0,
                 model->device->threads};
-            segment_import(model, param, &param->segments[s], draw, &distribution, NULL);
+            if (!is_filled(model, param))
+                segment_import(model, param, &param->segments[s], draw, &distribution, NULL);
         }
     }
-    round_master(model);
+    model_round_master(model);
 }
 
 void weights_start_head(Model *model, uint64_t seed)
@@ -195,7 +243,7 @@ void weights_start_head(Model *model, uint64_t seed)
     /* The deviation of Stiennon et al. 2020, which gives scores of about unit size. */
     Distribution distribution = {random_key(seed, STREAM_WEIGHTS, -1), 0,
                                  1 / sqrtf((float)model->shape.width + 1), 1};
-    const Param *head = (const Param *)model->head.weight;
+    const Param *head = param_of(model->head.weight);
     segment_import(model, head, &head->segments[0], draw, &distribution, NULL);
-    round_master(model);
+    model_round_master(model);
 }

@@ -14,8 +14,9 @@
 static const struct {
     const char *pattern, *advice;
 } FOREIGN_WEIGHTS[] = {
-    {"adapter_model.*", "is a PEFT adapter, not a whole model; merge it into its base model "
-                        "(merge_and_unload() in peft) and save the result"},
+    {ADAPTER_WEIGHTS, "is a PEFT adapter; name its folder, which needs " ADAPTER_CONFIG " too"},
+    {"adapter_model.bin", "is a PEFT adapter in PyTorch's pickle format, which is not supported; "
+                          "load it in peft and call save_pretrained(), which writes safetensors"},
     {"pytorch_model*.bin*", "is in PyTorch's pickle format, which is not supported; " CONVERT},
     {"*.gguf", "is in GGUF format, which is not supported; use the safetensors model that it was "
                "converted from"},
@@ -37,6 +38,13 @@ bool layout_has_tokenizer(const char *folder)
 {
     return is_file(path_join(folder, "tokenizer.json").text) ||
            is_file(path_join(folder, "vocab.txt").text);
+}
+
+bool layout_is_adapter(const char *folder)
+{
+    return is_file(path_join(folder, ADAPTER_CONFIG).text) &&
+           !is_file(path_join(folder, WEIGHTS_FILE).text) &&
+           !is_file(path_join(folder, WEIGHTS_INDEX).text);
 }
 
 static Status group_by_shard(json_t *weight_map, json_t *shards, Error *err)

@@ -5,10 +5,13 @@
 
 #define WEIGHTS_FILE "model.safetensors"
 #define WEIGHTS_INDEX "model.safetensors.index.json"
+#define ADAPTER_CONFIG "adapter_config.json"
+#define ADAPTER_WEIGHTS "adapter_model.safetensors"
 
 /* Whether a name from outside can be joined to a folder or a URL without leaving it. */
 bool is_plain_name(const char *name);
 bool layout_has_tokenizer(const char *folder);
+bool layout_is_adapter(const char *folder); /* A PEFT adapter, with no whole model beside it. */
 /* Reads the folder's index as {shard: [its tensors]}; the caller owns *shards. */
 Status layout_read_index(const char *folder, json_t **shards, Error *err);
 /* If this file holds weights that cannot be loaded, what it is and what to do; else NULL. */

@@ -19,7 +19,8 @@ static Status locate_folder(const char *name, ModelNeed need, Path *folder, Erro
             return bad_input(err, "%s: this run has not saved a model (it has no model/)", name);
         *folder = saved;
     }
-    if (need >= NEED_CONFIG && !has_file(folder->text, "config.json"))
+    if (need >= NEED_CONFIG && !has_file(folder->text, "config.json") &&
+        !layout_is_adapter(folder->text))
         return layout_refuse_folder(folder->text, "config.json", err);
     return OK;
 }
@@ -32,8 +33,8 @@ static Status refuse_file(const char *path, Error *err)
     return BAD_INPUT;
 }
 
-Status model_locate(const char *name, const char *revision, ModelNeed need, Path *folder,
-                    Error *err)
+static Status locate(const char *name, const char *revision, ModelNeed need, Path *folder,
+                     Error *err)
 {
     if (is_folder(name) && revision)
         return bad_input(err, "%s is a folder, and `revision` applies only to Hub names", name);
@@ -44,4 +45,59 @@ Status model_locate(const char *name, const char *revision, ModelNeed need, Path
     if (!is_hub_name(name))
         return bad_input(err, "%s: no such folder, and not a Hub name (owner/model)", name);
     return hub_fetch(name, revision, need, folder, err);
+}
+
+static Status locate_base(const char *adapter, ModelNeed need, Path *base, Error *err)
+{
+    Path path = path_join(adapter, ADAPTER_CONFIG);
+    json_t *config;
+    TRY(json_read_object(path.text, &config, err));
+    const char *name = json_member_string(config, "base_model_name_or_path");
+    Status status =
+        name && *name
+            ? locate(name, is_folder(name) ? NULL : json_member_string(config, "revision"), need,
+                     base, err)
+            : bad_input(err, "it is not set; name the adapter's base model there");
+    json_decref(config);
+    if (status == OK && layout_is_adapter(base->text))
+        status = bad_input(err, "%s is an adapter too; a whole model is needed", base->text);
+    return status ? error_wrap(status, err, "%s: base_model_name_or_path", path.text) : OK;
+}
+
+Status model_locate(const char *name, const char *revision, ModelNeed need, Path *folder,
+                    Error *err)
+{
+    TRY(locate(name, revision, need, folder, err));
+    if (!layout_is_adapter(folder->text) ||
+        (need == NEED_TOKENIZER && layout_has_tokenizer(folder->text)))
+        return OK;
+    Path base;
+    return locate_base(folder->text, need, &base, err);
+}
+
+Status adapter_locate(const char *name, Path *folder, Error *err)
+{
+    if (has_file(name, "config.yaml") && !has_file(name, ADAPTER_CONFIG))
+        *folder = path_join(name, "adapter");
+    else
+        TRY(locate(name, NULL, is_folder(name) ? NEED_TOKENIZER : NEED_WEIGHTS, folder, err));
+    if (!has_file(folder->text, ADAPTER_CONFIG))
+        return bad_input(err, "%s is no PEFT adapter: it has no " ADAPTER_CONFIG, folder->text);
+    return OK;
+}
+
+Status model_base_folder(const char *folder, Path *base, Error *err)
+{
+    snprintf(base->text, sizeof base->text, "%s", folder);
+    return layout_is_adapter(folder) ? locate_base(folder, NEED_CONFIG, base, err) : OK;
+}
+
+Path model_tokenizer_folder(const char *folder)
+{
+    Path found;
+    Error ignored; /* Whoever reads the folder reports what it lacks. */
+    if (layout_has_tokenizer(folder) || !layout_is_adapter(folder) ||
+        locate_base(folder, NEED_TOKENIZER, &found, &ignored))
+        snprintf(found.text, sizeof found.text, "%s", folder);
+    return found;
 }

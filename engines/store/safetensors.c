@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/files.h"
 #include "base/memory.h"
@@ -70,13 +71,17 @@ static Status add_listed_shards(Archive *archive, const char *folder, json_t *sh
     return OK;
 }
 
+static Status add_file(Archive *archive, const char *path, Error *err)
+{
+    archive->shards = NEW(Shard, 1);
+    return add_shard(archive, path, err);
+}
+
 static Status add_folder(Archive *archive, const char *folder, Error *err)
 {
     Path single = path_join(folder, WEIGHTS_FILE);
-    if (is_file(single.text)) {
-        archive->shards = NEW(Shard, 1);
-        return add_shard(archive, single.text, err);
-    }
+    if (is_file(single.text))
+        return add_file(archive, single.text, err);
     if (!is_file(path_join(folder, WEIGHTS_INDEX).text))
         return layout_refuse_folder(folder, WEIGHTS_FILE " or " WEIGHTS_INDEX, err);
     json_t *shards;
@@ -86,15 +91,26 @@ static Status add_folder(Archive *archive, const char *folder, Error *err)
     return status;
 }
 
-Status archive_open(Archive **out, const char *folder, Error *err)
+static Status open_with(Archive **out, Status (*add)(Archive *, const char *, Error *),
+                        const char *path, Error *err)
 {
     Archive *archive = NEW(Archive, 1);
     archive->index_by_name = json_object();
-    Status status = add_folder(archive, folder, err);
+    Status status = add(archive, path, err);
     if (status)
         archive_close(archive);
     *out = status ? NULL : archive;
     return status;
+}
+
+Status archive_open(Archive **out, const char *folder, Error *err)
+{
+    return open_with(out, add_folder, folder, err);
+}
+
+Status archive_open_file(Archive **out, const char *path, Error *err)
+{
+    return open_with(out, add_file, path, err);
 }
 
 void archive_close(Archive *archive)
@@ -141,4 +157,44 @@ Status archive_read(const Archive *archive, int index, size_t first, size_t coun
 {
     const Entry *entry = entry_at(archive, index);
     return shard_read(entry->shard, entry->tensor, first, count, out, err);
+}
+
+Status archive_read_finite(const Archive *archive, int index, size_t first, size_t count,
+                           float *out, Error *err)
+{
+    TRY(archive_read(archive, index, first, count, out, err));
+    int finite = 1;
+#pragma omp simd reduction(& : finite)
+    for (size_t i = 0; i < count; i++)
+        finite &= out[i] * 0 == 0;
+    if (finite)
+        return OK;
+    return bad_input(err, "%s: tensor %s holds NaN or infinite values",
+                     archive_file(archive, index), archive_info(archive, index)->name);
+}
+
+Status archive_check_shape(const Archive *archive, int index, TensorInfo wanted, const char *reason,
+                           Error *err)
+{
+    const TensorInfo *found = archive_info(archive, index), *both[] = {found, &wanted};
+    if (found->rank == wanted.rank &&
+        memcmp(found->shape, wanted.shape, (size_t)wanted.rank * sizeof *wanted.shape) == 0)
+        return OK;
+    Text shapes[2] = {text_from("", 0), text_from("", 0)};
+    for (int s = 0; s < 2; s++)
+        for (int i = 0; i < both[s]->rank; i++)
+            text_appendf(&shapes[s], "%s%lld", i ? ", " : "", (long long)both[s]->shape[i]);
+    error_set(err, "%s: tensor %s has shape [%s], but %s [%s]", archive_file(archive, index),
+              found->name, shapes[0].data, reason, shapes[1].data);
+    text_free(&shapes[0]);
+    text_free(&shapes[1]);
+    return BAD_INPUT;
+}
+
+size_t tensor_info_count(TensorInfo info)
+{
+    size_t count = 1;
+    for (int i = 0; i < info.rank; i++)
+        count = size_product(count, (size_t)info.shape[i]);
+    return count;
 }

@@ -4,7 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "base/error.h"
+#include "base/files.h"
 
 enum { MAX_TENSOR_RANK = 8 };
 
@@ -14,10 +14,13 @@ typedef struct {
     int64_t shape[MAX_TENSOR_RANK];
 } TensorInfo;
 
+size_t tensor_info_count(TensorInfo info);
+
 typedef struct Archive Archive;
 
 /* Checks every header against its file. Weights in another format are refused by name. */
 Status archive_open(Archive **out, const char *folder, Error *err);
+Status archive_open_file(Archive **out, const char *path, Error *err);
 void archive_close(Archive *archive); /* Accepts NULL. */
 
 int archive_size(const Archive *archive);
@@ -27,6 +30,12 @@ const char *archive_file(const Archive *archive, int index); /* The path, for me
 /* Widens elements [first, first + count) of an F32, BF16 or F16 tensor; refuses other types. */
 Status archive_read(const Archive *archive, int index, size_t first, size_t count, float *out,
                     Error *err);
+/* The same, and refuses NaN and infinities. */
+Status archive_read_finite(const Archive *archive, int index, size_t first, size_t count,
+                           float *out, Error *err);
+/* The message ends "but `reason` [the wanted shape]". */
+Status archive_check_shape(const Archive *archive, int index, TensorInfo wanted, const char *reason,
+                           Error *err);
 
 /* Streams F32 tensors to folder/model.safetensors: list them all, then append their elements in
  * that order, in pieces of any size. */
@@ -34,6 +43,8 @@ typedef struct ArchiveWriter ArchiveWriter;
 
 Status archive_writer_open(ArchiveWriter **out, const char *folder, const TensorInfo *tensors,
                            int n_tensors, Error *err);
+Status archive_writer_open_file(ArchiveWriter **out, Path path, const TensorInfo *tensors,
+                                int n_tensors, Error *err);
 Status archive_writer_append(ArchiveWriter *writer, const float *values, size_t count, Error *err);
 /* Flushes to disk and gives the file its name. */
 Status archive_writer_commit(ArchiveWriter *writer, Error *err);

@@ -56,8 +56,14 @@ static Status write_header(ArchiveWriter *writer, const TensorInfo *tensors, int
 Status archive_writer_open(ArchiveWriter **out, const char *folder, const TensorInfo *tensors,
                            int n_tensors, Error *err)
 {
+    return archive_writer_open_file(out, path_join(folder, WEIGHTS_FILE), tensors, n_tensors, err);
+}
+
+Status archive_writer_open_file(ArchiveWriter **out, Path path, const TensorInfo *tensors,
+                                int n_tensors, Error *err)
+{
     ArchiveWriter *writer = NEW(ArchiveWriter, 1);
-    writer->path = path_join(folder, WEIGHTS_FILE);
+    writer->path = path;
     writer->partial = string_format("%s.%d.partial", writer->path.text, (int)getpid());
     writer->file = fopen(writer->partial, "wbe");
     Status status =

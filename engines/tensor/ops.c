@@ -43,7 +43,7 @@ static void linear_backward(Pass *pass, const Node *node)
     Gradient dx = pass_gradient(pass, x), dw = pass_gradient(pass, weight);
     Gradient dbias = pass_gradient(pass, node->in[2]);
     LAUNCH(pass->device, linear_backward, dx, dw, dbias, dy, x->value, weight->value);
-    pass->flops += 4.0 * (double)dy.size * x->value.cols;
+    pass->flops += (dw.tensor.size ? 4.0 : 2.0) * (double)dy.size * x->value.cols;
     if (residual && residual->grad_written) {
         LAUNCH(pass->device, add, residual->grad, dy);
     } else if (residual) {
@@ -52,9 +52,8 @@ static void linear_backward(Pass *pass, const Node *node)
     }
 }
 
-static Var *typed_linear(Pass *pass, DType dtype, Var *x, Layer layer, Var *residual)
+static Var *linear_into(Pass *pass, Var *y, Var *x, Layer layer, Var *residual)
 {
-    Var *y = pass_typed_var(pass, dtype, x->value.rows, layer.weight->value.rows);
     device_linear(pass->device, y->value, x->value, layer.weight->value, value_of(layer.bias),
                   value_of(residual));
     pass->flops += 2.0 * (double)y->value.size * x->value.cols;
@@ -64,14 +63,34 @@ static Var *typed_linear(Pass *pass, DType dtype, Var *x, Layer layer, Var *resi
     return y;
 }
 
+static Var *plain_linear(Pass *pass, Var *x, Layer layer, Var *residual)
+{
+    Var *y = pass_var(pass, x->value.rows, layer.weight->value.rows);
+    return linear_into(pass, y, x, layer, residual);
+}
+
+static void scale_backward(Pass *pass, const Node *node)
+{
+    LAUNCH(pass->device, multiply, node->out->grad, node->factor, (Tensor){0});
+}
+
+/* The adapter's product is added last, so while b is zeros the bits are the base model's. */
 Var *linear(Pass *pass, Var *x, Layer layer, Var *residual)
 {
-    return typed_linear(pass, pass->device->dtype, x, layer, residual);
+    if (!layer.a)
+        return plain_linear(pass, x, layer, residual);
+    Var *narrow = plain_linear(pass, x, (Layer){layer.a}, NULL);
+    LAUNCH(pass->device, multiply, narrow->value, layer.scale, (Tensor){0});
+    pass_record(pass, (Node){.backward = scale_backward, .out = narrow, .factor = layer.scale});
+    Var *base = pass_passing_var(pass, x->value.rows, layer.weight->value.rows);
+    linear_into(pass, base, x, layer, residual);
+    return plain_linear(pass, narrow, (Layer){layer.b}, base);
 }
 
 Var *scalar_head(Pass *pass, Var *x, Layer layer)
 {
-    return typed_linear(pass, F32, x, layer, NULL);
+    Var *y = pass_typed_var(pass, F32, x->value.rows, layer.weight->value.rows);
+    return linear_into(pass, y, x, layer, NULL);
 }
 
 static void norm_backward(Pass *pass, const Node *node)

@@ -3,9 +3,11 @@
 
 #include "engines/tensor/pass.h"
 
-/* The bias may be NULL. */
+/* All but the weight may be NULL. */
 typedef struct {
     Var *weight, *bias;
+    Var *a, *b; /* LoRA's factors, with which a linear layer adds scale * x a' b'. */
+    float scale;
 } Layer;
 
 /* Rows of an embedding table or of an activation. */

@@ -126,17 +126,26 @@ Tensor pass_upload(Pass *pass, Tensor shape, const void *host)
     return tensor;
 }
 
-Var *pass_typed_var(Pass *pass, DType dtype, int rows, int cols)
+static Var *new_var(Pass *pass, Tensor shape, bool lasts)
 {
     if (pass->n_vars == pass->n_vars_made) {
         RESERVE(pass->vars, pass->vars_capacity, pass->n_vars + 1);
         pass->vars[pass->n_vars_made++] = NEW(Var, 1);
     }
-    Tensor shape = tensor_shape(dtype, rows, cols);
     Var *var = pass->vars[pass->n_vars++];
-    *var = (Var){.value = pass->recording ? pass_lasting(pass, shape) : pass_scratch(pass, shape),
+    *var = (Var){.value = lasts ? pass_lasting(pass, shape) : pass_scratch(pass, shape),
                  .needs_grad = pass->recording};
     return var;
+}
+
+Var *pass_typed_var(Pass *pass, DType dtype, int rows, int cols)
+{
+    return new_var(pass, tensor_shape(dtype, rows, cols), pass->recording);
+}
+
+Var *pass_passing_var(Pass *pass, int rows, int cols)
+{
+    return new_var(pass, tensor_shape(pass->device->dtype, rows, cols), false);
 }
 
 Var *pass_var(Pass *pass, int rows, int cols)

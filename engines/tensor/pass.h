@@ -23,6 +23,7 @@ struct Node {
     Tensor saved;
     union {
         Norm norm;
+        float factor;
         Activation activation;
         Attention attention;
         struct {
@@ -66,6 +67,7 @@ Tensor pass_upload(Pass *pass, Tensor shape, const void *host); /* Lasting. */
 /* For ops. */
 Var *pass_var(Pass *pass, int rows, int cols); /* Of the device's type, as all gradients are. */
 Var *pass_typed_var(Pass *pass, DType dtype, int rows, int cols);
+Var *pass_passing_var(Pass *pass, int rows, int cols); /* No backward reads its value. */
 void pass_record(Pass *pass, Node node);
 /* Where to write var's gradient; "none" if var is NULL or frozen. */
 Gradient pass_gradient(Pass *pass, Var *var);

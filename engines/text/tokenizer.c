@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "engines/store/locate.h"
 #include "engines/text/added_tokens.h"
 #include "engines/text/post_processor.h"
 #include "engines/text/tokenizer_files.h"
@@ -102,7 +103,7 @@ Status tokenizer_load(Tokenizer **out, const char *folder, Error *err)
 {
     Tokenizer *tokenizer = NEW(Tokenizer, 1);
     TokenizerFiles files = {0};
-    Status status = read_folder(tokenizer, &files, folder, err);
+    Status status = read_folder(tokenizer, &files, model_tokenizer_folder(folder).text, err);
     tokenizer_files_free(&files);
     if (status)
         tokenizer_destroy(tokenizer);

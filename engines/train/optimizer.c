@@ -3,6 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "engines/models/segment.h"
+
 /* The scale starts where PyTorch's does, but grows sooner, since these runs take few steps. */
 enum { FIRST_LOSS_SCALE = 1 << 16, MAX_LOSS_SCALE = 1 << 24, STEPS_TO_GROW = 200 };
 
@@ -10,21 +12,44 @@ struct Optimizer {
     Model *model;
     OptimizerSettings settings;
     int steps, steps_at_scale;
-    Tensor gradients, mean, variance; /* Each mirrors the weights. */
+    Tensor gradients, mean, variance, average; /* Each mirrors the weights. */
+    Tensor mask; /* With LoRA: 0 between the blocks of a B, where it must not learn. */
     Tensor squared_norm;
 };
+
+static Status ones(void *context UNUSED, size_t first UNUSED, size_t count, float *values,
+                   Error *err UNUSED)
+{
+    for (size_t i = 0; i < count; i++)
+        values[i] = 1;
+    return OK;
+}
+
+static Status mirror(const Model *model, bool wanted, Tensor *out, Error *err)
+{
+    if (!wanted)
+        return OK;
+    *out = tensor_retyped(model->weights, F32);
+    return device_allocate(model->device, out, err);
+}
 
 static Status allocate(Optimizer *optimizer, Error *err)
 {
     const Model *model = optimizer->model;
-    Tensor *mirrors[] = {&optimizer->gradients, &optimizer->mean, &optimizer->variance};
-    for (size_t i = 0; i < (optimizer->settings.adam ? LENGTH(mirrors) : 1); i++) {
-        *mirrors[i] = tensor_retyped(model->weights, F32);
-        TRY(device_allocate(model->device, mirrors[i], err));
-    }
+    TRY(mirror(model, true, &optimizer->gradients, err));
+    TRY(mirror(model, optimizer->settings.adam, &optimizer->mean, err));
+    TRY(mirror(model, optimizer->settings.adam, &optimizer->variance, err));
+    TRY(mirror(model, optimizer->settings.ema > 0, &optimizer->average, err));
+    TRY(mirror(model, model->lora.rank, &optimizer->mask, err));
+    Model mask = model_with_values(model, optimizer->mask);
     for (size_t i = 0; i < model->n_params; i++) {
-        model->params[i]->var.grad = param_in(model->params[i], optimizer->gradients);
-        model->params[i]->var.needs_grad = true;
+        Param *param = model->params[i];
+        if (param->frozen)
+            continue;
+        param->var.grad = param_in(param, optimizer->gradients);
+        param->var.needs_grad = true;
+        for (int s = 0; s < param->n_segments && optimizer->mask.data; s++)
+            TRY(segment_import(&mask, param, &param->segments[s], ones, NULL, err));
     }
     optimizer->squared_norm = tensor_shape(F64, 1, 1);
     return device_allocate(model->device, &optimizer->squared_norm, err);
@@ -52,6 +77,8 @@ void optimizer_destroy(Optimizer *optimizer)
     device_release(device, &optimizer->gradients);
     device_release(device, &optimizer->mean);
     device_release(device, &optimizer->variance);
+    device_release(device, &optimizer->average);
+    device_release(device, &optimizer->mask);
     device_release(device, &optimizer->squared_norm);
     free(optimizer);
 }
@@ -62,10 +89,12 @@ static double take_gradient_norm(Optimizer *optimizer)
     const Model *model = optimizer->model;
     for (size_t i = 0; i < model->n_params; i++) {
         Var *var = &model->params[i]->var;
-        if (!var->grad_written)
+        if (var->needs_grad && !var->grad_written)
             LAUNCH(model->device, zero, var->grad);
         var->grad_written = false;
     }
+    if (optimizer->mask.size)
+        LAUNCH(model->device, multiply, optimizer->gradients, 1, optimizer->mask);
     double squared = 0;
     LAUNCH(model->device, zero, optimizer->squared_norm);
     LAUNCH(model->device, add_squares, optimizer->squared_norm, optimizer->gradients);
@@ -82,7 +111,7 @@ static void adapt_loss_scale(Optimizer *optimizer, bool overflowed)
     optimizer->steps_at_scale = 0;
 }
 
-double optimizer_step(Optimizer *optimizer, double lr)
+double optimizer_step_with(Optimizer *optimizer, double lr, double factors_lr)
 {
     const Model *model = optimizer->model;
     const OptimizerSettings *s = &optimizer->settings;
@@ -93,7 +122,6 @@ double optimizer_step(Optimizer *optimizer, double lr)
     if (!isfinite(norm))
         return norm;
     Update update = {
-        .lr = (float)lr,
         .gradient_scale =
             (s->max_norm > 0 ? (float)fmin(1, s->max_norm / (norm + 1e-6)) : 1) / loss_scale,
         .beta1 = s->beta1,
@@ -103,6 +131,9 @@ double optimizer_step(Optimizer *optimizer, double lr)
     };
     for (size_t i = 0; i < model->n_params; i++) {
         const Param *param = model->params[i];
+        if (param->frozen)
+            continue;
+        update.lr = (float)(param->is_factor ? factors_lr : lr);
         update.weight_decay = param->kind == PARAM_MATRIX ? (float)s->weight_decay : 0;
         Tensor exact = param_in(param, model_exact_weights(model));
         if (model->master.size)
@@ -114,4 +145,26 @@ double optimizer_step(Optimizer *optimizer, double lr)
             LAUNCH(model->device, sgd, exact, param->var.grad, &update);
     }
     return norm;
+}
+
+void optimizer_start_average(Optimizer *optimizer)
+{
+    const Model *model = optimizer->model;
+    if (optimizer->average.size)
+        LAUNCH(model->device, copy, optimizer->average, model_exact_weights(model));
+}
+
+void optimizer_update_average(Optimizer *optimizer)
+{
+    /* A step of SGD whose gradient is the average less the weights. */
+    const Model *model = optimizer->model;
+    Update update = {
+        .lr = (float)(1 - optimizer->settings.ema), .weight_decay = 1, .gradient_scale = -1};
+    if (optimizer->average.size)
+        LAUNCH(model->device, sgd, optimizer->average, model_exact_weights(model), &update);
+}
+
+Tensor optimizer_average(const Optimizer *optimizer)
+{
+    return optimizer->average;
 }

@@ -7,15 +7,28 @@ typedef struct {
     bool adam;
     double beta1, beta2, eps, weight_decay;
     double max_norm; /* 0 is off. */
+    double ema;      /* The decay of a moving average of the weights; 0 keeps none. */
 } OptimizerSettings;
 
 typedef struct Optimizer Optimizer;
 
-/* Gives every parameter a gradient. The model must be trainable, and outlive it. */
+/* Gives every parameter that is not frozen a gradient. The model must be trainable, and outlive it.
+ */
 Status optimizer_create(Optimizer **out, Model *model, OptimizerSettings settings, Error *err);
 void optimizer_destroy(Optimizer *optimizer); /* Accepts NULL. */
 
 /* Applies and clears the gradients, and returns their norm before clipping. If that is not finite,
  * weights and moments stay as they were. In F16 that also halves the model's loss scale, down to 1.
  */
-double optimizer_step(Optimizer *optimizer, double lr);
+double optimizer_step_with(Optimizer *optimizer, double lr, double factors_lr);
+
+static inline double optimizer_step(Optimizer *optimizer, double lr)
+{
+    return optimizer_step_with(optimizer, lr, lr);
+}
+
+/* The moving average mirrors the weights in F32, and is "none" without `ema`. It starts as the
+ * weights are at the first call; the second makes it ema * itself + (1 - ema) * the weights. */
+void optimizer_start_average(Optimizer *optimizer);
+void optimizer_update_average(Optimizer *optimizer);
+Tensor optimizer_average(const Optimizer *optimizer);

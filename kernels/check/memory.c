@@ -96,6 +96,13 @@ void convert_case(Trial *t)
     expect(t, "add", x, ROUNDED_ONCE);
     LAUNCH(t->device, zero, to);
     expect(t, "zero", x, EXACT);
+
+    LAUNCH(t->device, multiply, y, 0.3F, NONE);
+    expect(t, "multiply", y, ROUNDED_ONCE);
+    Tensor gradient = noise_of(t, tensor_retyped(shape, F32), 1);
+    Tensor mask = noise_of(t, tensor_retyped(shape, F32), 1);
+    LAUNCH(t->device, multiply, gradient, -2, mask);
+    expect(t, "multiply by a mask", gradient, ROUNDED_ONCE);
 }
 
 static uint64_t checksum_of(Trial *t, Tensor x, const unsigned char *content)

@@ -20,6 +20,7 @@ void cuda_checksum(Device *, uint64_t *host, Tensor x);
 void cuda_zero(Device *, Tensor x);
 void cuda_copy(Device *, Tensor to, Tensor from);
 void cuda_add(Device *, Tensor to, Tensor from);
+void cuda_multiply(Device *, Tensor x, float factor, Tensor mask);
 void cuda_add_squares(Device *, Tensor total, Tensor x);
 void cuda_adamw(Device *, Tensor w, Tensor dw, Tensor mean, Tensor variance, const Update *);
 void cuda_sgd(Device *, Tensor w, Tensor dw, const Update *);

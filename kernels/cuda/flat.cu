@@ -56,6 +56,21 @@ void cuda_add(Device *device, Tensor to, Tensor from)
     launch_convert(device, to, from, true);
 }
 
+template <typename T> __global__ void multiply(T *x, const float *mask, size_t size, float factor)
+{
+    size_t at = thread_number();
+    if (at < size)
+        x[at] = narrow<T>(widen(x[at]) * (mask ? factor * mask[at] : factor));
+}
+
+void cuda_multiply(Device *device, Tensor x, float factor, Tensor mask)
+{
+    with_type(x.dtype, [&](auto element) {
+        launch(device, multiply<decltype(element)>, thread_each(x.size), x.data, mask.data, x.size,
+               factor);
+    });
+}
+
 /* The SplitMix64 finalizer, over a word and its place. */
 INLINE uint64_t hash_word(uint64_t word, size_t place)
 {

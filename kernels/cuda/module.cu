@@ -169,6 +169,7 @@ static Kernels make_table() noexcept
     k.zero = cuda_zero;
     k.copy = cuda_copy;
     k.add = cuda_add;
+    k.multiply = cuda_multiply;
     k.gather = cuda_gather;
     k.gather_backward = cuda_gather_backward;
     k.prepare_linear = cuda_prepare_linear;

@@ -30,6 +30,12 @@ static void add(Device *device UNUSED, Tensor to, Tensor from)
         AT(to, 0, i) += AT(from, 0, i);
 }
 
+static void multiply(Device *device UNUSED, Tensor x, float factor, Tensor mask)
+{
+    for (size_t i = 0; i < x.size; i++)
+        AT(x, 0, i) *= mask.data ? factor * AT(mask, 0, i) : factor;
+}
+
 static void add_squares(Device *device UNUSED, Tensor total, Tensor x)
 {
     for (size_t i = 0; i < x.size; i++)
@@ -65,6 +71,7 @@ const Kernels reference_kernels = {
     .import_rows = import_rows,
     .export_rows = export_rows,
     .add = add,
+    .multiply = multiply,
     .gather = reference_gather,
     .gather_backward = reference_gather_backward,
     .linear = reference_linear,

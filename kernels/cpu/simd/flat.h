@@ -17,6 +17,20 @@ static void add(Device *device, Tensor to, Tensor from)
         row_add(row_of(to, 0) + first, row_of(from, 0) + first, chunk_length(to, first));
 }
 
+static void multiply_elements(Device *device, Tensor x, float factor, Tensor mask)
+{
+    PARALLEL_FOR(device, x.size)
+    for (size_t first = 0; first < x.size; first += FLAT_CHUNK) {
+        float *chunk = row_of(x, 0) + first;
+        for (int i = 0, n = chunk_length(x, first); i < n; i += LANES) {
+            Vec by = splat(factor);
+            if (mask.data)
+                by = vmul(by, load_some(row_of(mask, 0) + first + i, n - i));
+            store_some(chunk + i, vmul(load_some(chunk + i, n - i), by), n - i);
+        }
+    }
+}
+
 static void add_squares(Device *device, Tensor total, Tensor x)
 {
     size_t chunks = CEIL_DIV(x.size, FLAT_CHUNK);

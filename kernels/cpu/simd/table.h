@@ -29,6 +29,7 @@ const Kernels KERNELS = {
     .import_rows = import_rows,
     .export_rows = export_rows,
     .add = add,
+    .multiply = multiply_elements,
     .gather = gather,
     .gather_backward = gather_backward,
     .linear = linear,

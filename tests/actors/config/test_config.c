@@ -160,8 +160,6 @@ static void unsupported_settings_are_refused_by_name(void **state)
         {"policy.devices=0:0-3", "several GPUs for one role"},
         {"policy.devices=[0, 1]", "several GPUs for one role"},
         {"critic.devices=['1:0']", "other nodes than 0"},
-        {"policy.lora.rank=8", "policy.lora is"},
-        {"policy.ema=0.99", "policy.ema is"},
         {"policy.parallel={tensor: 2}", "policy.parallel.tensor other than 1 is"},
         {"checkpoint.keep=3", "checkpoint is"},
         {"logging.wandb.project=p", "logging.wandb is"},

@@ -65,6 +65,24 @@ def cards(plan):
     }
 
 
+def test_with_lora_a_card_holds_the_base_once_and_no_state_for_it(check):
+    words = ["policy.lora.rank=8", "critic.lora.rank=8"]
+    whole, plan = check(), check(*words)
+    base = 2 * whole["actors"]["policy"]["parameters"]  # In bf16.
+    state = column(plan, "state_bytes")
+    assert base < state["policy"] < 1.2 * base  # Against 9 times, when all of it trains.
+    assert state["reference"] == 0
+    assert max(state["critic"], state["generator"]) < 0.2 * base
+    for role in ("reference", "critic", "generator"):
+        assert plan["actors"][role]["shares_base_of"] == "policy"
+
+    apart = check(*words, "policy.devices=0", "critic.devices=1", "reference.devices=1", gpus=2)
+    assert apart["actors"]["reference"]["state_bytes"] == pytest.approx(base, rel=1e-3)
+    assert apart["actors"]["critic"]["shares_base_of"] == "reference"
+    other_type = check(*words, "reference.precision=fp16")
+    assert "shares_base_of" not in other_type["actors"]["reference"]
+
+
 def test_it_counts_rows_marks_trained_tokens_and_writes_nothing(troupe, zoo, tmp_path):
     rows = [PAIRS[1], PAIRS[0] | {"rejected": PAIRS[0]["chosen"]}, {"prompt": 3}, PAIRS[2]]
     data = tmp_path / "pairs.jsonl"

@@ -200,3 +200,21 @@ def test_actors_get_every_core_under_openmp_binding(troupe, tmp_path):
         troupe("run", "configs/ppo_tiny.yaml", *settings, env={"OMP_PROC_BIND": binding})
         logs.append((tmp_path / binding / "logs" / "policy.log").read_text())
     assert " threads" in logs[0] and logs[0] == logs[1]
+
+
+def test_with_lora_four_actors_map_one_base(start):
+    run = start("policy.lora.rank=2", "critic.lora.rank=2")
+
+    def shared_files(actor):
+        """The bytes and permissions of each shared file of weights that it maps, by inode."""
+        lines = Path(f"/proc/{actor.pid}/maps").read_text().splitlines()
+        fields = [line.replace("-", " ", 1).split() for line in lines if "troupe-weights" in line]
+        return {f[5]: (int(f[1], 16) - int(f[0], 16), f[2]) for f in fields}
+
+    mapped = {role: shared_files(actor) for role, actor in run.actors.items()}
+    [(base, (size, permissions))] = mapped["reference"].items()
+    assert permissions == "r--s"
+    assert mapped["critic"] == mapped["reference"]
+    assert mapped["generator"].keys() == mapped["policy"].keys() > {base}
+    [adapter] = mapped["policy"].keys() - {base}
+    assert mapped["policy"][adapter][0] < size / 2

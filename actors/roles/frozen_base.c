@@ -1,0 +1,75 @@
+#include "actors/roles/frozen_base.h"
+
+#include "engines/models/lora.h"
+#include "engines/store/layout.h"
+#include "engines/store/locate.h"
+
+static const LoraConfig *role_lora(const Config *config, Role role)
+{
+    static const LoraConfig none;
+    return role == REFERENCE || role == REWARD ? &none
+           : role == CRITIC                    ? &config->critic.lora
+                                               : &config->policy.lora;
+}
+
+bool role_has_adapter(const Config *config, Role role)
+{
+    return role_lora(config, role)->rank || role_model(config, role)->adapter;
+}
+
+static Status attach_adapter(Actor *actor, const char *folder, Error *err)
+{
+    const LoraConfig *lora = role_lora(&actor->config, actor->role);
+    const char *adapter = role_model(&actor->config, actor->role)->adapter;
+    if (layout_is_adapter(folder))
+        return bad_input(err,
+                         "%s is an adapter itself; to train it further, give it as lora.adapter "
+                         "and its base as model",
+                         folder);
+    Path saved;
+    if (adapter)
+        TRY(adapter_locate(adapter, &saved, err));
+    LoraSettings settings = {lora->rank, lora->alpha, lora->rslora, lora->targets,
+                             adapter ? saved.text : NULL};
+    return lora_attach(actor->model, &settings, err);
+}
+
+Status base_declare(Actor *actor, const char *folder, Error *err)
+{
+    const LoraConfig *lora = role_lora(&actor->config, actor->role);
+    if (role_has_adapter(&actor->config, actor->role)) {
+        if (attach_adapter(actor, folder, err))
+            return error_wrap(BAD_INPUT, err, "lora");
+    } else if (lora->alpha || lora->lr || lora->rslora || lora->targets.n) {
+        return bad_input(err, "lora needs a rank, such as 16, or an adapter to start from");
+    } else if (actor->base_use != BASE_OWN) {
+        model_freeze(actor->model);
+    }
+    return actor->base_use == BASE_OWN ? model_allocate_base(actor->model, err) : OK;
+}
+
+Status base_map(Actor *actor, const PublishedWeights *lent, Error *err)
+{
+    Device *device = actor->device;
+    size_t bytes = tensor_bytes(actor->model->base);
+    SharedAddress address;
+    if (actor->base_use == BASE_OWN)
+        return OK;
+    if (actor->base_use == BASE_LENT) {
+        TRY(device->kernels->share(device, &actor->base, bytes, err));
+    } else {
+        /* A critic's may be shorter, by the language model's head. */
+        if (!shared_address_read(lent, &address) || lent->bytes < (int64_t)bytes)
+            return failure(err, "the shared base is not of this model");
+        TRY(device->kernels->attach(device, &actor->base, &address, (size_t)lent->bytes, err));
+        actor->model->base_is_filled = true;
+    }
+    model_borrow_base(actor->model, actor->base.data);
+    return OK;
+}
+
+void base_unmap(Actor *actor)
+{
+    if (actor->base.data)
+        actor->device->kernels->detach(actor->device, &actor->base);
+}
