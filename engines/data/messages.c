@@ -5,7 +5,6 @@
 
 #include "base/memory.h"
 
-
 static Status join_parts(const json_t *parts, Text *out, Error *err)
 {
     for (size_t i = 0; i < json_array_size(parts); i++) {
@@ -64,10 +63,12 @@ static Status normalize_role(json_t *message, const Tokenizer *tokenizer, Error 
         const char *given, *usual;
         bool may_be_known; /* Then it means more to the template than the usual one does. */
     } ROLES[] = {
-        {"system", "system"},       {"developer", "system", true}, {"user", "user"},
-        {"human", "user"},          {"assistant", "assistant"},    {"gpt", "assistant"},
-        {"chatgpt", "assistant"},   {"model", "assistant"},        {"bot", "assistant"},
-        {"function_call", "assistant"}, {"tool", "tool"},          {"observation", "tool", true},
+        {"system", "system"},       {"developer", "system", true},
+        {"user", "user"},           {"human", "user"},
+        {"assistant", "assistant"}, {"gpt", "assistant"},
+        {"chatgpt", "assistant"},   {"model", "assistant"},
+        {"bot", "assistant"},       {"function_call", "assistant"},
+        {"tool", "tool"},           {"observation", "tool", true},
         {"function", "tool"},       {"ipython", "tool", true},
     };
     const char *role = json_member_string(message, "role");
@@ -162,17 +163,17 @@ Status messages_read(const RowReader *reader, Field field, const Tokenizer *toke
 Status messages_read_variables(const RowReader *reader, json_t *variables, Error *err)
 {
     Field given = field_at(reader, "tools");
-    json_t *others = row_reader_field(reader, "chat_template_kwargs");
+    Field others = field_at(reader, "chat_template_kwargs");
     if (!field_is_blank(given)) {
         /* Data sets store them as JSON text, since their schemas differ from row to row. */
         json_t *tools = json_as_list(given.value);
         if (!tools)
-            return refuse_row(reader, err, "field \"tools\" must be a list, or a list as JSON text");
+            return refuse_row(reader, err,
+                              "field \"tools\" must be a list, or a list as JSON text");
         json_object_set_new(variables, "tools", tools);
     }
-    if (others && !json_is_null(others) && json_object_update(variables, others))
-        return bad_input(err, "%s: field \"chat_template_kwargs\" is %s; expected an object",
-                         row_reader_where(reader), json_kind(others));
+    if (!field_is_blank(others) && json_object_update(variables, others.value))
+        return field_mistyped(reader, others, "an object", err);
     return OK;
 }
 

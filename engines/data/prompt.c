@@ -85,7 +85,8 @@ void prompt_from_text(Prompt *prompt, Slice text, bool as_chat)
 
 Status prompt_read_settings(Prompt *prompt, const RowReader *reader, Error *err)
 {
-    Field system = field_at(reader, "system");
+    static const char *const USUAL[] = {"system", "system_prompt", NULL};
+    Field system = field_find(reader, NULL, USUAL);
     if (field_is_set(system) && !json_is_string(system.value))
         return field_mistyped(reader, system, "a string", err);
     prompt->system = field_text(system).length ? field_text(system).bytes : NULL;
@@ -168,7 +169,8 @@ static Status read_for_command(Prompt *prompt, const RowReader *reader, ChatEndi
     if (json_is_string(given) && !json_string_length(given))
         return OK; /* A command allows it: a BOS alone is a prompt. */
     Shape shape = {0};
-    Status status = shape_read(&shape, reader, ROWS_PROMPTS, NULL, prompt->format->prompt_template, prompt->tokenizer, err);
+    Status status = shape_read(&shape, reader, ROWS_PROMPTS, NULL, prompt->format->prompt_template,
+                               prompt->tokenizer, err);
     if (status == OK) {
         Exchange exchange = shape_exchange(&shape, 0, -1);
         status = exchange.prompt.value

@@ -1,6 +1,7 @@
 #include "engines/data/shape.h"
 
 #include <stdlib.h>
+#include <strings.h>
 
 #include "base/memory.h"
 
@@ -284,18 +285,38 @@ static Status read_conversation(const Survey *survey, bool *is_whole, Error *err
     return OK;
 }
 
+/* TRL's unpaired preferences. */
+static bool is_labelled_bad(const Survey *survey)
+{
+    Field label = field_at(survey->reader, "label");
+    return json_is_false(label.value) || strcasecmp(field_text(label).bytes, "false") == 0;
+}
+
+static Status read_text(const Survey *survey, RowKind kind, Error *err)
+{
+    Shape *shape = survey->shape;
+    Slice text = field_text(survey->text);
+    if (kind == ROWS_EXAMPLES)
+        return read_words(survey, survey->text, &shape->whole, err);
+    if (is_transcript(text) && transcript_prompt_length(text))
+        return add_reply(survey, survey->text, 0, err);
+    shape->taken = survey->text.name;
+    return read_words(survey, survey->text, &shape->prompt, err);
+}
+
 static Status read_parts(const Survey *survey, RowKind kind, Error *err)
 {
     Shape *shape = survey->shape;
     bool is_whole = false, is_explicit = has_prompt(survey);
     if (kind == ROWS_EXAMPLES && field_is_set(survey->messages))
         TRY(read_conversation(survey, &is_whole, err));
+    shape->is_unwanted =
+        (is_whole || field_is_set(survey->completion)) && is_explicit && is_labelled_bad(survey);
     if (is_whole)
         return OK;
     if (kind == ROWS_PROMPTS && is_explicit)
         return read_prompt(survey, err);
     if (is_explicit && field_is_set(survey->completion)) {
-        shape->is_unwanted = json_is_false(field_at(survey->reader, "label").value);
         TRY(read_prompt(survey, err));
         return add_reply(survey, survey->completion, 0, err);
     }
@@ -303,12 +324,13 @@ static Status read_parts(const Survey *survey, RowKind kind, Error *err)
         TRY(is_explicit ? read_prompt(survey, err) : OK);
         return read_ranking(survey, kind, err);
     }
+    if (json_is_string(json_array_get(survey->text.value, 0)))
+        return survey->score.value ? field_mistyped(survey->reader, survey->score, "a list", err)
+                                   : field_missing(survey->reader, "score", "score", err);
     bool asks_for_parts = survey->template || survey->names->prompt || survey->names->completion;
     if (kind == ROWS_PAIRS || !survey->text.value || asks_for_parts)
         return refuse_unknown(survey, kind, err);
-    shape->taken = survey->text.name;
-    return read_words(survey, survey->text, kind == ROWS_PROMPTS ? &shape->prompt : &shape->whole,
-                      err);
+    return read_text(survey, kind, err);
 }
 
 Status shape_read(Shape *shape, const RowReader *reader, RowKind kind, const FieldNames *names,
