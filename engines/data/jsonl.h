@@ -1,4 +1,4 @@
-/* Rows of JSON objects, one a line or all in one array. */
+/* The rows of a file of any format, each as a JSON object. */
 #pragma once
 
 #include <stdint.h>
@@ -7,22 +7,46 @@
 
 enum { MAX_ROW_BYTES = 16 << 20 };
 
+typedef enum { FILE_AUTO, FILE_JSON, FILE_CSV, FILE_TSV, FILE_TEXT, FILE_PARQUET } FileFormat;
+typedef enum { QUOTES_AUTO, QUOTES_OFF, QUOTES_ON } Quotes;
+typedef enum { BY_LINE, BY_PARAGRAPH, BY_DOCUMENT } TextUnit;
+
+typedef struct {
+    FileFormat format;
+    bool header;
+    char *delimiter; /* NULL: found from the first rows. */
+    Quotes quotes;
+    TextUnit sample_by;
+} ReadOptions;
+
+/* What the name's extension says, apart from any ".gz"; FILE_AUTO if it says nothing. */
+FileFormat file_format_of(const char *name);
+
 typedef struct RowReader RowReader;
 
-Status row_reader_open(RowReader **out, const char *path, Error *err); /* "-" is standard input. */
+/* "-" is standard input. */
+Status row_reader_open_as(RowReader **out, const char *path, const ReadOptions *options,
+                          Error *err);
+Status row_reader_open(RowReader **out, const char *path, Error *err); /* With the defaults. */
 void row_reader_close(RowReader *reader);                              /* Accepts NULL. */
+/* From now on, `name` stands for `field`. Both strings must outlast the reader. */
+void row_reader_alias(RowReader *reader, const char *name, const char *field);
 
 /* *row is NULL at the end, and else lasts until the next call. Errors give file and line. */
 Status row_reader_next(RowReader *reader, const json_t **row, Error *err);
 /* Whether the rows after a failed one can still be read. */
 bool row_reader_can_continue(const RowReader *reader);
-/* The line where the latest row starts. */
+/* The rows read so far, malformed ones included. */
+int64_t row_reader_count(const RowReader *reader);
+/* The line where the latest row starts; in Parquet, the row's number from 1. */
 int64_t row_reader_line(const RowReader *reader);
-/* "file:line" of the latest row. */
+const char *row_reader_unit(const RowReader *reader); /* "line" or "row". */
+/* "file:line", or "file: row N", of the latest row. */
 const char *row_reader_where(const RowReader *reader);
 /* Puts that before the error, if `status` is one. */
 Status row_reader_locate(const RowReader *reader, Status status, Error *err);
-json_t *row_reader_field(const RowReader *reader, const char *field); /* NULL if it is absent. */
+/* NULL if it is absent. In a table, a number that is no column's name counts columns from 0. */
+json_t *row_reader_field(const RowReader *reader, const char *field);
 /* Appends a string field of the latest row. Anything else is an error with file, line and field. */
 Status row_reader_text(const RowReader *reader, const char *field, Text *out, Error *err);
 /* The error for a field that the latest row lacks; it lists those that the row has. */

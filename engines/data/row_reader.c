@@ -1,0 +1,263 @@
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/memory.h"
+#include "engines/data/formats/format.h"
+
+enum { MAX_FIELDS_LISTED = 12 };
+
+FileFormat file_format_of(const char *name)
+{
+    static const struct {
+        const char *extension;
+        FileFormat format;
+    } EXTENSIONS[] = {
+        {".json", FILE_JSON},       {".jsonl", FILE_JSON}, {".ndjson", FILE_JSON},
+        {".csv", FILE_CSV},         {".tsv", FILE_TSV},    {".tab", FILE_TSV},
+        {".txt", FILE_TEXT},        {".text", FILE_TEXT},  {".pq", FILE_PARQUET},
+        {".parquet", FILE_PARQUET},
+    };
+    size_t end = strlen(name);
+    if (end > 3 && strcasecmp(name + end - 3, ".gz") == 0)
+        end -= 3;
+    for (size_t i = 0; i < LENGTH(EXTENSIONS); i++) {
+        size_t length = strlen(EXTENSIONS[i].extension);
+        if (end >= length && strncasecmp(name + end - length, EXTENSIONS[i].extension, length) == 0)
+            return EXTENSIONS[i].format;
+    }
+    return FILE_AUTO;
+}
+
+/* Files that no reader takes, and that would otherwise fail for some lesser reason. */
+static Status refuse_foreign(Slice start, Error *err)
+{
+    static const char CONVERT[] = "save the rows as Parquet or JSON Lines",
+                      UNPACK[] = "unpack it, or pack it with gzip", RESAVE[] = "save it as UTF-8";
+    static const struct {
+        const char *magic, *kind, *advice;
+    } FOREIGN[] = {
+        {"\x28\xB5\x2F\xFD", "a Zstandard file", UNPACK},
+        {"BZh91AY", "a bzip2 file", UNPACK},
+        {"\xFD\x37zXZ", "an xz file", UNPACK},
+        {"\x1F\x8B", "packed with gzip twice", "unpack it"},
+        {"PK\x03\x04", "a ZIP archive or a workbook", "unpack it, or save the sheet as CSV"},
+        {"\xD0\xCF\x11\xE0", "a workbook", "save the sheet as CSV"},
+        {"ARROW1", "an Arrow file", CONVERT},
+        {"\xFF\xFF\xFF\xFF", "an Arrow file", CONVERT},
+        {"\xFF\xFE", "UTF-16", RESAVE},
+        {"\xFE\xFF", "UTF-16", RESAVE},
+        {"version https://git-lfs.", "a Git LFS pointer", "run `git lfs pull`"},
+    };
+    for (size_t i = 0; i < LENGTH(FOREIGN); i++)
+        if (slice_starts_with(start, slice_from(FOREIGN[i].magic)))
+            return bad_input(err, "the file is %s; %s", FOREIGN[i].kind, FOREIGN[i].advice);
+    if (memchr(start.bytes, '\0', MIN(start.length, 4)))
+        return bad_input(err, "the file is UTF-16 or binary; %s", RESAVE);
+    return OK;
+}
+
+static Status start_reading(RowReader *reader, Error *err)
+{
+    static const RowFormat *const FORMATS[] = {
+        [FILE_AUTO] = &JSON_ROWS, [FILE_JSON] = &JSON_ROWS, [FILE_CSV] = &TABLE_ROWS,
+        [FILE_TSV] = &TABLE_ROWS, [FILE_TEXT] = &TEXT_ROWS, [FILE_PARQUET] = &PARQUET_ROWS};
+    Slice start = stream_ahead(&reader->stream);
+    TRY(stream_status(&reader->stream, err));
+    TRY(refuse_foreign(start, err));
+    FileFormat *format = &reader->options.format;
+    if (*format == FILE_AUTO) {
+        *format = slice_starts_with(start, slice_from("PAR1\x15")) ? FILE_PARQUET
+                                                                   : file_format_of(reader->name);
+        if (*format == FILE_TEXT && slice_starts_with(start, slice_from("{\"")))
+            return bad_input(err, "named as text, but starts as JSON; set `format` to json or text");
+    }
+    reader->format = FORMATS[*format];
+    reader->state = alloc_zeroed(1, reader->format->state_size);
+    return OK;
+}
+
+Status row_reader_open_as(RowReader **out, const char *path, const ReadOptions *options, Error *err)
+{
+    RowReader *reader = NEW(RowReader, 1);
+    reader->name = string_copy(string_is(path, "-") ? "standard input" : path);
+    reader->options = *options;
+    Status status = stream_open(&reader->stream, path, err);
+    if (status == OK)
+        status = start_reading(reader, err);
+    if (status) {
+        error_prefix(err, "%s", reader->name);
+    } else {
+        row_starts_at(reader, 1);
+        status = reader->format->open ? reader->format->open(reader, err) : OK;
+    }
+    if (status)
+        row_reader_close(reader);
+    *out = status ? NULL : reader;
+    return status;
+}
+
+Status row_reader_open(RowReader **out, const char *path, Error *err)
+{
+    return row_reader_open_as(out, path, &(ReadOptions){.header = true}, err);
+}
+
+void row_reader_close(RowReader *reader)
+{
+    if (!reader)
+        return;
+    if (reader->format && reader->format->close)
+        reader->format->close(reader);
+    stream_close(&reader->stream);
+    json_decref(reader->columns);
+    json_decref(reader->row);
+    text_free(&reader->where);
+    free(reader->state);
+    free(reader->name);
+    free(reader);
+}
+
+void row_reader_alias(RowReader *reader, const char *name, const char *field)
+{
+    reader->alias = name;
+    reader->aliased = field;
+}
+
+void row_starts_at(RowReader *reader, int64_t line)
+{
+    reader->line = line;
+    text_truncate(&reader->where, 0);
+    text_appendf(&reader->where, "%s:%s%" PRId64, reader->name,
+                 reader->format == &PARQUET_ROWS ? " row " : "", line);
+}
+
+Status row_string(RowReader *reader, const char *field, Slice text, Error *err)
+{
+    if (utf8_valid_length(text) < text.length)
+        return bad_input(err, "%s: field \"%s\" is not valid UTF-8; save the file as UTF-8",
+                         reader->where.data, field);
+    json_object_set_new_nocheck(reader->row, field, json_stringn_nocheck(text.bytes, text.length));
+    return OK;
+}
+
+Status row_reader_next(RowReader *reader, const json_t **row, Error *err)
+{
+    json_decref(reader->row);
+    reader->row = NULL;
+    reader->can_continue = false;
+    Status status = reader->format->next(reader, err);
+    reader->n_rows += status || reader->row;
+    if (stream_status(&reader->stream, err)) {
+        reader->can_continue = false;
+        status = row_reader_locate(reader, BAD_INPUT, err);
+    }
+    *row = status ? NULL : reader->row;
+    return status;
+}
+
+bool row_reader_can_continue(const RowReader *reader)
+{
+    return reader->can_continue;
+}
+
+int64_t row_reader_count(const RowReader *reader)
+{
+    return reader->n_rows;
+}
+
+int64_t row_reader_line(const RowReader *reader)
+{
+    return reader->line;
+}
+
+const char *row_reader_unit(const RowReader *reader)
+{
+    return reader->format == &PARQUET_ROWS ? "row" : "line";
+}
+
+const char *row_reader_where(const RowReader *reader)
+{
+    return reader->where.data;
+}
+
+Status row_reader_locate(const RowReader *reader, Status status, Error *err)
+{
+    return status ? error_wrap(status, err, "%s", reader->where.data) : OK;
+}
+
+static const char *real_name(const RowReader *reader, const char *field)
+{
+    return string_is(field, reader->alias) ? reader->aliased : field;
+}
+
+json_t *row_reader_field(const RowReader *reader, const char *field)
+{
+    field = real_name(reader, field);
+    json_t *value = json_object_get(reader->row, field);
+    if (value || !field || !isdigit((unsigned char)*field))
+        return value;
+    char *end;
+    const json_t *name = json_array_get(reader->columns, strtoul(field, &end, 10));
+    return name && !*end ? json_object_get(reader->row, json_string_value(name)) : NULL;
+}
+
+Status row_reader_missing(const RowReader *reader, const char *field, Error *err)
+{
+    Text fields = {0};
+    int n = 0;
+    const char *name;
+    json_t *value;
+    json_object_foreach(reader->row, name, value)
+    {
+        if (n++ == MAX_FIELDS_LISTED) {
+            text_appendf(&fields, ", ...");
+            break;
+        }
+        text_appendf(&fields, "%s\"%.60s\"", n > 1 ? ", " : "", name);
+    }
+    error_set(err, "%s: no field \"%s\" (the row has %s)%s", reader->where.data,
+              real_name(reader, field), n ? fields.data : "none",
+              reader->format == &TABLE_ROWS && reader->options.header
+                  ? "; the first line is read as the columns' names, unless `header` is false" : "");
+    text_free(&fields);
+    return BAD_INPUT;
+}
+
+Status row_reader_text(const RowReader *reader, const char *field, Text *out, Error *err)
+{
+    const json_t *value = row_reader_field(reader, field);
+    if (!value)
+        return row_reader_missing(reader, field, err);
+    if (!json_is_string(value))
+        return bad_input(err, "%s: field \"%s\" is %s; expected a string", reader->where.data, real_name(reader, field), json_kind(value));
+    text_append(out, json_string_value(value), json_string_length(value));
+    return OK;
+}
+
+const char *json_kind(const json_t *value)
+{
+    switch (json_typeof(value)) {
+    case JSON_OBJECT: return "an object";
+    case JSON_ARRAY: return "a list";
+    case JSON_STRING: return "a string";
+    case JSON_NULL: return "null";
+    default: return json_is_number(value) ? "a number" : "a boolean";
+    }
+}
+
+Text json_serialized(const json_t *value)
+{
+    char *dump = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    json_t *again = json_loads(dump, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+    if (!json_equal(value, again)) {
+        free(dump);
+        dump = json_dumps(value, JSON_ENCODE_ANY);
+    }
+    Text text = text_from(dump, strlen(dump));
+    json_decref(again);
+    free(dump);
+    return text;
+}
+
