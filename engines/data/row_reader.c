@@ -125,6 +125,16 @@ void row_reader_alias(RowReader *reader, const char *name, const char *field)
     reader->aliased = field;
 }
 
+Slice without_blanks(Slice bytes)
+{
+    size_t start = 0, end = bytes.length;
+    while (start < end && isspace((unsigned char)bytes.bytes[start]))
+        start++;
+    while (start < end && isspace((unsigned char)bytes.bytes[end - 1]))
+        end--;
+    return slice_part(bytes, start, end);
+}
+
 void row_starts_at(RowReader *reader, int64_t line)
 {
     reader->line = line;

@@ -5,11 +5,10 @@
 
 #include "base/log.h"
 #include "base/memory.h"
-#include "engines/store/hub_repo.h"
+#include "engines/store/hub_snapshot.h"
 #include "engines/store/layout.h"
 
-/* The first request gives up sooner: with no network, a mistyped path should fail quickly. */
-enum { FIRST_ATTEMPTS = 4, LATER_ATTEMPTS = 8, MAX_NAME_PART = 96 };
+enum { MAX_NAME_PART = 96 };
 
 /* Optional files come first, so that a download cut short never looks complete. */
 static const struct {
@@ -27,15 +26,6 @@ static const struct {
     {NEED_WEIGHTS, true, WEIGHTS_FILE, WEIGHTS_INDEX},
 };
 
-/* One commit's files in the cache. */
-typedef struct {
-    const HubRepo *repo;
-    char commit[SHA1_DIGITS + 1];
-    bool online;
-    Path folder;
-    Path absences; /* An empty file here records that the commit has no file of that name. */
-} Snapshot;
-
 static bool is_name_part(const char *part)
 {
     return is_plain_name(part) && strlen(part) <= MAX_NAME_PART && !starts_with(part, "-") &&
@@ -50,41 +40,6 @@ bool is_hub_name(const char *name)
     bool valid = is_name_part(owner) && (!model || is_name_part(model));
     free(owner);
     return valid && !strstr(name, "--") && !strstr(name, "..");
-}
-
-/* Git forbids the same, and what remains is safe as a path under refs/. */
-static bool is_revision(const char *revision)
-{
-    return *revision && !strchr("/.", *revision) && !strstr(revision, "/.") &&
-           !ends_with(revision, "/");
-}
-
-static Snapshot snapshot_at(const HubRepo *repo, const char *commit, bool online)
-{
-    Snapshot snapshot = {
-        .repo = repo,
-        .online = online,
-        .folder = path_join(path_join(repo->cache.text, "snapshots").text, commit),
-        .absences = path_join(path_join(repo->cache.text, ".no_exist").text, commit),
-    };
-    memcpy(snapshot.commit, commit, SHA1_DIGITS);
-    return snapshot;
-}
-
-static bool snapshot_has(const Snapshot *snapshot, const char *file)
-{
-    return file && is_file(path_join(snapshot->folder.text, file).text);
-}
-
-/* Downloads the file unless it is here already, or not to be had. */
-static Status obtain(const Snapshot *snapshot, const char *name, Error *err)
-{
-    if (!snapshot->online || snapshot_has(snapshot, name) ||
-        is_file(path_join(snapshot->absences.text, name).text))
-        return OK;
-    HubFile file = {.name = name};
-    TRY(hub_stat(snapshot->repo, snapshot->commit, LATER_ATTEMPTS, &file, err));
-    return file.exists ? hub_download(snapshot->repo, &file, snapshot->folder.text, err) : OK;
 }
 
 /* This only saves requests, so a read-only cache is no error. */
@@ -114,11 +69,11 @@ static Status refuse_missing(const Snapshot *snapshot, const char *file, const c
 static Status obtain_required(const Snapshot *snapshot, const char *file, const char *alternative,
                               Error *err)
 {
-    TRY(obtain(snapshot, file, err));
+    TRY(snapshot_obtain(snapshot, file, err));
     if (snapshot_has(snapshot, file))
         return OK;
     if (alternative)
-        TRY(obtain(snapshot, alternative, err));
+        TRY(snapshot_obtain(snapshot, alternative, err));
     return snapshot_has(snapshot, alternative) ? OK
                                                : refuse_missing(snapshot, file, alternative, err);
 }
@@ -139,7 +94,7 @@ static Status complete(const Snapshot *snapshot, ModelNeed need, Error *err)
     for (size_t i = 0; i < LENGTH(WANTED) && WANTED[i].need <= need; i++) {
         const char *file = WANTED[i].file;
         TRY(WANTED[i].required ? obtain_required(snapshot, file, WANTED[i].alternative, err)
-                               : obtain(snapshot, file, err));
+                               : snapshot_obtain(snapshot, file, err));
         if (!snapshot_has(snapshot, file))
             remember_absence(snapshot, file);
     }
@@ -148,42 +103,10 @@ static Status complete(const Snapshot *snapshot, ModelNeed need, Error *err)
     return OK;
 }
 
-static Path ref_path(const HubRepo *repo, const char *revision)
-{
-    return path_join(path_join(repo->cache.text, "refs").text, revision);
-}
-
-/* The snapshot that the revision last stood for, if there is one. */
-static bool find_cached(const HubRepo *repo, const char *revision, Snapshot *snapshot)
-{
-    Text ref = {0};
-    Error ignored;
-    if (file_read(ref_path(repo, revision).text, SHA1_DIGITS + 2, &ref, &ignored) == OK) {
-        text_truncate(&ref, strcspn(ref.data, "\r\n"));
-        revision = ref.data;
-    }
-    bool found = is_hex(revision, SHA1_DIGITS);
-    if (found)
-        *snapshot = snapshot_at(repo, revision, false);
-    text_free(&ref);
-    return found && is_folder(snapshot->folder.text);
-}
-
-static Status write_ref(const Snapshot *snapshot, const char *revision, Error *err)
-{
-    Snapshot known;
-    if (find_cached(snapshot->repo, revision, &known) && string_is(known.commit, snapshot->commit))
-        return OK;
-    Path ref = ref_path(snapshot->repo, revision), parent = ref;
-    *strrchr(parent.text, '/') = '\0';
-    TRY(folder_create(parent.text, err));
-    return file_write(ref.text, snapshot->commit, SHA1_DIGITS, err);
-}
-
 static Status from_cache(const HubRepo *repo, const char *revision, ModelNeed need,
                          Snapshot *snapshot, Error *err)
 {
-    if (!find_cached(repo, revision, snapshot))
+    if (!snapshot_find(repo, revision, snapshot))
         return bad_input(err, "the cache (%s) lacks revision \"%s\"", repo->cache.text, revision);
     return complete(snapshot, need, err);
 }
@@ -202,7 +125,7 @@ static Status resolve(const HubRepo *repo, const char *revision, int attempts, S
                       Error *err)
 {
     static const char *const LIKELY[] = {"config.json", "tokenizer.json", "vocab.txt"};
-    if (is_hex(revision, SHA1_DIGITS) && find_cached(repo, revision, snapshot)) {
+    if (is_hex(revision, SHA1_DIGITS) && snapshot_find(repo, revision, snapshot)) {
         snapshot->online = true;
         return OK;
     }
@@ -228,7 +151,7 @@ static Status from_hub(const HubRepo *repo, const char *revision, ModelNeed need
 {
     TRY(resolve(repo, revision, attempts, snapshot, err));
     TRY(complete(snapshot, need, err));
-    return write_ref(snapshot, revision, err);
+    return snapshot_write_ref(snapshot, revision, err);
 }
 
 static Status fetch(const HubRepo *repo, const char *revision, ModelNeed need, Path *folder,
@@ -256,10 +179,9 @@ static Status fetch(const HubRepo *repo, const char *revision, ModelNeed need, P
 
 Status hub_fetch(const char *name, const char *revision, ModelNeed need, Path *folder, Error *err)
 {
-    if (revision && !is_revision(revision))
-        return bad_input(err, "revision \"%s\" is not a branch, a tag or a commit", revision);
+    TRY(hub_check_revision(revision, err));
     HubRepo repo;
-    Status status = hub_repo_open(&repo, name, err);
+    Status status = hub_repo_open(&repo, REPO_MODEL, name, err);
     if (status == OK)
         status = fetch(&repo, revision ? revision : "main", need, folder, err);
     hub_repo_close(&repo);

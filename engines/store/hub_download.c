@@ -145,9 +145,13 @@ static Status download_and_link(const HubRepo *repo, const HubFile *file, const 
     Path link = path_join(snapshot, file->name);
     if (is_file(link.text))
         return OK;
-    TRY(folder_create(snapshot, err));
+    Path parent = link, target = path_join("../../blobs", file->etag);
+    *strrchr(parent.text, '/') = '\0';
+    for (const char *slash = file->name; (slash = strchr(slash, '/')); slash++)
+        target = path_join("..", target.text);
+    TRY(folder_create(parent.text, err));
     unlink(link.text); /* It may dangle. */
-    if (symlink(path_join("../../blobs", file->etag).text, link.text) != 0)
+    if (symlink(target.text, link.text) != 0)
         return write_failure(link.text, err);
     return OK;
 }

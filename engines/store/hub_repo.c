@@ -7,6 +7,10 @@
 
 enum { MAX_TOKEN_BYTES = 65536, MAX_LISTING_BYTES = 16 << 20, LONGEST_TIMEOUT = 86400 };
 
+static const struct {
+    const char *noun, *plural, *url_prefix;
+} KINDS[] = {[REPO_MODEL] = {"model", "models", ""}, [REPO_DATASET] = {"data set", "datasets", "datasets/"}};
+
 static const char *variable_or(const char *name, const char *fallback)
 {
     const char *value = getenv(name);
@@ -66,18 +70,19 @@ static void place_in_cache(HubRepo *repo, const Path *home)
 {
     Path root = path_variable("HUGGINGFACE_HUB_CACHE", path_join(home->text, "hub"));
     root = path_variable("HF_HUB_CACHE", root);
-    const char *slash = strchr(repo->name, '/');
+    const char *slash = strchr(repo->name, '/'), *kind = KINDS[repo->kind].plural;
     char *folder =
-        slash ? string_format("models--%.*s--%s", (int)(slash - repo->name), repo->name, slash + 1)
-              : string_format("models--%s", repo->name);
+        slash ? string_format("%s--%.*s--%s", kind, (int)(slash - repo->name), repo->name, slash + 1)
+              : string_format("%s--%s", kind, repo->name);
     repo->cache = path_join(root.text, folder);
     repo->locks = path_join(path_join(root.text, ".locks").text, folder);
     free(folder);
 }
 
-Status hub_repo_open(HubRepo *repo, const char *name, Error *err)
+Status hub_repo_open(HubRepo *repo, RepoKind kind, const char *name, Error *err)
 {
     *repo = (HubRepo){
+        .kind = kind,
         .name = name,
         .endpoint = string_copy(variable_or("HF_ENDPOINT", "https://huggingface.co")),
         .offline = flag_variable("HF_HUB_OFFLINE") || flag_variable("TRANSFORMERS_OFFLINE"),
@@ -111,8 +116,20 @@ bool is_hex(const char *text, size_t digits)
 
 char *hub_file_url(const HubRepo *repo, const char *revision, const char *file)
 {
+    char *escaped = url_escape(revision), *path = url_escape(file);
+    Text url = {0};
+    text_appendf(&url, "%s/%s%s/resolve/%s/", repo->endpoint, KINDS[repo->kind].url_prefix, repo->name, escaped);
+    for (const char *at = path; *at; at += starts_with(at, "%2F") ? 3 : 1)
+        text_append(&url, starts_with(at, "%2F") ? "/" : at, 1);
+    free(path);
+    free(escaped);
+    return url.data;
+}
+
+char *hub_api_url(const HubRepo *repo, const char *aspect, const char *revision, const char *query)
+{
     char *escaped = url_escape(revision);
-    char *url = string_format("%s/%s/resolve/%s/%s", repo->endpoint, repo->name, escaped, file);
+    char *url = string_format("%s/api/%s/%s/%s/%s%s", repo->endpoint, KINDS[repo->kind].plural, repo->name, aspect, escaped, query);
     free(escaped);
     return url;
 }
@@ -128,13 +145,14 @@ static Status explain_failure(const HubRepo *repo, const char *revision, Error *
         return bad_input(err, "%s has no revision \"%s\"; name a branch, a tag or a commit",
                          repo->name, revision);
     if (string_is(code, "GatedRepo"))
-        return bad_input(err, "%s is gated: accept its terms at %s/%s, and %s", repo->name,
-                         repo->endpoint, repo->name, token_advice);
-    if (string_is(code, "RepoNotFound") || status == 401 || status == 403)
+        return bad_input(err, "%s is gated: accept its terms at %s/%s%s, and %s", repo->name,
+                         repo->endpoint, KINDS[repo->kind].url_prefix, repo->name, token_advice);
+    const char *noun = KINDS[repo->kind].noun;
+    if (string_is(code, "RepoNotFound") || status == 401 || status == 403 || (status == 404 && !code))
         return bad_input(err,
-                         "%s: no such folder, and %s has no such model or denies access (HTTP "
-                         "status %ld); check the spelling, or for a private model %s",
-                         repo->name, repo->endpoint, status, token_advice);
+                         "%s: %s%s has no such %s or denies access (HTTP status %ld); check the "
+                         "spelling, or for a private %s %s",
+                         repo->name, repo->kind == REPO_MODEL ? "no such folder, and " : "", repo->endpoint, noun, status, noun, token_advice);
     return FAILED;
 }
 
@@ -165,14 +183,20 @@ static void read_metadata(const Http *http, HubFile *file)
     file->size = size ? strtoll(size, NULL, 10) : -1;
 }
 
+static Status send_patiently(const HubRepo *repo, const HttpRequest *request, int attempts, Error *err)
+{
+    Status status = http_send(repo->http, request, err);
+    for (int n = 1; status && n < attempts && http_wait_to_retry(repo->http, n); n++)
+        status = http_send(repo->http, request, err);
+    return status;
+}
+
 Status hub_stat(const HubRepo *repo, const char *revision, int attempts, HubFile *file, Error *err)
 {
     char *url = hub_file_url(repo, revision, file->name);
     HttpRequest request = {url, repo->token, .stay_on_host = true,
                            .stall_seconds = repo->metadata_seconds};
-    Status status = http_send(repo->http, &request, err);
-    for (int n = 1; status && n < attempts && http_wait_to_retry(repo->http, n); n++)
-        status = http_send(repo->http, &request, err);
+    Status status = send_patiently(repo, &request, attempts, err);
     free(url);
 
     *file = (HubFile){.name = file->name, .exists = status == OK};
@@ -192,25 +216,34 @@ Status hub_stat(const HubRepo *repo, const char *revision, int attempts, HubFile
 
 static Status collect(void *text, int64_t offset, const char *bytes, size_t length, Error *err)
 {
+    text_truncate(text, (size_t)offset);
     text_append(text, bytes, length);
     return offset < MAX_LISTING_BYTES ? OK : failure(err, "the list of files is too long");
 }
 
-json_t *hub_list(const HubRepo *repo, const char *commit)
+Status hub_get_json(const HubRepo *repo, const char *url, const char *revision, int attempts, json_t **out, Error *err)
 {
-    char *url = string_format("%s/api/models/%s/revision/%s", repo->endpoint, repo->name, commit);
-    Text body = {0};
+    Text body = text_from("", 0);
     HttpRequest request = {url, repo->token, .stall_seconds = repo->metadata_seconds,
                            .sink = collect, .context = &body};
+    Status status = send_patiently(repo, &request, attempts, err);
+    *out = status ? NULL : json_loadb(body.data, body.length, 0, NULL);
+    text_free(&body);
+    if (status)
+        return explain_failure(repo, revision, err);
+    return *out ? OK : failure(err, "%s gave no JSON; check HF_ENDPOINT and any proxy in between", url);
+}
+
+json_t *hub_list(const HubRepo *repo, const char *commit)
+{
+    char *url = hub_api_url(repo, "revision", commit, "");
     Error ignored;
-    json_t *info = http_send(repo->http, &request, &ignored) == OK
-                       ? json_loadb(body.data, body.length, JSON_DECODE_INT_AS_REAL, NULL)
-                       : NULL;
+    json_t *info;
+    hub_get_json(repo, url, commit, 1, &info, &ignored);
     json_t *names = json_array(), *files = json_object_get(info, "siblings");
     for (size_t i = 0; i < json_array_size(files); i++)
         json_array_append(names, json_object_get(json_array_get(files, i), "rfilename"));
     json_decref(info);
-    text_free(&body);
     free(url);
     return names;
 }

@@ -31,6 +31,7 @@ struct RowReader {
     bool can_continue; /* Set as soon as the row's end is known. */
 };
 
+Slice without_blanks(Slice bytes); /* At either end. The bytes need not be UTF-8. */
 void row_starts_at(RowReader *reader, int64_t line);
 /* Adds a field to the row, if the text is UTF-8. */
 Status row_string(RowReader *reader, const char *field, Slice text, Error *err);

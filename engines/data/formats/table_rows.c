@@ -71,7 +71,7 @@ static bool read_plain_line(Stream *stream, Table *table)
     for (size_t i = 0; i < json_array_size(table->cells); i++) {
         Slice cell = cell_at(table, i);
         if (table->delimiter != '\t')
-            cell = slice_trimmed(cell); /* As in `a, "b, c"`. */
+            cell = without_blanks(cell); /* As in `a, "b, c"`. */
         if (slice_starts_with(cell, slice_from("\"")))
             return false;
     }
@@ -129,7 +129,7 @@ static bool read_record(RowReader *reader, Table *table)
 static bool is_blank(const Table *table)
 {
     for (size_t i = 0; i < json_array_size(table->cells); i++)
-        if (slice_trimmed(cell_at(table, i)).length)
+        if (without_blanks(cell_at(table, i)).length)
             return false;
     return true;
 }
@@ -203,7 +203,7 @@ static Status name_columns(RowReader *reader, const Table *table, Error *err)
     reader->columns = json_array();
     reader->row = json_object();
     for (size_t i = 0; i < json_array_size(table->cells); i++) {
-        Slice cell = slice_trimmed(cell_at(table, i));
+        Slice cell = without_blanks(cell_at(table, i));
         json_t *name = reader->options.header && cell.length
                            ? json_stringn(cell.bytes, strnlen(cell.bytes, cell.length))
                            : json_sprintf("%zu", i);

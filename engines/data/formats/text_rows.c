@@ -7,7 +7,7 @@ static bool take_line(Stream *stream)
     size_t start = stream_since_mark(stream).length;
     stream_skip_line(stream);
     Slice text = stream_since_mark(stream);
-    return slice_trimmed(slice_part(text, start, text.length)).length > 0;
+    return without_blanks(slice_part(text, start, text.length)).length > 0;
 }
 
 static Status next_text(RowReader *reader, Error *err)
