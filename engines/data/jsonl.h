@@ -31,13 +31,15 @@ Status row_reader_open(RowReader **out, const char *path, Error *err); /* With t
 void row_reader_close(RowReader *reader);                              /* Accepts NULL. */
 /* From now on, `name` stands for `field`. Both strings must outlast the reader. */
 void row_reader_alias(RowReader *reader, const char *name, const char *field);
+/* Asks once for each row, malformed ones included, and passes over those that are not wanted. */
+void row_reader_filter(RowReader *reader, bool (*is_wanted)(void *context), void *context);
 
 /* *row is NULL at the end, and else lasts until the next call. Errors give file and line. */
 Status row_reader_next(RowReader *reader, const json_t **row, Error *err);
 /* Whether the rows after a failed one can still be read. */
 bool row_reader_can_continue(const RowReader *reader);
-/* The rows read so far, malformed ones included. */
-int64_t row_reader_count(const RowReader *reader);
+bool row_reader_has_ended(const RowReader *reader); /* Having given all its rows. */
+double row_reader_progress(const RowReader *reader); /* From 0 to 1; 0 if it is not known. */
 /* The line where the latest row starts; in Parquet, the row's number from 1. */
 int64_t row_reader_line(const RowReader *reader);
 const char *row_reader_unit(const RowReader *reader); /* "line" or "row". */

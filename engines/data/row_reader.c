@@ -125,6 +125,12 @@ void row_reader_alias(RowReader *reader, const char *name, const char *field)
     reader->aliased = field;
 }
 
+void row_reader_filter(RowReader *reader, bool (*is_wanted)(void *context), void *context)
+{
+    reader->is_wanted = is_wanted;
+    reader->context = context;
+}
+
 Slice without_blanks(Slice bytes)
 {
     size_t start = 0, end = bytes.length;
@@ -152,7 +158,7 @@ Status row_string(RowReader *reader, const char *field, Slice text, Error *err)
     return OK;
 }
 
-Status row_reader_next(RowReader *reader, const json_t **row, Error *err)
+static Status read_row(RowReader *reader, Error *err)
 {
     json_decref(reader->row);
     reader->row = NULL;
@@ -163,6 +169,16 @@ Status row_reader_next(RowReader *reader, const json_t **row, Error *err)
         reader->can_continue = false;
         status = row_reader_locate(reader, BAD_INPUT, err);
     }
+    reader->has_ended = status == OK && !reader->row;
+    return status;
+}
+
+Status row_reader_next(RowReader *reader, const json_t **row, Error *err)
+{
+    Status status;
+    do
+        status = read_row(reader, err);
+    while (reader->can_continue && reader->is_wanted && !reader->is_wanted(reader->context));
     *row = status ? NULL : reader->row;
     return status;
 }
@@ -172,9 +188,14 @@ bool row_reader_can_continue(const RowReader *reader)
     return reader->can_continue;
 }
 
-int64_t row_reader_count(const RowReader *reader)
+bool row_reader_has_ended(const RowReader *reader)
 {
-    return reader->n_rows;
+    return reader->has_ended;
+}
+
+double row_reader_progress(const RowReader *reader)
+{
+    return reader->format == &PARQUET_ROWS ? 0 : stream_progress(&reader->stream);
 }
 
 int64_t row_reader_line(const RowReader *reader)

@@ -8,7 +8,6 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "engines/data/card.h"
-#include "engines/data/jsonl.h"
 #include "engines/store/listing.h"
 
 enum { MAX_NAMES_SHOWN = 30 };
@@ -72,7 +71,7 @@ static bool is_data(const SplitQuery *query, const char *path)
         if (fnmatch(OTHERS[i], name, 0) == 0)
             return false;
     const char *special = starts_with(path, "__") ? path : strstr(path, "/__");
-    return !(special && special < slash) && (query->any_name || file_format_of(name));
+    return !(special && special < slash) && (query->format || file_format_of(name));
 }
 
 static void add_to_split(Layout *layout, const char *split, const char *file)
@@ -256,7 +255,7 @@ static void warn_of_strays(const Layout *layout)
 /* Beside other formats, text files are taken for notes. */
 static void keep_formats(const Layout *layout, const json_t *files, StringList *chosen)
 {
-    static const FileFormat BY_RANK[] = {FILE_PARQUET, FILE_JSON, FILE_CSV, FILE_TSV, FILE_TEXT};
+    static const FileFormat BY_RANK[] = {FILE_PARQUET, FILE_JSON, FILE_CSV, FILE_TSV, FILE_TEXT, FILE_AUTO};
     const SplitQuery *query = layout->query;
     size_t n = json_array_size(files), counts[FILE_PARQUET + 1] = {0}, n_left = 0;
     for (size_t i = 0; i < n; i++)
@@ -264,19 +263,21 @@ static void keep_formats(const Layout *layout, const json_t *files, StringList *
     FileFormat commonest = BY_RANK[0];
     for (size_t k = 1; k < LENGTH(BY_RANK); k++)
         commonest = counts[BY_RANK[k]] > counts[commonest] ? BY_RANK[k] : commonest;
+    commonest = query->format && counts[query->format] ? query->format : commonest;
+    bool only_commonest = query->one_format || query->format;
     Text left = {0};
     for (size_t i = 0; i < n; i++) {
         const char *file = json_string_value(json_array_get(files, i));
         FileFormat format = file_format_of(file);
         char *path = string_format("%s%s", layout->base.text, file);
-        if (query->any_name || format == commonest || (!query->one_format && format != FILE_TEXT))
+        if (format == commonest || (!only_commonest && format != FILE_TEXT && format != FILE_AUTO))
             names_add(chosen, path);
         else
             list_name(&left, n_left++, path);
         free(path);
     }
     if (n_left)
-        log_warning("%s: not read, as most files have another format: %s", query->name, left.data);
+        log_warning("%s: not read, being of another format than the rest: %s", query->name, left.data);
     text_free(&left);
 }
 

@@ -1,14 +1,14 @@
 /* Which files of a folder or a Hub data set make a split, by the rules of `datasets`. */
 #pragma once
 
-#include "base/text.h"
+#include "engines/data/jsonl.h"
 
 typedef struct {
     const char *name;           /* For messages. */
     const char *subset, *split; /* Either may be NULL. */
     bool for_eval;              /* The split is then validation or test by default, not train. */
     bool one_format; /* Only the commonest, as repositories hold the same rows in several. */
-    bool any_name;   /* Takes files whose extension says nothing too. */
+    FileFormat format; /* If it is given, a file's extension need not say. */
 } SplitQuery;
 
 /* A HubChooser, whose context is a SplitQuery. */

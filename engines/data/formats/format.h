@@ -23,6 +23,9 @@ struct RowReader {
     Stream stream;
     json_t *columns; /* A table's names, in order. */
     const char *alias, *aliased;
+    bool (*is_wanted)(void *context);
+    void *context;
+    bool has_ended;
     int64_t n_rows; /* Before the one that is being read. */
 
     json_t *row;

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/memory.h"
@@ -36,6 +37,13 @@ void stream_close(Stream *stream)
 Status stream_status(const Stream *stream, Error *err)
 {
     return stream->problem ? bad_input(err, "%s", stream->problem) : OK;
+}
+
+double stream_progress(const Stream *stream)
+{
+    struct stat info;
+    bool has_size = fstat(stream->descriptor, &info) == 0 && S_ISREG(info.st_mode) && info.st_size;
+    return has_size ? MIN(1, (double)gzoffset(stream->file) / (double)info.st_size) : 0;
 }
 
 static const char *read_problem(gzFile file)

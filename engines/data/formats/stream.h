@@ -23,6 +23,7 @@ typedef struct {
 Status stream_open(Stream *out, const char *path, Error *err);
 void stream_close(Stream *stream);
 Status stream_status(const Stream *stream, Error *err);
+double stream_progress(const Stream *stream); /* From 0 to 1; 0 for a pipe. */
 
 int stream_peek(Stream *stream); /* A byte, or EOF. */
 void stream_skip(Stream *stream);

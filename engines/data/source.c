@@ -1,0 +1,84 @@
+#include "engines/data/source.h"
+
+#include <errno.h>
+#include <glob.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engines/data/splits.h"
+#include "engines/store/hub.h"
+#include "engines/store/listing.h"
+
+char *source_name(const DataSource *source)
+{
+    Text name = {0};
+    text_appendf(&name, "%s", source->hub ? source->hub : source->path);
+    if (source->subset)
+        text_appendf(&name, ", subset %s", source->subset);
+    if (source->split)
+        text_appendf(&name, ", split %s", source->split);
+    return name.data;
+}
+
+static Status choose_in_folder(const char *folder, const SplitQuery *query, StringList *chosen, Error *err)
+{
+    StringList names = {0};
+    Status status = folder_list(folder, &names, err);
+    if (status == OK)
+        status = split_choose(query, folder, &names, chosen, err);
+    string_list_free(&names);
+    return status;
+}
+
+static Status match_pattern(const char *pattern, StringList *files, Error *err)
+{
+    glob_t found = {0};
+    glob(pattern, GLOB_NOSORT, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        if (is_file(found.gl_pathv[i]))
+            names_add(files, found.gl_pathv[i]);
+    globfree(&found);
+    names_sort(files);
+    return files->n ? OK : bad_input(err, "%s: no file has this name or matches it", pattern);
+}
+
+static Status locate_files(const DataSource *source, StringList *files, Error *err)
+{
+    const char *path = source->path;
+    bool exists = string_is(path, "-") || is_file(path);
+    int cause = errno;
+    if (!exists && !strpbrk(path, "*?[")) {
+        if (is_hub_name(path) && !file_format_of(path))
+            return bad_input(err, "%s: %s; for a Hub data set, write {hub: %s}", path, strerror(cause), path);
+        return bad_input(err, "%s: %s", path, strerror(cause));
+    }
+    if (source->subset || source->split)
+        return bad_input(err,
+                         "%s: `subset` and `split` choose among the files of a folder or a Hub "
+                         "data set; data.split divides rows", path);
+    if (!exists)
+        return match_pattern(path, files, err);
+    names_add(files, path);
+    return OK;
+}
+
+Status source_locate(const DataSource *source, bool for_eval, StringList *files, Error *err)
+{
+    if (!source->hub && !is_folder(source->path))
+        return locate_files(source, files, err);
+    SplitQuery query = {.name = source->hub ? source->hub : source->path,
+                        .subset = source->subset,
+                        .split = source->split,
+                        .for_eval = for_eval,
+                        .one_format = source->hub,
+                        .format = source->reading.format};
+    Path snapshot;
+    TRY(source->hub ? hub_fetch_data(source->hub, source->revision, split_choose, &query, &snapshot, files, err)
+                    : choose_in_folder(source->path, &query, files, err));
+    for (int i = 0; i < files->n; i++) {
+        Path path = path_join(source->hub ? snapshot.text : source->path, files->items[i]);
+        free(files->items[i]);
+        files->items[i] = string_copy(path.text);
+    }
+    return OK;
+}

@@ -1,0 +1,25 @@
+/* From what a user calls data to files on disk. */
+#pragma once
+
+#include "engines/data/row.h"
+
+/* A file or folder, or else a Hub data set. The other strings may be NULL. */
+typedef struct {
+    char *path, *hub;
+    char *subset, *split, *revision;
+    double weight; /* 0: not set. */
+    int max_rows;  /* 0: all. */
+    ReadOptions reading;
+    FieldNames fields;
+    char *prompt_template;
+} DataSource;
+
+typedef struct {
+    DataSource *items;
+    int n;
+} DataSources;
+
+/* Finds, and if need be downloads, the source's files. `for_eval` decides the default split. Free
+ * *files, which starts empty, even after a failure. */
+Status source_locate(const DataSource *source, bool for_eval, StringList *files, Error *err);
+char *source_name(const DataSource *source); /* For messages. Free it. */
