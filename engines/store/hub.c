@@ -89,12 +89,24 @@ static Status obtain_shards(const Snapshot *snapshot, Error *err)
     return status;
 }
 
+/* An adapter's repository lacks a whole model's files, which come from its base. */
+static bool is_adapter(const Snapshot *snapshot)
+{
+    Error ignored;
+    return snapshot_obtain(snapshot, ADAPTER_CONFIG, &ignored) == OK &&
+           snapshot_has(snapshot, ADAPTER_CONFIG);
+}
+
 static Status complete(const Snapshot *snapshot, ModelNeed need, Error *err)
 {
     for (size_t i = 0; i < LENGTH(WANTED) && WANTED[i].need <= need; i++) {
         const char *file = WANTED[i].file;
-        TRY(WANTED[i].required ? obtain_required(snapshot, file, WANTED[i].alternative, err)
-                               : snapshot_obtain(snapshot, file, err));
+        Status status = WANTED[i].required
+                            ? obtain_required(snapshot, file, WANTED[i].alternative, err)
+                            : snapshot_obtain(snapshot, file, err);
+        if (status == BAD_INPUT && is_adapter(snapshot))
+            return obtain_required(snapshot, ADAPTER_WEIGHTS, NULL, err);
+        TRY(status);
         if (!snapshot_has(snapshot, file))
             remember_absence(snapshot, file);
     }
@@ -186,4 +198,19 @@ Status hub_fetch(const char *name, const char *revision, ModelNeed need, Path *f
         status = fetch(&repo, revision ? revision : "main", need, folder, err);
     hub_repo_close(&repo);
     return status;
+}
+
+bool hub_find_cached(const char *name, const char *revision, ModelNeed need, Path *folder)
+{
+    Error ignored;
+    if (hub_check_revision(revision, &ignored))
+        return false;
+    HubRepo repo;
+    Snapshot cached;
+    bool found = hub_repo_open(&repo, REPO_MODEL, name, &ignored) == OK &&
+                 from_cache(&repo, revision ? revision : "main", need, &cached, &ignored) == OK;
+    hub_repo_close(&repo);
+    if (found)
+        *folder = cached.folder;
+    return found;
 }

@@ -72,10 +72,9 @@ static void faults_name_line_and_cause(void **state)
         {"f", "\n{\"t\":null}", "f:2: field \"t\" is null"},
         {"f", "{\"t\":[{\"role\":\"user\"}]}", "is a list; expected a string"},
         {"f", "{\"u\":1,\"v\":2}", "f:1: no field \"t\" (the row has \"u\", \"v\")"},
-        {"f", "\x1F\x8B\x08", "gzip files are not supported"},
-        {"f", "PAR1\x15", "Parquet files are not supported"},
-        {"f", "\xFF\xFE{", "UTF-16 files are not supported"},
-        {"f.csv", "t,u\na,b\n", "CSV files are not supported"},
+        {"f", "\x1F\x8B\x08", "f: the gzip data ends early"},
+        {"f", "\xFF\xFE{", "f: the file is UTF-16; save it as UTF-8"},
+        {"f", "t,u\na,b\n", "if this is CSV, TSV or text, set `format`"},
     };
     for (size_t i = 0; i < LENGTH(CASES); i++) {
         Error err;
