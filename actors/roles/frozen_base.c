@@ -21,7 +21,8 @@ static Status attach_adapter(Actor *actor, const char *folder, Error *err)
 {
     const LoraConfig *lora = role_lora(&actor->config, actor->role);
     const char *adapter = role_model(&actor->config, actor->role)->adapter;
-    if (layout_is_adapter(folder))
+    /* An adapter of an adapter would be saved with no base that PEFT can load. */
+    if (layout_is_adapter(folder) && actor->purpose == FOR_TRAINING)
         return bad_input(err,
                          "%s is an adapter itself; to train it further, give it as lora.adapter "
                          "and its base as model",

@@ -42,7 +42,7 @@ static Status save(Run *run, Role role, SavedForm form, const char *name, Error 
     return OK;
 }
 
-/* The adapter comes first: it is small, and with it a full disk loses nothing. */
+/* The adapter comes first: it is small, so it may fit on a disk where the merged model does not. */
 static Status save_trainer(Run *run, Role role, const char *name, const char *adapter, Error *err)
 {
     if (role_has_adapter(run->config, role))

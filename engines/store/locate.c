@@ -47,17 +47,21 @@ static Status locate(const char *name, const char *revision, ModelNeed need, Pat
     return hub_fetch(name, revision, need, folder, err);
 }
 
-static Status locate_base(const char *adapter, ModelNeed need, Path *base, Error *err)
+/* Found `again`, it is the commit that was fetched the first time. */
+static Status locate_base(const char *adapter, ModelNeed need, bool again, Path *base, Error *err)
 {
     Path path = path_join(adapter, ADAPTER_CONFIG);
     json_t *config;
     TRY(json_read_object(path.text, &config, err));
     const char *name = json_member_string(config, "base_model_name_or_path");
-    Status status =
-        name && *name
-            ? locate(name, is_folder(name) ? NULL : json_member_string(config, "revision"), need,
-                     base, err)
-            : bad_input(err, "it is not set; name the adapter's base model there");
+    const char *revision = json_member_string(config, "revision");
+    Status status = OK;
+    if (!name || !*name)
+        status = bad_input(err, "it is not set; name the adapter's base model there");
+    else if (is_folder(name))
+        status = locate_folder(name, need, base, err);
+    else if (!again || !is_hub_name(name) || !hub_find_cached(name, revision, need, base))
+        status = locate(name, revision, need, base, err);
     json_decref(config);
     if (status == OK && layout_is_adapter(base->text))
         status = bad_input(err, "%s is an adapter too; a whole model is needed", base->text);
@@ -72,7 +76,7 @@ Status model_locate(const char *name, const char *revision, ModelNeed need, Path
         (need == NEED_TOKENIZER && layout_has_tokenizer(folder->text)))
         return OK;
     Path base;
-    return locate_base(folder->text, need, &base, err);
+    return locate_base(folder->text, need, false, &base, err);
 }
 
 Status adapter_locate(const char *name, Path *folder, Error *err)
@@ -89,7 +93,7 @@ Status adapter_locate(const char *name, Path *folder, Error *err)
 Status model_base_folder(const char *folder, Path *base, Error *err)
 {
     snprintf(base->text, sizeof base->text, "%s", folder);
-    return layout_is_adapter(folder) ? locate_base(folder, NEED_CONFIG, base, err) : OK;
+    return layout_is_adapter(folder) ? locate_base(folder, NEED_CONFIG, true, base, err) : OK;
 }
 
 Path model_tokenizer_folder(const char *folder)
@@ -97,7 +101,7 @@ Path model_tokenizer_folder(const char *folder)
     Path found;
     Error ignored; /* Whoever reads the folder reports what it lacks. */
     if (layout_has_tokenizer(folder) || !layout_is_adapter(folder) ||
-        locate_base(folder, NEED_TOKENIZER, &found, &ignored))
+        locate_base(folder, NEED_TOKENIZER, true, &found, &ignored))
         snprintf(found.text, sizeof found.text, "%s", folder);
     return found;
 }

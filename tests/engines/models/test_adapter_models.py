@@ -1,9 +1,12 @@
 """PEFT adapters as models, and the adapters and settings that are refused."""
 
+import os
+
 import pytest
 import torch
 from safetensors.torch import save_file
 
+from support.hub_server import REPO, Hub
 from support.peft_models import adapter_tensors, save_adapter
 from support.tiny_models import editing_json
 from support.tiny_tokenizers import prompt_of
@@ -11,12 +14,13 @@ from support.torch_models import (
     assert_logits_match,
     assert_logprobs_match,
     assert_near,
+    class_logits,
     load_classifier,
     load_critic,
     load_language_model,
     reply_logprobs,
 )
-from support.training_checks import PAIRS, dpo
+from support.training_checks import PAIRS, PROMPTS, dpo, remax
 
 pytest_plugins = ["support.fixtures"]
 
@@ -48,6 +52,15 @@ def test_a_classifier_adapter_brings_its_head(cli, zoo, tmp_path, name):
     targets = {"llama": "all-linear", "distilbert": ["q_lin", "lin2"]}.get(name, ["query", "value"])
     adapted = save_adapter(model, tmp_path / "a", task_type="SEQ_CLS", target_modules=targets)
     assert_logits_match(adapted, cli.score(tmp_path / "a", TEXT))
+
+
+def test_an_adapter_is_the_reward_model_that_its_merged_form_is(cli, zoo, tmp_path):
+    base = zoo.language_model("llama")
+    adapted = save_adapter(load_critic(base), tmp_path / "a", task_type="SEQ_CLS")
+    run = cli.train(PROMPTS, remax(base, {"reward.model": tmp_path / "a", "steps": 1}))
+    for sample in run.samples:
+        ids = sample["prompt_ids"] + sample["response_ids"]
+        assert_near(sample["reward"], class_logits(adapted, ids)[0])
 
 
 def test_training_an_adapter_whole_starts_from_the_merged_model(cli, zoo, tmp_path):
@@ -118,3 +131,27 @@ def test_settings_that_cannot_hold_are_refused(cli, zoo, adapter):
 def test_an_encoder_is_not_trained_as_a_reward_model(cli, zoo):
     settings = {"algorithm": "reward_model", "policy.model": zoo.classifier("bert")}
     assert "this is a BertForSequenceClassification" in cli.train(PAIRS, settings, status=2).stderr
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith(("HF_", "HUGGINGFACE_"))]:
+        monkeypatch.delenv(name)
+    server = Hub()
+    server.env = {"HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path), "no_proxy": "127.0.0.1"}
+    yield server
+    server.close()
+
+
+def test_an_adapter_and_its_base_come_from_the_hub(cli, zoo, adapter, hub):
+    wanted = cli.score(adapter, TEXT)
+    with editing_json(adapter / "adapter_config.json") as config:
+        config |= {"base_model_name_or_path": REPO, "revision": "base"}
+    for branch, folder in {"base": zoo.language_model("llama"), "main": adapter}.items():
+        hub.publish({path.name: path.read_bytes() for path in folder.iterdir()}, branch)
+    assert cli.score(REPO, TEXT, hub.env) == wanted
+    assert cli.score(REPO, TEXT, hub.env | {"HF_HUB_OFFLINE": "1"}) == wanted
+
+    changes = {"policy.revision": "base", "policy.lora.adapter": REPO, "policy.lr": 0, "steps": 1}
+    run = cli.train(PAIRS, dpo(REPO, changes), hub.env)
+    assert cli.score(run.folder / "adapter", TEXT, hub.env) == wanted
