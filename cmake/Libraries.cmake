@@ -7,10 +7,28 @@ find_library(MSGPACK_LIBRARY NAMES msgpack-c msgpackc REQUIRED)
 find_path(CSV_INCLUDE_DIR csv.h REQUIRED)
 find_library(CSV_LIBRARY csv REQUIRED)
 pkg_check_modules(packages REQUIRED IMPORTED_TARGET
-                  libzmq libcurl libcrypto yaml-0.1 jansson oniguruma libutf8proc libxxhash zlib)
+                  libzmq libcurl libcrypto yaml-0.1 jansson oniguruma libutf8proc libxxhash zlib
+                  libprotobuf-c)
+
+# Generated while configuring, so that the linters find the headers without a build.
+find_program(PROTOC_C protoc-c REQUIRED)
+set(generated ${PROJECT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated})
+foreach(proto actors/telemetry/tensorboard.proto actors/telemetry/wandb/records.proto)
+  get_filename_component(folder ${proto} DIRECTORY)
+  execute_process(COMMAND ${PROTOC_C} --proto_path=${folder} --c_out=${generated} ${proto}
+                  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} RESULT_VARIABLE failed)
+  if(failed)
+    message(FATAL_ERROR "protoc-c could not compile ${proto}")
+  endif()
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${proto})
+endforeach()
+add_library(troupe_protos STATIC ${generated}/tensorboard.pb-c.c ${generated}/records.pb-c.c)
+target_include_directories(troupe_protos SYSTEM INTERFACE ${generated})
+target_link_libraries(troupe_protos PUBLIC PkgConfig::packages)
 
 add_library(troupe_libraries INTERFACE)
 target_include_directories(troupe_libraries SYSTEM INTERFACE ${MSGPACK_INCLUDE_DIR} ${CSV_INCLUDE_DIR})
 target_link_libraries(troupe_libraries INTERFACE
-                      PkgConfig::packages ${MSGPACK_LIBRARY} ${CSV_LIBRARY} OpenMP::OpenMP_C
-                      Threads::Threads m ${CMAKE_DL_LIBS})
+                      troupe_protos PkgConfig::packages ${MSGPACK_LIBRARY} ${CSV_LIBRARY}
+                      OpenMP::OpenMP_C Threads::Threads m ${CMAKE_DL_LIBS})

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "actors/scheduler/launcher.h"
+#include "actors/telemetry/trace.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -22,12 +23,15 @@ typedef struct {
     Child child;
     int log;
     bool joined;
+    int64_t ticket; /* Of its latest request, which was first sent at `sent`. */
+    double sent;
 } Process;
 
 struct Cluster {
     DispatchLimits limits;
     Dispatch *dispatch;
     Transport *transport;
+    Trace *trace;
     char *log_folder, *socket_folder, *address;
     Process *processes; /* Numbered as in dispatch. */
     Call *calls;        /* Since the last wait; a request's id is its index. */
@@ -75,6 +79,16 @@ Status cluster_create(Cluster **out, DispatchLimits limits, const char *log_fold
     return status;
 }
 
+Status cluster_trace(Cluster *c, const char *path, Error *err)
+{
+    return trace_open(&c->trace, path, err);
+}
+
+void cluster_mark_step(Cluster *c, int64_t step)
+{
+    trace_mark_step(c->trace, step);
+}
+
 static Path log_path(const Cluster *c, Role role)
 {
     char name[32];
@@ -103,7 +117,7 @@ static void print_log(const Process *process)
 
 Status cluster_launch(Cluster *c, Role role, Needs needs, Error *err)
 {
-    Process process = {.role = role};
+    Process process = {.role = role, .ticket = -1};
     TRY(open_log(c, role, &process.log, err));
     if (child_start(&process.child, role, c->address, process.log, err)) {
         close(process.log);
@@ -111,7 +125,7 @@ Status cluster_launch(Cluster *c, Role role, Needs needs, Error *err)
     }
     RESERVE(c->processes, c->processes_capacity, (size_t)c->n_processes + 1);
     c->processes[c->n_processes++] = process;
-    dispatch_add_actor(c->dispatch, role, needs, c->time);
+    trace_add_lane(c->trace, dispatch_add_actor(c->dispatch, role, needs, c->time), role);
     return OK;
 }
 
@@ -148,6 +162,14 @@ static Status complete(Cluster *c, const Call *call, Message *reply, Error *err)
     return OK;
 }
 
+static Status send_request(Cluster *c, Process *process, const Message *request, Error *err)
+{
+    if (process->ticket != request->ticket)
+        process->sent = clock_seconds();
+    process->ticket = request->ticket;
+    return transport_send(c->transport, (PeerId)process->child.pid, request, err);
+}
+
 /* `message` is the one that caused the event, if any. */
 static Status handle(Cluster *c, Event event, Message *message, Error *err)
 {
@@ -155,16 +177,18 @@ static Status handle(Cluster *c, Event event, Message *message, Error *err)
     event.time = c->time;
     int n = dispatch_handle(c->dispatch, &event, &actions);
     for (const Action *action = actions; action < actions + n; action++) {
-        const Process *process = &c->processes[action->actor];
+        Process *process = &c->processes[action->actor];
         if (action->kind == ACTION_LOSE)
             return report_lost(c, process, action->cause, err);
         Call sleep = {process->role, {.type = MESSAGE_SLEEP}};
         Call *call = action->request == SLEEP_REQUEST ? &sleep : &c->calls[action->request];
         call->request.ticket = action->ticket;
-        if (action->kind == ACTION_SEND)
-            TRY(transport_send(c->transport, (PeerId)process->child.pid, &call->request, err));
-        else if (message)
+        if (action->kind == ACTION_SEND) {
+            TRY(send_request(c, process, &call->request, err));
+        } else if (message) {
+            trace_add_request(c->trace, action->actor, process->sent, &call->request);
             TRY(complete(c, call, message, err));
+        }
     }
     return OK;
 }
@@ -268,6 +292,7 @@ void cluster_destroy(Cluster *c)
         child_finish(&c->processes[i].child, 0);
         close(c->processes[i].log);
     }
+    trace_close(c->trace);
     transport_close(c->transport);
     remove_socket(c);
     dispatch_destroy(c->dispatch);

@@ -16,6 +16,9 @@ typedef struct {
 
 /* Without a log_folder, an actor's log stays in memory and is printed if the actor is lost. */
 Status cluster_create(Cluster **out, DispatchLimits limits, const char *log_folder, Error *err);
+/* Before any launch: writes each request's time to a Chrome trace. */
+Status cluster_trace(Cluster *cluster, const char *path, Error *err);
+void cluster_mark_step(Cluster *cluster, int64_t step); /* In the trace, if there is one. */
 Status cluster_launch(Cluster *cluster, Role role, Needs needs, Error *err);
 /* Asks the actors to exit, and fails if one does so badly. */
 Status cluster_stop(Cluster *cluster, Error *err);

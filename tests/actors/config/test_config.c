@@ -162,7 +162,6 @@ static void unsupported_settings_are_refused_by_name(void **state)
         {"critic.devices=['1:0']", "other nodes than 0"},
         {"policy.parallel={tensor: 2}", "policy.parallel.tensor other than 1 is"},
         {"checkpoint.keep=3", "checkpoint is"},
-        {"logging.wandb.project=p", "logging.wandb is"},
         {"reward.url=somewhere", "reward.url is"},
         {"reward.sources=[{rule: length}]", "reward.sources is"},
         {"data.train={hub: a/b}", "Hub data sets are"},

@@ -1,0 +1,101 @@
+#include "actors/telemetry/telemetry.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "actors/telemetry/page/page.h"
+#include "actors/telemetry/tail.h"
+#include "actors/telemetry/tensorboard.h"
+#include "actors/telemetry/wandb/mirror.h"
+#include "actors/telemetry/worker.h"
+#include "base/files.h"
+#include "base/log.h"
+#include "base/memory.h"
+
+static const double POLL_SECONDS = 0.1;
+
+struct Telemetry {
+    char *folder;
+    bool wants_tensorboard, started;
+    WandbSettings wandb;
+    Worker worker;
+    Tail metrics;
+    FILE *tensorboard;
+    Mirror *mirror;
+};
+
+Status telemetry_create(Telemetry **out, const Config *config, Error *err)
+{
+    Telemetry *t = *out = NEW(Telemetry, 1);
+    t->folder = string_copy(config->output);
+    t->wants_tensorboard = config->logging.tensorboard;
+    return wandb_settings_read(&t->wandb, &config->logging.wandb, err);
+}
+
+static void close_tensorboard(Telemetry *t, const Error *cause)
+{
+    if (cause)
+        log_warning("%s; going on without TensorBoard", cause->message);
+    if (t->tensorboard)
+        fclose(t->tensorboard);
+    t->tensorboard = NULL;
+}
+
+static void copy_news(Telemetry *t)
+{
+    Error err;
+    for (json_t *row; (row = tail_next_object(&t->metrics)); json_decref(row)) {
+        if (t->tensorboard && tensorboard_add(t->tensorboard, row, &err))
+            close_tensorboard(t, &err);
+        if (t->mirror)
+            mirror_add_row(t->mirror, row);
+    }
+    if (t->mirror)
+        mirror_poll(t->mirror);
+}
+
+static void *follow(void *context)
+{
+    Telemetry *t = context;
+    while (!t->worker.closing) {
+        copy_news(t);
+        worker_rest(&t->worker, POLL_SECONDS);
+    }
+    return NULL;
+}
+
+void telemetry_start(Telemetry *t, int64_t parameters)
+{
+    Error err;
+    t->started = true;
+    if (t->wants_tensorboard &&
+        tensorboard_open(&t->tensorboard, path_join(t->folder, "tensorboard").text, &err))
+        close_tensorboard(t, &err);
+    if (t->wandb.mode != WANDB_DISABLED &&
+        mirror_open(&t->mirror, &t->wandb, t->folder, parameters, &err))
+        log_warning("%s; going on without W&B", err.message);
+    if (!t->tensorboard && !t->mirror)
+        return;
+    t->metrics = tail_open(t->folder, "metrics.jsonl");
+    if (worker_start(&t->worker, follow, t, &err))
+        log_warning("%s; W&B and TensorBoard get the metrics when the run ends", err.message);
+}
+
+void telemetry_finish(Telemetry *t, Status status, const Error *cause)
+{
+    if (!t)
+        return;
+    worker_close(&t->worker);
+    worker_join(&t->worker, INFINITY);
+    Error err;
+    if (t->started && page_write(path_join(t->folder, "report.html").text, &t->folder, 1, &err))
+        log_warning("no report.html: %s", err.message);
+    copy_news(t);
+    close_tensorboard(t, NULL);
+    if (t->mirror)
+        mirror_close(t->mirror, status, cause);
+    tail_close(&t->metrics);
+    wandb_settings_free(&t->wandb);
+    free(t->folder);
+    free(t);
+}

@@ -1,0 +1,15 @@
+/* Copies of the run's record: W&B, TensorBoard and report.html. They are made on other threads,
+ * from the files in the run folder, so they cost a step no time and cannot fail it. */
+#pragma once
+
+#include "actors/config/config.h"
+
+typedef struct Telemetry Telemetry;
+
+/* Checks the settings, and touches neither the run folder nor the network. */
+Status telemetry_create(Telemetry **out, const Config *config, Error *err);
+/* Call once the run folder is open, the actors are launched and the stop signals are caught: the
+ * threads read the environment, and W&B's Stop button raises SIGTERM. */
+void telemetry_start(Telemetry *telemetry, int64_t parameters);
+/* Copies the rest, reports how the run ended, and frees `telemetry`. Accepts NULL. */
+void telemetry_finish(Telemetry *telemetry, Status status, const Error *cause);

@@ -1,0 +1,233 @@
+#include "actors/telemetry/wandb/mirror.h"
+
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "actors/telemetry/run_config.h"
+#include "actors/telemetry/system.h"
+#include "actors/telemetry/wandb/run_file.h"
+#include "actors/telemetry/wandb/table.h"
+#include "actors/telemetry/wandb/upload.h"
+#include "base/files.h"
+#include "base/log.h"
+#include "base/memory.h"
+
+/* Each table is a whole new file, so they grow rarer as the run grows longer. */
+static const double TABLE_SECONDS = 60, TABLE_SHARE_OF_RUNTIME = 0.1;
+
+struct Mirror {
+    const WandbSettings *settings;
+    Path folder, files, file_path;
+    FILE *file;
+    Upload *upload;
+    System *system;
+    Tail console;
+    Table tables[2];
+    json_t *config, *summary;
+    json_t *changes; /* To the summary, since its last entry. */
+    double began, began_unix, next_reading;
+};
+
+static double runtime(const Mirror *m)
+{
+    return clock_seconds() - m->began;
+}
+
+/* Takes `value`. */
+static void emit(Mirror *m, EntryKind kind, json_t *value)
+{
+    run_file_add(m->file, kind, value);
+    if (m->upload)
+        upload_add(m->upload, kind, value);
+    json_decref(value);
+}
+
+static void destroy(Mirror *m)
+{
+    if (m->file)
+        fclose(m->file);
+    system_close(m->system);
+    tail_close(&m->console);
+    for (size_t i = 0; i < LENGTH(m->tables); i++)
+        table_close(&m->tables[i]);
+    json_decref(m->config);
+    json_decref(m->summary);
+    json_decref(m->changes);
+    free(m);
+}
+
+/* Named as W&B's own client names them, since `wandb sync` goes by the names. */
+static Status create_file(Mirror *m, const char *run_folder, Error *err)
+{
+    const WandbSettings *s = m->settings;
+    const char *id = json_member_string(s->run, "name");
+    char date[32];
+    strftime(date, sizeof date, "%Y%m%d_%H%M%S",
+             localtime_r(&(time_t){(time_t)m->began_unix}, &(struct tm){0}));
+    char *folder =
+        string_format("wandb/%srun-%s-%s", s->mode == WANDB_OFFLINE ? "offline-" : "", date, id);
+    char *name = string_format("run-%s.wandb", id);
+    m->folder = path_join(s->directory ? s->directory : run_folder, folder);
+    m->files = path_join(m->folder.text, "files");
+    m->file_path = path_join(m->folder.text, name);
+    free(folder);
+    free(name);
+    TRY(folder_create(m->files.text, err));
+    m->file = fopen(m->file_path.text, "wxe");
+    return m->file ? OK : failure(err, "cannot write %s: %s", m->file_path.text, strerror(errno));
+}
+
+static Status begin(Mirror *m, WandbSettings *s, const char *run_folder, int64_t parameters,
+                    Error *err)
+{
+    bool is_new;
+    TRY(wandb_settle_id(s, run_folder, &is_new, err));
+    TRY(read_run_config(run_folder, &m->config, err));
+    json_object_update_new(m->config, json_pack("{sIsO?ss}", "parameters", (json_int_t)parameters,
+                                                "git_commit", json_object_get(s->run, "commit"),
+                                                "troupe_version", TROUPE_VERSION));
+    TRY(create_file(m, run_folder, err));
+    run_file_begin(m->file, s->run, m->config, m->began_unix, !is_new && s->resume != WANDB_NEVER);
+    if (s->mode == WANDB_ONLINE)
+        TRY(upload_start(&m->upload, s, m->config, m->files.text, err));
+    m->system = system_open(run_folder);
+    if (s->console)
+        m->console = tail_open(run_folder, "logs/scheduler.log");
+    m->tables[0] = table_open(run_folder, "samples");
+    m->tables[1] = table_open(run_folder, "eval_samples");
+    return OK;
+}
+
+Status mirror_open(Mirror **out, WandbSettings *settings, const char *run_folder,
+                   int64_t parameters, Error *err)
+{
+    Mirror *m = NEW(Mirror, 1);
+    m->settings = settings;
+    m->summary = json_object();
+    m->changes = json_object();
+    m->began = clock_seconds();
+    m->began_unix = unix_seconds();
+    Status status = begin(m, settings, run_folder, parameters, err);
+    if (status)
+        destroy(m);
+    else
+        *out = m;
+    return status;
+}
+
+/* Saves the tables that have news and are due, and names them in `row`. */
+static void add_tables(Mirror *m, json_t *row, double step, bool last)
+{
+    for (Table *table = m->tables; table < m->tables + LENGTH(m->tables); table++) {
+        table_read(table);
+        if (!table->changed || (!last && runtime(m) < table->next_due))
+            continue;
+        table->next_due = runtime(m) + fmax(TABLE_SECONDS, TABLE_SHARE_OF_RUNTIME * runtime(m));
+        json_t *value;
+        Error err;
+        if (table_save(table, m->files.text, (int64_t)step, &value, &err)) {
+            log_warning("W&B misses a table: %s", err.message);
+            continue;
+        }
+        emit(m, ENTRY_FILE, json_incref(json_object_get(value, "path")));
+        json_object_set_new(row, table->name, value);
+    }
+}
+
+static void summarize(Mirror *m, json_t *row)
+{
+    json_t *newer = json_object(), *value;
+    const char *key;
+    json_object_foreach(row, key, value)
+    {
+        const char *best = best_of(key);
+        json_object_set_new(newer, key,
+                            best ? json_pack("{sOsO}", best, value, "last", value)
+                                 : json_incref(value));
+    }
+    summary_update(m->summary, newer);
+    json_object_foreach(newer, key, value)
+    {
+        json_object_set(m->changes, key, json_object_get(m->summary, key));
+    }
+    json_decref(newer);
+}
+
+void mirror_add_row(Mirror *m, json_t *metrics)
+{
+    const char *key;
+    json_t *value;
+    json_object_foreach(metrics, key, value)
+    {
+        if (!json_object_get(m->summary, key) && !string_is(key, "step"))
+            emit(m, ENTRY_METRIC, json_pack("{ssss*}", "name", key, "best", best_of(key)));
+    }
+    double step = member_number(metrics, "step"), now = runtime(m);
+    json_t *row = json_pack("{sIsfsf}", "_step", (json_int_t)step, "_runtime", now, "_timestamp",
+                            m->began_unix + now);
+    json_object_update(row, metrics);
+    add_tables(m, row, step, false);
+    summarize(m, row);
+    emit(m, ENTRY_HISTORY, row);
+}
+
+static void add_console_line(Mirror *m, const Text *line)
+{
+    bool is_error = starts_with(line->data, "warning: ") || starts_with(line->data, "error: ");
+    emit(m, ENTRY_CONSOLE,
+         json_pack("{sfsosb}", "time", unix_seconds(), "line", json_from_text(line), "is_error",
+                   is_error));
+}
+
+void mirror_poll(Mirror *m)
+{
+    if (json_object_size(m->changes)) {
+        emit(m, ENTRY_SUMMARY, m->changes);
+        m->changes = json_object();
+    }
+    while (tail_next(&m->console))
+        add_console_line(m, &m->console.line);
+    double now = runtime(m);
+    if (now >= m->next_reading) {
+        emit(m, ENTRY_SYSTEM,
+             json_pack("{sfsfso}", "time", m->began_unix + now, "runtime", now, "readings",
+                       system_read(m->system)));
+        m->next_reading = now + m->settings->interval;
+    }
+    fflush(m->file);
+}
+
+/* The program prints the error only after this, so the log does not hold it yet. */
+static void add_error(Mirror *m, const Error *cause)
+{
+    char *message = string_format("error: %s", cause->message), *rest;
+    for (char *line = strtok_r(message, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
+        add_console_line(m, &(Text){line, strlen(line)});
+    free(message);
+}
+
+void mirror_close(Mirror *m, Status status, const Error *cause)
+{
+    add_tables(m, m->changes, member_number(m->summary, "step"), true);
+    mirror_poll(m);
+    if (status && m->settings->console)
+        add_error(m, cause);
+    emit(m, ENTRY_EXIT, json_pack("{sisf}", "status", (int)status, "runtime", runtime(m)));
+    bool written = fflush(m->file) == 0 && !ferror(m->file);
+    if (m->upload && upload_finish(m->upload)) {
+        char *marker = string_format("%s.synced", m->file_path.text);
+        file_write(marker, "", 0, &(Error){0}); /* Without it, a sync only repeats the upload. */
+        free(marker);
+    } else if (!written) {
+        log_warning("%s could not be written in full", m->file_path.text);
+    } else if (m->upload) {
+        log_warning("W&B did not get the whole run; to upload it: wandb sync --include-online %s",
+                    m->folder.text);
+    } else {
+        log_info("to upload the run to W&B: wandb sync %s", m->folder.text);
+    }
+    destroy(m);
+}

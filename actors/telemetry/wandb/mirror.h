@@ -1,0 +1,16 @@
+/* Turns the run folder's files into W&B's entries. They go to a .wandb file and, online, to the
+ * upload. Nothing here waits for the network but mirror_close. */
+#pragma once
+
+#include "actors/telemetry/wandb/settings.h"
+
+typedef struct Mirror Mirror;
+
+/* `settings` must outlast it. */
+Status mirror_open(Mirror **out, WandbSettings *settings, const char *run_folder,
+                   int64_t parameters, Error *err);
+void mirror_add_row(Mirror *mirror, json_t *row); /* Of metrics.jsonl. */
+/* Adds the summary, new samples and console lines, and the system's readings if they are due. */
+void mirror_poll(Mirror *mirror);
+/* Ends the W&B run, and tells the user where it is. `cause` is read only after a failure. */
+void mirror_close(Mirror *mirror, Status status, const Error *cause);
