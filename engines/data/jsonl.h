@@ -38,7 +38,7 @@ void row_reader_filter(RowReader *reader, bool (*is_wanted)(void *context), void
 Status row_reader_next(RowReader *reader, const json_t **row, Error *err);
 /* Whether the rows after a failed one can still be read. */
 bool row_reader_can_continue(const RowReader *reader);
-bool row_reader_has_ended(const RowReader *reader); /* Having given all its rows. */
+bool row_reader_has_ended(const RowReader *reader);  /* Having given all its rows. */
 double row_reader_progress(const RowReader *reader); /* From 0 to 1; 0 if it is not known. */
 /* The line where the latest row starts; in Parquet, the row's number from 1. */
 int64_t row_reader_line(const RowReader *reader);
@@ -47,7 +47,8 @@ const char *row_reader_unit(const RowReader *reader); /* "line" or "row". */
 const char *row_reader_where(const RowReader *reader);
 /* Puts that before the error, if `status` is one. */
 Status row_reader_locate(const RowReader *reader, Status status, Error *err);
-/* NULL if it is absent. In a table, a number that is no column's name counts columns from 0. */
+/* NULL if it is absent. In a table, a number that is no column's name counts columns from 0,
+ * and a CSV header may be in any case. */
 json_t *row_reader_field(const RowReader *reader, const char *field);
 /* Appends a string field of the latest row. Anything else is an error with file, line and field. */
 Status row_reader_text(const RowReader *reader, const char *field, Text *out, Error *err);

@@ -72,7 +72,8 @@ static Status start_reading(RowReader *reader, Error *err)
         *format = slice_starts_with(start, slice_from("PAR1\x15")) ? FILE_PARQUET
                                                                    : file_format_of(reader->name);
         if (*format == FILE_TEXT && slice_starts_with(start, slice_from("{\"")))
-            return bad_input(err, "named as text, but starts as JSON; set `format` to json or text");
+            return bad_input(err,
+                             "named as text, but starts as JSON; set `format` to json or text");
     }
     reader->format = FORMATS[*format];
     reader->state = alloc_zeroed(1, reader->format->state_size);
@@ -223,15 +224,25 @@ static const char *real_name(const RowReader *reader, const char *field)
     return string_is(field, reader->alias) ? reader->aliased : field;
 }
 
+static const char *column_meant_by(const RowReader *reader, const char *field)
+{
+    char *end;
+    size_t number = strtoul(field, &end, 10);
+    if (isdigit((unsigned char)*field) && !*end)
+        return json_string_value(json_array_get(reader->columns, number));
+    for (size_t i = 0; reader->format == &TABLE_ROWS && i < json_array_size(reader->columns); i++) {
+        const char *name = json_string_value(json_array_get(reader->columns, i));
+        if (strcasecmp(name, field) == 0)
+            return name;
+    }
+    return NULL;
+}
+
 json_t *row_reader_field(const RowReader *reader, const char *field)
 {
     field = real_name(reader, field);
     json_t *value = json_object_get(reader->row, field);
-    if (value || !field || !isdigit((unsigned char)*field))
-        return value;
-    char *end;
-    const json_t *name = json_array_get(reader->columns, strtoul(field, &end, 10));
-    return name && !*end ? json_object_get(reader->row, json_string_value(name)) : NULL;
+    return value || !field ? value : json_object_get(reader->row, column_meant_by(reader, field));
 }
 
 Status row_reader_missing(const RowReader *reader, const char *field, Error *err)
@@ -251,7 +262,9 @@ Status row_reader_missing(const RowReader *reader, const char *field, Error *err
     error_set(err, "%s: no field \"%s\" (the row has %s)%s", reader->where.data,
               real_name(reader, field), n ? fields.data : "none",
               reader->format == &TABLE_ROWS && reader->options.header
-                  ? "; the first line is read as the columns' names, unless `header` is false" : "");
+                  ? "; the first line is read as the columns' names, so remove any title, or set "
+                    "`header` to false"
+                  : "");
     text_free(&fields);
     return BAD_INPUT;
 }
@@ -262,7 +275,8 @@ Status row_reader_text(const RowReader *reader, const char *field, Text *out, Er
     if (!value)
         return row_reader_missing(reader, field, err);
     if (!json_is_string(value))
-        return bad_input(err, "%s: field \"%s\" is %s; expected a string", reader->where.data, real_name(reader, field), json_kind(value));
+        return bad_input(err, "%s: field \"%s\" is %s; expected a string", reader->where.data,
+                         real_name(reader, field), json_kind(value));
     text_append(out, json_string_value(value), json_string_length(value));
     return OK;
 }
@@ -291,4 +305,3 @@ Text json_serialized(const json_t *value)
     free(dump);
     return text;
 }
-

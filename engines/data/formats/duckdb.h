@@ -47,38 +47,38 @@ typedef struct {
 } DuckList;
 
 /* Each is "duckdb_" and its name. An int result is 0 on success. */
-#define DUCK_FUNCTIONS(F)                                                        \
-    F(int, create_config, (DuckConfig **))                                       \
-    F(int, set_config, (DuckConfig *, const char *, const char *))               \
-    F(void, destroy_config, (DuckConfig **))                                     \
-    F(int, open_ext, (const char *, DuckDatabase **, DuckConfig *, char **))     \
-    F(void, close, (DuckDatabase **))                                            \
-    F(int, connect, (DuckDatabase *, DuckConnection **))                         \
-    F(void, disconnect, (DuckConnection **))                                     \
-    F(int, prepare, (DuckConnection *, const char *, DuckStatement **))          \
-    F(const char *, prepare_error, (DuckStatement *))                            \
-    F(void, destroy_prepare, (DuckStatement **))                                 \
-    F(int, execute_prepared_streaming, (DuckStatement *, DuckResult *))          \
-    F(const char *, result_error, (DuckResult *))                                \
-    F(void, destroy_result, (DuckResult *))                                      \
-    F(uint64_t, column_count, (DuckResult *))                                    \
-    F(const char *, column_name, (DuckResult *, uint64_t))                       \
-    F(DuckType *, column_logical_type, (DuckResult *, uint64_t))                 \
-    F(DuckKind, get_type_id, (DuckType *))                                       \
-    F(char *, logical_type_get_alias, (DuckType *))                              \
-    F(DuckType *, list_type_child_type, (DuckType *))                            \
-    F(uint64_t, struct_type_child_count, (DuckType *))                           \
-    F(char *, struct_type_child_name, (DuckType *, uint64_t))                    \
-    F(DuckType *, struct_type_child_type, (DuckType *, uint64_t))                \
-    F(void, destroy_logical_type, (DuckType **))                                 \
-    F(DuckChunk *, stream_fetch_chunk, (DuckResult))                             \
-    F(uint64_t, data_chunk_get_size, (DuckChunk *))                              \
-    F(DuckVector *, data_chunk_get_vector, (DuckChunk *, uint64_t))              \
-    F(void, destroy_data_chunk, (DuckChunk **))                                  \
-    F(void *, vector_get_data, (DuckVector *))                                   \
-    F(uint64_t *, vector_get_validity, (DuckVector *))                           \
-    F(DuckVector *, list_vector_get_child, (DuckVector *))                       \
-    F(DuckVector *, struct_vector_get_child, (DuckVector *, uint64_t))           \
+#define DUCK_FUNCTIONS(F)                                                    \
+    F(int, create_config, (DuckConfig **))                                   \
+    F(int, set_config, (DuckConfig *, const char *, const char *))           \
+    F(void, destroy_config, (DuckConfig **))                                 \
+    F(int, open_ext, (const char *, DuckDatabase **, DuckConfig *, char **)) \
+    F(void, close, (DuckDatabase **))                                        \
+    F(int, connect, (DuckDatabase *, DuckConnection **))                     \
+    F(void, disconnect, (DuckConnection **))                                 \
+    F(int, prepare, (DuckConnection *, const char *, DuckStatement **))      \
+    F(const char *, prepare_error, (DuckStatement *))                        \
+    F(void, destroy_prepare, (DuckStatement **))                             \
+    F(int, execute_prepared_streaming, (DuckStatement *, DuckResult *))      \
+    F(const char *, result_error, (DuckResult *))                            \
+    F(void, destroy_result, (DuckResult *))                                  \
+    F(uint64_t, column_count, (DuckResult *))                                \
+    F(const char *, column_name, (DuckResult *, uint64_t))                   \
+    F(DuckType *, column_logical_type, (DuckResult *, uint64_t))             \
+    F(DuckKind, get_type_id, (DuckType *))                                   \
+    F(char *, logical_type_get_alias, (DuckType *))                          \
+    F(DuckType *, list_type_child_type, (DuckType *))                        \
+    F(uint64_t, struct_type_child_count, (DuckType *))                       \
+    F(char *, struct_type_child_name, (DuckType *, uint64_t))                \
+    F(DuckType *, struct_type_child_type, (DuckType *, uint64_t))            \
+    F(void, destroy_logical_type, (DuckType **))                             \
+    F(DuckChunk *, stream_fetch_chunk, (DuckResult))                         \
+    F(uint64_t, data_chunk_get_size, (DuckChunk *))                          \
+    F(DuckVector *, data_chunk_get_vector, (DuckChunk *, uint64_t))          \
+    F(void, destroy_data_chunk, (DuckChunk **))                              \
+    F(void *, vector_get_data, (DuckVector *))                               \
+    F(uint64_t *, vector_get_validity, (DuckVector *))                       \
+    F(DuckVector *, list_vector_get_child, (DuckVector *))                   \
+    F(DuckVector *, struct_vector_get_child, (DuckVector *, uint64_t))       \
     F(void, free, (void *))
 
 typedef struct {
@@ -87,5 +87,6 @@ typedef struct {
     DUCK_FUNCTIONS(DUCK_MEMBER)
 } DuckDb;
 
-/* The library stays loaded. If it is absent, the error says how to get it. */
+/* The library stays loaded. If it is absent, the error says how to get it. For the main thread
+ * alone: another would free, as it ends, memory of the library's allocator with the program's. */
 Status duckdb_load(DuckDb *out, Error *err);

@@ -22,8 +22,8 @@ static Status read_bytes(const char *name, const char *bytes, size_t length, Tex
 {
     RowReader *reader;
     put_bytes(name, bytes, length);
-    *out = text_from("", 0);
     TRY(row_reader_open(&reader, path_join(scratch.text, name).text, err));
+    *out = text_from("", 0);
     Status status = summarize(reader, out, err);
     row_reader_close(reader);
     if (status)
