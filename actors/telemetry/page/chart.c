@@ -8,7 +8,9 @@
 #include "base/memory.h"
 
 enum { WIDTH = 380, HEIGHT = 210, LEFT = 54, RIGHT = 366, TOP = 8, BOTTOM = 174 };
-enum { MAX_POINTS = 400, MAX_MARKS = 50, POINTS_PER_SMOOTHING = 30, TICKS = 5 };
+enum { MAX_POINTS = 400, MAX_MARKS = 50, TICKS = 5 };
+/* How far a moving mean reaches each way, as a share of the points. */
+static const double LINE_REACH = 0.05, CLOUD_REACH = 0.15;
 
 typedef struct {
     double low, high, tick;
@@ -23,7 +25,7 @@ static void axis_include(Axis *axis, double value)
 }
 
 /* Chooses ticks at multiples of 1, 2 or 5 times a power of ten. */
-static void axis_settle(Axis *axis, double least_tick, bool widen)
+static void axis_settle(Axis *axis, double least_tick, double padding)
 {
     double size = fmax(fabs(axis->low), fabs(axis->high));
     if (axis->high - axis->low <= fmax(size * 1e-5, FLT_MIN)) {
@@ -34,10 +36,9 @@ static void axis_settle(Axis *axis, double least_tick, bool widen)
     double rough = (axis->high - axis->low) / TICKS, power = pow(10, floor(log10(rough)));
     double digit = rough / power;
     axis->tick = fmax(power * (digit > 7 ? 10 : digit > 3 ? 5 : digit > 1.4 ? 2 : 1), least_tick);
-    if (widen) {
-        axis->low = floor(axis->low / axis->tick) * axis->tick;
-        axis->high = ceil(axis->high / axis->tick) * axis->tick;
-    }
+    double room = padding * (axis->high - axis->low);
+    axis->low -= room;
+    axis->high += room;
 }
 
 static double place(const Axis *axis, double value)
@@ -79,12 +80,18 @@ static Series thinned(const Series *series)
     return out;
 }
 
+static int by_x(const void *a, const void *b)
+{
+    double x = ((const Point *)a)->x, other = ((const Point *)b)->x;
+    return (x > other) - (x < other);
+}
+
 /* The window is centred, so the line does not lag. */
-static Series smoothed(const Series *series)
+static Series smoothed(const Series *series, double share)
 {
     Series out = {0};
+    size_t reach = (size_t)(share * (double)series->n);
     for (size_t i = 0; i < series->n; i++) {
-        size_t reach = series->n / POINTS_PER_SMOOTHING;
         series_push(&out, mean_of(series, i - MIN(i, reach), MIN(i + reach + 1, series->n)));
     }
     return out;
@@ -118,7 +125,7 @@ static void append_curve(Text *out, const Curve *curve, const Series *s, const A
             append_dots(out, s->n == 1 ? "dot" : "cloud", s, x, y);
         else
             append_line(out, "faint", s, x, y);
-        Series mean = smoothed(s);
+        Series mean = smoothed(s, curve->style == CURVE_CLOUD ? CLOUD_REACH : LINE_REACH);
         append_line(out, "mean", &mean, x, y);
         free(mean.at);
     }
@@ -132,14 +139,16 @@ void chart_append(Text *out, const char *title, const char *x_label, const Curve
     Series *shown = NEW(Series, n);
     for (int i = 0; i < n; i++) {
         shown[i] = thinned(curves[i].series);
+        if (curves[i].style == CURVE_CLOUD && shown[i].n)
+            qsort(shown[i].at, shown[i].n, sizeof(Point), by_x);
         for (size_t j = 0; j < shown[i].n; j++) {
             axis_include(&x, shown[i].at[j].x);
             axis_include(&y, shown[i].at[j].y);
         }
     }
     if (x.low <= x.high) {
-        axis_settle(&x, string_is(x_label, "step") ? 1 : 0, false);
-        axis_settle(&y, 0, true);
+        axis_settle(&x, string_is(x_label, "step") ? 1 : 0, 0);
+        axis_settle(&y, 0, 0.06);
         text_appendf(out, "<figure><figcaption>");
         html_append(out, title);
         text_appendf(out, "</figcaption><svg viewBox=\"0 0 %d %d\" role=img>", WIDTH, HEIGHT);

@@ -5,7 +5,7 @@
 
 typedef enum {
     CURVE_NOISY, /* A moving mean, over the faint values. */
-    CURVE_CLOUD, /* Likewise, but the values are dots, for an x that does not rise. */
+    CURVE_CLOUD, /* Likewise, but the values are dots, and the mean is in order of x. */
     CURVE_MARKS, /* Each value marked, on a dashed line. */
 } CurveStyle;
 

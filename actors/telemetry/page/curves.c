@@ -11,10 +11,13 @@
 /* One with no name is reward against KL. */
 static const struct {
     const char *name, *title;
-} MAIN[] = {{"reward", "Reward"},         {"kl", "KL to the reference, nats per reply"},
-            {NULL, "Reward against KL"},  {"loss", "Loss"},
-            {"accuracy", "Accuracy"},     {"margin", "Margin"},
-            {"perplexity", "Perplexity"}, {"length", "Length, tokens per reply"}};
+} MAIN[] = {{"reward", "Reward"},
+            {"kl", "KL to the reference, nats per reply"},
+            {NULL, "Reward against KL"},
+            {"loss", "Loss"},
+            {"accuracy", "Accuracy"},
+            {"margin", "Margin"},
+            {"length", "Length, tokens per reply"}};
 static const char *const SCOPES[] = {"train/", "eval/"};
 static const char *const PHASES[] = {"generate", "score", "update", "sync", "other"};
 enum { OTHER = LENGTH(PHASES) - 1 };

@@ -40,6 +40,7 @@ static const char HEAD[] =
     "table{width:100%;border-collapse:collapse}th{color:var(--soft);font-weight:500}\n"
     "th,td{padding:5px 10px;text-align:left;vertical-align:top}"
     "tr+tr>*{border-top:1px solid var(--rule)}\n"
+    "#overview{white-space:nowrap}\n"
     ".samples{table-layout:fixed}.text{max-height:18em;overflow:auto;white-space:pre-wrap;"
     "overflow-wrap:anywhere}.prompt,small{color:var(--soft)}\n"
     "</style>\n";

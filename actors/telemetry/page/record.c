@@ -51,6 +51,18 @@ static void add_sample(Record *r, json_t *sample)
         json_array_append(group, sample);
 }
 
+/* Tells without parsing, since a file of every sample can be very large. */
+static bool is_surplus(const Text *line, long *step, int *seen)
+{
+    static const char start[] = "{\"step\":";
+    long own = line->length && starts_with(line->data, start)
+                   ? strtol(line->data + strlen(start), NULL, 10)
+                   : -1;
+    *seen = own >= 0 && own == *step ? *seen + 1 : 1;
+    *step = own;
+    return *seen > SHOWN_SAMPLES;
+}
+
 /* A last line that is not whole is one that a live or killed run was writing. */
 static Status read_rows(Record *r, const char *name, void (*add)(Record *, json_t *), Error *err)
 {
@@ -58,8 +70,12 @@ static Status read_rows(Record *r, const char *name, void (*add)(Record *, json_
     if (!tail.file && errno != ENOENT)
         return bad_input(err, "%s: %s", path_join(r->folder, name).text, strerror(errno));
     Status status = OK;
+    long step = -1;
+    int seen = 0;
     for (bool whole = true; whole && status == OK;) {
         whole = tail_next(&tail);
+        if (is_surplus(&tail.line, &step, &seen))
+            continue;
         json_error_t problem;
         json_t *row = json_loadb(tail.line.data, tail.line.length, JSON_ALLOW_NUL, &problem);
         if (json_is_number(json_object_get(row, "step")))

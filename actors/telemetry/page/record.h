@@ -28,8 +28,8 @@ typedef struct {
     bool held_out;        /* Those are the evaluation's. */
 } Record;
 
-Status record_read(Record *out, const char *folder,
-                   Error *err); /* Free *out even after a failure. */
+Status record_read(Record *record, const char *folder,
+                   Error *err); /* Free it even after a failure. */
 void record_free(Record *record);
 /* A metric against the step; empty if the run has none of it. */
 const Series *record_series(const Record *record, const char *scope, const char *name);

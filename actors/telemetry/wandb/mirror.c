@@ -20,7 +20,7 @@ static const double TABLE_SECONDS = 60, TABLE_SHARE_OF_RUNTIME = 0.1;
 
 struct Mirror {
     const WandbSettings *settings;
-    Path folder, files, file_path;
+    Path folder, offline_folder, files, file_path;
     FILE *file;
     Upload *upload;
     System *system;
@@ -49,6 +49,7 @@ static void destroy(Mirror *m)
 {
     if (m->file)
         fclose(m->file);
+    upload_destroy(m->upload);
     system_close(m->system);
     tail_close(&m->console);
     for (size_t i = 0; i < LENGTH(m->tables); i++)
@@ -59,21 +60,27 @@ static void destroy(Mirror *m)
     free(m);
 }
 
-/* Named as W&B's own client names them, since `wandb sync` goes by the names. */
-static Status create_file(Mirror *m, const char *run_folder, Error *err)
+/* Named as W&B's own client names it, since `wandb sync` goes by the name. */
+static Path folder_for(const Mirror *m, const char *run_folder, WandbMode mode)
 {
     const WandbSettings *s = m->settings;
-    const char *id = json_member_string(s->run, "name");
     char date[32];
     strftime(date, sizeof date, "%Y%m%d_%H%M%S",
              localtime_r(&(time_t){(time_t)m->began_unix}, &(struct tm){0}));
-    char *folder =
-        string_format("wandb/%srun-%s-%s", s->mode == WANDB_OFFLINE ? "offline-" : "", date, id);
-    char *name = string_format("run-%s.wandb", id);
-    m->folder = path_join(s->directory ? s->directory : run_folder, folder);
+    char *name = string_format("wandb/%srun-%s-%s", mode == WANDB_OFFLINE ? "offline-" : "", date,
+                               json_member_string(s->run, "name"));
+    Path folder = path_join(s->directory ? s->directory : run_folder, name);
+    free(name);
+    return folder;
+}
+
+static Status create_file(Mirror *m, const char *run_folder, Error *err)
+{
+    char *name = string_format("run-%s.wandb", json_member_string(m->settings->run, "name"));
+    m->folder = folder_for(m, run_folder, m->settings->mode);
+    m->offline_folder = folder_for(m, run_folder, WANDB_OFFLINE);
     m->files = path_join(m->folder.text, "files");
     m->file_path = path_join(m->folder.text, name);
-    free(folder);
     free(name);
     TRY(folder_create(m->files.text, err));
     m->file = fopen(m->file_path.text, "wxe");
@@ -209,6 +216,20 @@ static void add_error(Mirror *m, const Error *cause)
     free(message);
 }
 
+/* `wandb sync` appends a whole file to what W&B has. So that no row arrives twice, the run becomes
+ * an offline one that holds only the rest. */
+static bool keep_rest(Mirror *m)
+{
+    Path rest = path_join(m->folder.text, "rest.partial");
+    FILE *file = fopen(rest.text, "we");
+    if (!file)
+        return false;
+    run_file_begin(file, m->settings->run, m->config, m->began_unix, true);
+    bool whole = upload_write_rest(m->upload, file) && !ferror(file);
+    return fclose(file) == 0 && whole && rename(rest.text, m->file_path.text) == 0 &&
+           rename(m->folder.text, m->offline_folder.text) == 0;
+}
+
 void mirror_close(Mirror *m, Status status, const Error *cause)
 {
     add_tables(m, m->changes, member_number(m->summary, "step"), true);
@@ -219,13 +240,13 @@ void mirror_close(Mirror *m, Status status, const Error *cause)
     bool written = fflush(m->file) == 0 && !ferror(m->file);
     if (m->upload && upload_finish(m->upload)) {
         char *marker = string_format("%s.synced", m->file_path.text);
-        file_write(marker, "", 0, &(Error){0}); /* Without it, a sync only repeats the upload. */
+        file_write(marker, "", 0, &(Error){0}); /* `wandb sync` then leaves it alone. */
         free(marker);
-    } else if (!written) {
+    } else if (m->upload ? !keep_rest(m) : !written) {
         log_warning("%s could not be written in full", m->file_path.text);
     } else if (m->upload) {
-        log_warning("W&B did not get the whole run; to upload it: wandb sync --include-online %s",
-                    m->folder.text);
+        log_warning("W&B did not get the whole run; to upload the rest: wandb sync %s",
+                    m->offline_folder.text);
     } else {
         log_info("to upload the run to W&B: wandb sync %s", m->folder.text);
     }

@@ -9,7 +9,7 @@ typedef struct Mirror Mirror;
 /* `settings` must outlast it. */
 Status mirror_open(Mirror **out, WandbSettings *settings, const char *run_folder,
                    int64_t parameters, Error *err);
-void mirror_add_row(Mirror *mirror, json_t *row); /* Of metrics.jsonl. */
+void mirror_add_row(Mirror *mirror, json_t *metrics); /* A row of metrics.jsonl. */
 /* Adds the summary, new samples and console lines, and the system's readings if they are due. */
 void mirror_poll(Mirror *mirror);
 /* Ends the W&B run, and tells the user where it is. `cause` is read only after a failure. */

@@ -16,8 +16,8 @@ typedef struct {
     double interval, finish_timeout, request_timeout;
 } WandbSettings;
 
-/* The mode is WANDB_DISABLED if there is no project. Free *out even after a failure. */
-Status wandb_settings_read(WandbSettings *out, const WandbConfig *config, Error *err);
+/* The mode is WANDB_DISABLED if there is no project. Free them even after a failure. */
+Status wandb_settings_read(WandbSettings *settings, const WandbConfig *config, Error *err);
 void wandb_settings_free(WandbSettings *settings);
 
 /* Settles the run's id and keeps it in the run folder. *is_new if it was made up just now. */

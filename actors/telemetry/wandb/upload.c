@@ -11,6 +11,7 @@
 #include "actors/telemetry/tail.h"
 #include "actors/telemetry/wandb/api.h"
 #include "actors/telemetry/wandb/remote.h"
+#include "actors/telemetry/wandb/run_file.h"
 #include "actors/telemetry/worker.h"
 #include "base/files.h"
 #include "base/log.h"
@@ -30,6 +31,7 @@ struct Upload {
 
     /* The thread's own. */
     Tail unread;
+    long confirmed; /* Entries whose lines W&B is known to have. */
     Api api;
     Remote remote;
     int failures, last_file_failures;
@@ -125,6 +127,7 @@ static Status send_news(Upload *u, Error *err)
         if (r->config_changed)
             TRY(send_config(u, err));
         TRY(stream(u, remote_request(r), err));
+        u->confirmed = u->unread.number;
     }
     put_files(u);
     if (!r->exit || json_array_size(r->files))
@@ -170,8 +173,10 @@ static void *work(void *context)
     return NULL;
 }
 
-static void destroy(Upload *u)
+void upload_destroy(Upload *u)
 {
+    if (!u)
+        return;
     if (u->outbox)
         fclose(u->outbox);
     tail_close(&u->unread);
@@ -207,7 +212,7 @@ Status upload_start(Upload **out, const WandbSettings *settings, json_t *config,
     if (status == OK)
         status = worker_start(&u->worker, work, u, err);
     if (status)
-        destroy(u);
+        upload_destroy(u);
     else
         *out = u;
     return status;
@@ -232,7 +237,18 @@ bool upload_finish(Upload *u)
     u->api.cancel = true;
     worker_close(&u->worker);
     worker_join(&u->worker, INFINITY);
-    bool whole = u->complete && !u->lost_file && !ferror(u->outbox);
-    destroy(u);
-    return whole;
+    return u->complete && !u->lost_file;
+}
+
+bool upload_write_rest(Upload *u, FILE *run_file)
+{
+    rewind(u->unread.file);
+    u->unread.number = 0;
+    for (json_t *entry; (entry = tail_next_object(&u->unread)); json_decref(entry)) {
+        EntryKind kind = (EntryKind)member_number(entry, "kind");
+        bool is_line = kind == ENTRY_HISTORY || kind == ENTRY_SYSTEM || kind == ENTRY_CONSOLE;
+        if (!is_line || u->unread.number > u->confirmed)
+            run_file_add(run_file, kind, json_object_get(entry, "value"));
+    }
+    return !ferror(u->outbox);
 }

@@ -12,5 +12,9 @@ Status upload_start(Upload **out, const WandbSettings *settings, json_t *config,
                     Error *err);
 void upload_add(Upload *upload, EntryKind kind, json_t *value);
 /* After ENTRY_EXIT. Waits until W&B has everything, and returns true, or until it has taken nothing
- * for the finish_timeout. Frees `upload`. */
+ * for the finish_timeout. */
 bool upload_finish(Upload *upload);
+/* After that: adds to a .wandb file every entry but the lines that W&B has confirmed. False if
+ * some were lost on the way to the disk. */
+bool upload_write_rest(Upload *upload, FILE *run_file);
+void upload_destroy(Upload *upload); /* Accepts NULL. */
