@@ -32,6 +32,14 @@ Status telemetry_create(Telemetry **out, const Config *config, Error *err)
     return wandb_settings_read(&t->wandb, &config->logging.wandb, err);
 }
 
+Status telemetry_check(const Config *config, Error *err)
+{
+    WandbSettings settings;
+    Status status = wandb_settings_read(&settings, &config->logging.wandb, err);
+    wandb_settings_free(&settings);
+    return status;
+}
+
 static void close_tensorboard(Telemetry *t, const Error *cause)
 {
     if (cause)

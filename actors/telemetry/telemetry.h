@@ -8,6 +8,7 @@ typedef struct Telemetry Telemetry;
 
 /* Checks the settings, and touches neither the run folder nor the network. */
 Status telemetry_create(Telemetry **out, const Config *config, Error *err);
+Status telemetry_check(const Config *config, Error *err); /* That alone. */
 /* Call once the run folder is open, the actors are launched and the stop signals are caught: the
  * threads read the environment, and W&B's Stop button raises SIGTERM. */
 void telemetry_start(Telemetry *telemetry, int64_t parameters);

@@ -7,6 +7,7 @@
 #include "actors/telemetry/run_config.h"
 #include "actors/telemetry/tail.h"
 #include "base/files.h"
+#include "base/log.h"
 #include "base/memory.h"
 
 void series_push(Series *series, Point point)
@@ -99,6 +100,8 @@ Status record_read(Record *r, const char *folder, Error *err)
     if (is_file(path_join(folder, "config.yaml").text))
         TRY(read_run_config(folder, &r->config, err));
     TRY(read_rows(r, "metrics.jsonl", add_metrics, err));
+    if (!json_object_size(r->names))
+        log_warning("%s has no whole row of metrics yet", folder);
     /* Evaluations repeat their prompts, which makes the better comparison. */
     TRY(read_rows(r, "eval_samples.jsonl", add_sample, err));
     r->held_out = json_array_size(r->late) || !is_file(path_join(folder, "samples.jsonl").text);
