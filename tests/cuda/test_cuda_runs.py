@@ -10,7 +10,7 @@ from support.emulator import Counts, counts, emulated, needs_emulator
 from support.tiny_models import ENCODERS, FAMILIES
 from support.tiny_tokenizers import SENTENCES
 from support.torch_models import class_logits, load_classifier, load_language_model, reply_logprobs
-from support.torch_training import Ppo
+from support.torch_online import Ppo
 from support.training_checks import PAIRS, PROMPTS, adamw, dpo, ppo
 
 pytest_plugins = ["support.fixtures"]

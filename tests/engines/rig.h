@@ -3,6 +3,7 @@
 
 #include "base/random.h"
 #include "engines/models/weights.h"
+#include "engines/train/losses.h"
 #include "engines/train/optimizer.h"
 #include "engines/train/runner.h"
 #include "tests/engines/store/scratch.h"
@@ -121,7 +122,7 @@ static inline Loss loss_of_kind(LossKind kind)
 
 static inline ModelUse use_for(LossKind kind)
 {
-    return kind == LOSS_VALUE ? USE_AS_CRITIC : USE_AS_LANGUAGE_MODEL;
+    return loss_reads_scalars(kind) ? USE_AS_CRITIC : USE_AS_LANGUAGE_MODEL;
 }
 
 static inline double loss_of(Trainer *t, const Batch *batch, Loss loss, bool backward)

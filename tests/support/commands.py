@@ -35,6 +35,14 @@ class Run:
         return [row for row in self._lines("metrics.jsonl") if row["step"] > 0]
 
     @property
+    def evaluations(self):
+        return [row for row in self._lines("metrics.jsonl") if "time/eval" in row]
+
+    @property
+    def answers(self):
+        return self._lines("eval_samples.jsonl")
+
+    @property
     def samples(self):
         return self._lines("samples.jsonl")
 
@@ -70,7 +78,7 @@ class Commands:
     def train(self, rows, settings, env=None, status=0):
         """Trains on the rows in order, keeping every sample. `settings` has dotted keys."""
         folder = next(self._paths)
-        online = settings["algorithm"] != "dpo"
+        online = settings["algorithm"] not in ("dpo", "sft", "reward_model")
         settings = {
             "output": folder,
             "threads": 1,

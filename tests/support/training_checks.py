@@ -10,6 +10,7 @@ PAIRS = [
     {"prompt": prompt_of(length), "chosen": chosen[:20], "rejected": " " + rejected[:length]}
     for length, chosen, rejected in zip((1, 15, 3, 17, 16), SENTENCES, SENTENCES[3:], strict=False)
 ]
+EXAMPLES = [{"prompt": pair["prompt"], "completion": pair["rejected"]} for pair in PAIRS]
 
 
 def sgd(role, lr, **more):
@@ -67,9 +68,24 @@ def remax(model, changes=()):
     return _with_reward(_online("remax", model) | dict(changes))
 
 
+def critic_free(algorithm, model, changes=()):
+    """GRPO, RLOO or REINFORCE++, with the defaults of their papers."""
+    own = {
+        "grpo": {"rl.kl_in": "loss", "rl.group_std": True},
+        "rloo": {},
+        "reinforce_pp": {"rl.samples_per_prompt": 1, "rl.whiten": True},
+    }
+    shared = {"rl.samples_per_prompt": 3, "rl.passes": 1, "rl.clip": 0.2, "rl.whiten": False}
+    return _with_reward(_online(algorithm, model) | shared | own[algorithm] | dict(changes))
+
+
+def offline(algorithm, model, changes=()):
+    settings = {"algorithm": algorithm, "steps": 3, "batch_size": 4, "policy.model": model}
+    return settings | sgd("policy", 0.02) | dict(changes)
+
+
 def dpo(model, changes=()):
-    settings = {"algorithm": "dpo", "steps": 3, "batch_size": 4, "policy.model": model}
-    return settings | {"dpo.beta": 0.1} | sgd("policy", 0.02) | dict(changes)
+    return offline("dpo", model, {"dpo.beta": 0.1} | dict(changes))
 
 
 # As a share of the largest change in the same tensor. Float32 gradients are good to about 1e-5 of

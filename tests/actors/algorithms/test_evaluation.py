@@ -9,7 +9,7 @@ from transformers import AutoTokenizer
 
 from support.tiny_tokenizers import EOS, prompt_of
 from support.torch_models import class_logits, load_classifier, load_language_model, reply_logprobs
-from support.training_checks import PAIRS, dpo, remax
+from support.training_checks import EXAMPLES, PAIRS, PROMPTS, critic_free, dpo, offline, remax
 
 pytest_plugins = ["support.fixtures"]
 
@@ -53,3 +53,85 @@ def test_a_text_past_the_reward_models_limit_is_cut_and_counted(cli, zoo):
     )
     expected = class_logits(load_classifier(judge), ids).item()
     assert run.samples[0]["reward"] == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.fixture
+def held_out(tmp_path):
+    def write(rows):
+        (tmp_path / "held_out.json").write_text(json.dumps(rows))
+        return {"data.eval": tmp_path / "held_out.json", "eval.every": 1}
+
+    return write
+
+
+@torch.no_grad()
+def test_sft_keeps_the_model_with_the_least_held_out_loss(cli, zoo, held_out):
+    changes = {
+        "steps": 8,
+        "batch_size": 2,
+        "policy.lr": 0.05,
+        "checkpoint.best.metric": "eval/perplexity",
+    }
+    settings = offline("sft", zoo.language_model("llama"), held_out(EXAMPLES[2:]) | changes)
+    run = cli.train(EXAMPLES[:2], settings)
+    best = min(run.evaluations, key=lambda row: row["eval/perplexity"])
+    assert 0 < best["step"] == run.metrics[-1]["eval/best_step"] < 8
+    model = load_language_model(run.folder / "best")
+    encode = AutoTokenizer.from_pretrained(run.folder / "best").encode
+    ids = [(encode(row["prompt"]), [*encode(row["completion"]), EOS]) for row in EXAMPLES[2:]]
+    loss = -torch.cat([reply_logprobs(model, *example) for example in ids]).mean()
+    assert best["eval/perplexity"] == pytest.approx(math.exp(loss), rel=1e-4)
+
+
+@torch.no_grad()
+def test_dpo_saves_and_scores_the_answers_of_its_latest_weights(cli, zoo, held_out):
+    start = zoo.language_model("llama")
+    changes = {"eval.answers": True, "reward.rule": "length", "generator.max_new_tokens": 6}
+    run = cli.train(PAIRS, dpo(start, held_out(PAIRS[:3]) | changes))
+    assert run.weight_bytes() == cli.train(PAIRS, dpo(start)).weight_bytes()
+    assert [answer["step"] for answer in run.answers] == [step for step in range(4) for _ in "abc"]
+    last = [(answer["prompt_ids"], answer["response_ids"]) for answer in run.answers[-3:]]
+    policy, reference = load_language_model(run.folder / "model"), load_language_model(start)
+    kl = sum((reply_logprobs(policy, *ids) - reply_logprobs(reference, *ids)).sum() for ids in last)
+    assert run.metrics[-1]["eval/kl"] == pytest.approx(kl.item() / 3, abs=1e-4)
+    lengths = [len(answer["response"]) for answer in run.answers[-3:]]
+    assert run.metrics[-1]["eval/reward"] == pytest.approx(sum(lengths) / 3)
+
+
+def test_sft_answers_need_no_reward(cli, zoo, held_out):
+    changes = {"eval.answers": True, "eval.generator.temperature": 0, "generator.max_new_tokens": 4}
+    run = cli.train(
+        EXAMPLES, offline("sft", zoo.language_model("gpt2"), held_out(EXAMPLES[:1]) | changes)
+    )
+    [greedy] = cli.generate(run.folder, [EXAMPLES[0]["prompt"]], temperature=0, max_new_tokens=4)
+    assert (run.answers[-1]["response_ids"], run.answers[-1]["reward"]) == (
+        greedy["response_ids"],
+        None,
+    )
+    assert not {"eval/reward", "eval/kl"} & run.metrics[-1].keys()
+
+
+@torch.no_grad()
+def test_a_run_stops_saves_and_evaluates_at_the_target_kl(cli, zoo, held_out):
+    start = zoo.language_model("llama")
+    changes = {"steps": 50, "rl.kl_coef": 0, "rl.kl_stop": 0.5, "eval.every": 0}
+    run = cli.train(PROMPTS, critic_free("rloo", start, held_out(PROMPTS) | changes))
+    *before, last = run.series("train/kl")
+    assert max(before) < 0.5 <= last and "rl.kl_stop" in run.stderr
+    assert run.weight_bytes() != (start / "model.safetensors").read_bytes()
+    reference = load_language_model(start)
+    replies = [
+        reply_logprobs(reference, a["prompt_ids"], a["response_ids"]) for a in run.answers[-5:]
+    ]
+    assert run.metrics[-1]["eval/perplexity"] == pytest.approx(
+        math.exp(-torch.cat(replies).mean()), 1e-4
+    )
+
+
+def test_a_step_whose_replies_are_all_left_out_changes_nothing(cli, zoo):
+    never = {"reward.rule": "regex", "reward.pattern": "z{9}", "rl.drop_uniform_groups": True}
+    settings = critic_free("grpo", zoo.language_model("llama"), never)
+    run = cli.train(PROMPTS, settings)
+    assert run.series("train/left_out") == [1, 1, 1] and "train/loss" not in run.metrics[0]
+    assert run.stderr.count("every reply was left out") == 1
+    assert run.weight_bytes() == cli.train(PROMPTS, settings | {"policy.lr": 0}).weight_bytes()

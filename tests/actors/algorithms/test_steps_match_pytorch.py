@@ -1,18 +1,23 @@
 """Whole runs of each algorithm against PyTorch on the same samples: metrics and final weights."""
 
 import itertools
+import json
 import math
 
 import pytest
 
 from support.tiny_tokenizers import EOS, VOCAB, byte_level, prompt_of
-from support.torch_training import Dpo, Ppo, Remax
+from support.torch_offline import Dpo, RewardModel, Sft
+from support.torch_online import Grpo, Ppo, ReinforcePp, Remax, Rloo
 from support.training_checks import (
+    EXAMPLES,
     PAIRS,
     PROMPTS,
     adamw,
     assert_run_matches,
+    critic_free,
     dpo,
+    offline,
     ppo,
     remax,
     sgd,
@@ -27,6 +32,8 @@ PPO_OPTIONS = {
     "plain": {},
     "discounts": {"rl.gamma": 0.9, "rl.lambda": 0.7},
     "no KL penalty": {"rl.kl_coef": 0},
+    "KL in the loss": {"rl.kl_in": "loss", "rl.kl_estimator": "k2"},
+    "cut replies left out": {"rl.drop_truncated": True, "rl.whiten": True},
     "whitening": {"rl.whiten": True},
     "score clip and EOS penalty": {"rl.score_clip": 4, "rl.missing_eos_penalty": 1.5},
     "entropy bonus": {"rl.entropy_coef": 0.5, "generator.temperature": 0.7},
@@ -90,6 +97,13 @@ def test_ppo_minibatches(cli, zoo):
     assert_run_matches(Ppo(run, min(orders, key=distance)))
 
 
+def test_ppo_with_a_language_model_loss(cli, zoo, tmp_path):
+    (tmp_path / "lm.json").write_text(json.dumps(EXAMPLES))
+    changes = {"data.lm": tmp_path / "lm.json", "rl.lm_coef": 0.3, "rl.lm_batch_size": 2}
+    run = cli.train(PROMPTS, ppo(zoo.language_model("gpt2"), changes | {"rl.passes": 2}))
+    assert_run_matches(Ppo(run))
+
+
 def test_ppo_with_another_reference(cli, zoo):
     changes = {"reference.model": zoo.language_model("qwen2"), "generator.temperature": 0.7}
     assert_run_matches(Ppo(cli.train(PROMPTS, ppo(zoo.language_model("gpt2"), changes))))
@@ -141,9 +155,52 @@ def test_remax_with_a_reward_model(cli, zoo):
     assert_run_matches(Remax(cli.train(PROMPTS, settings)))
 
 
+PASSES = {"steps": 2, "rl.passes": 3, "rl.clip": 0.1, **adamw("policy", 1e-3, grad_clip=1.0)}
+CRITIC_FREE = {
+    "GRPO": ("grpo", {"rl.loss_average": "sequence", "policy.micro_batch_tokens": 24}),
+    "GRPO with KL in the reward": ("grpo", {"rl.kl_in": "reward", "rl.kl_estimator": "k3"}),
+    "Dr. GRPO": ("grpo", {"rl.group_std": False, "rl.loss_average": "constant", "rl.kl_coef": 0}),
+    "DAPO": (
+        "grpo",
+        PASSES
+        | {"rl.clip_high": 0.28, "rl.dual_clip": 1.2, "rl.drop_truncated": True}
+        | {"rl.overlong_buffer": 3, "rl.overlong_penalty": 2, "rl.kl_coef": 0},
+    ),
+    "GSPO": ("grpo", PASSES | {"rl.ratio": "sequence", "rl.loss_average": "sequence"}),
+    "RLOO": ("rloo", {"rl.loss_average": "sequence_sum", "policy.lr": 0.002}),
+    "REINFORCE++": ("reinforce_pp", {"rl.gamma": 0.9, "rl.missing_eos_penalty": 1}),
+    "its baseline": ("reinforce_pp", {"rl.samples_per_prompt": 2, "rl.group_baseline": True}),
+}
+
+
+@pytest.mark.parametrize("option", CRITIC_FREE)
+def test_methods_without_a_critic(cli, zoo, option):
+    algorithm, changes = CRITIC_FREE[option]
+    run = cli.train(PROMPTS, critic_free(algorithm, zoo.language_model("llama"), changes))
+    assert_run_matches({"grpo": Grpo, "rloo": Rloo, "reinforce_pp": ReinforcePp}[algorithm](run))
+    if "rl.passes" in changes:
+        assert all(0 < share < 1 for share in run.series("train/clip_fraction"))
+    assert bool(list(run.folder.glob("logs/reference*"))) == bool(run.settings["rl.kl_coef"])
+
+
+def test_uniform_groups_leave_the_loss_and_its_denominator(cli, zoo):
+    changes = {"rl.drop_uniform_groups": True, "rl.samples_per_prompt": 2, "batch_size": 24}
+    settings = critic_free("grpo", zoo.language_model("llama"), changes | {"steps": 1})
+    run = cli.train(PROMPTS, settings)
+    assert (
+        0
+        < run.metrics[0]["train/left_out"]
+        == pytest.approx(run.metrics[0]["train/uniform_groups"])
+    )
+    assert_run_matches(Grpo(run))
+
+
 DPO_OPTIONS = {
     "plain": {},
     "AdamW": {"dpo.beta": 0.3, **adamw("policy", 1e-3, grad_clip=1.0, **DECAY)},
+    "label smoothing and NLL": {"dpo.label_smoothing": 0.2, "dpo.nll_coef": 0.5},
+    "IPO": {"dpo.loss": "ipo", "policy.lr": 1e-4},
+    "hinge by length": {"dpo.loss": "hinge", "dpo.beta": 2, "dpo.length_normalize": True},
     "micro-batches": {"policy.micro_batch_tokens": 16, "reference.micro_batch_tokens": 50},
     "warm-up by fraction": {
         "steps": 6,
@@ -163,8 +220,38 @@ DPO_OPTIONS = {
 def test_dpo(cli, zoo, option):
     run = cli.train(PAIRS, dpo(zoo.language_model("qwen3"), DPO_OPTIONS[option]))
     assert run.metrics[0]["train/margin"] == 0
-    assert run.metrics[0]["train/loss"] == pytest.approx(math.log(2), abs=1e-7)  # One rounding.
+    if not {"dpo.loss", "dpo.nll_coef"} & DPO_OPTIONS[option].keys():
+        assert run.metrics[0]["train/loss"] == pytest.approx(math.log(2), abs=1e-7)  # One rounding.
     assert_run_matches(Dpo(run))
+
+
+def test_simpo_starts_no_reference(cli, zoo):
+    changes = {"dpo.loss": "simpo", "dpo.beta": 2, "dpo.margin": 0.5, "dpo.label_smoothing": 0.1}
+    run = cli.train(PAIRS, dpo(zoo.language_model("llama"), changes))
+    assert not list(run.folder.glob("logs/reference*"))
+    assert_run_matches(Dpo(run))
+
+
+def test_the_reference_is_asked_about_each_pair_once(cli, zoo):
+    """From the second epoch the work is the policy's alone: three passes where there were four."""
+    run = cli.train(PAIRS[:4], dpo(zoo.language_model("llama")))
+    work = [row["perf/flops_per_second"] * row["time/step"] for row in run.metrics]
+    assert work[1:] == pytest.approx([work[0] * 3 / 4] * 2, rel=1e-6)
+    assert_run_matches(Dpo(run))
+
+
+@pytest.mark.parametrize("tokens", [16, 1000])
+def test_sft(cli, zoo, tokens):
+    settings = offline("sft", zoo.language_model("qwen2"), {"policy.micro_batch_tokens": tokens})
+    assert_run_matches(Sft(cli.train(EXAMPLES, settings)))
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+def test_reward_model(cli, zoo, family):
+    rows = [pair | {"margin": i / 4} for i, pair in enumerate(PAIRS)]
+    changes = {"reward_model.margin": 0.3, "reward_model.center_coef": 0.05, "policy.lr": 0.002}
+    settings = offline("reward_model", zoo.classifier(family), changes)
+    assert_run_matches(RewardModel(cli.train(rows, settings | {"policy.micro_batch_tokens": 40})))
 
 
 def test_dpo_with_another_reference(cli, zoo):

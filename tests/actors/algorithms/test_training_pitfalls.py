@@ -7,7 +7,8 @@ import pytest
 from safetensors.torch import load, load_file
 
 from support.tiny_tokenizers import EOS, EOS_TEXT, byte_level, listed
-from support.torch_training import Dpo, Ppo
+from support.torch_offline import Dpo
+from support.torch_online import Ppo
 from support.training_checks import PAIRS, PROMPTS, assert_run_matches, dpo, ppo, remax
 
 pytest_plugins = ["support.fixtures"]

@@ -37,6 +37,14 @@ static void defaults_depend_on_the_algorithm(void **state)
     assert_true(config.policy.lr == 1e-6 && config.rl.gamma == 0.99 && config.rl.score_clip == 5);
     assert_ok(LOAD(DPO, NULL));
     assert_true(config.policy.lr == 1e-6 && config.dpo.beta == 0.1);
+    assert_ok(LOAD(PPO, "algorithm=grpo"));
+    assert_true(config.rl.samples_per_prompt == 8 && rl_estimator(&config.rl) == KL_K3);
+    assert_ok(LOAD(PPO, "algorithm=rloo"));
+    assert_true(!config.rl.whiten && rl_estimator(&config.rl) == KL_K1);
+    assert_refused(LOAD(PPO, "algorithm=rloo", "rl.samples_per_prompt=1"), "at least 2");
+    assert_refused(LOAD(DPO, "dpo={loss: ipo, label_smoothing: 0.1}"), "sigmoid or simpo");
+    assert_refused(LOAD(DPO, "data.eval=held", "checkpoint.best.metric=eval/reward"),
+                   "one of eval/loss, eval/accuracy, eval/margin, eval/perplexity, not");
 }
 
 static void values_are_inherited(void **state)
@@ -129,7 +137,7 @@ static void unused_settings_warn_and_do_nothing(void **state)
     (void)state;
     assert_ok(LOAD(PPO, "algorithm=remax", "rl.passes=4", "critic.lr=1", "eval.every=3",
                    "rl.kl_horizon=5", "reward.threads=1"));
-    assert_logged("not used by remax: critic.lr, rl.passes\n");
+    assert_logged("not used by remax: rl.passes, critic.lr\n");
     assert_logged("not used while data.eval is not set: eval.every\n");
     assert_logged("not used while rl.kl_target is 0: rl.kl_horizon\n");
     assert_logged("not used while reward.model is not set: reward.threads\n");
@@ -153,7 +161,7 @@ static void unsupported_settings_are_refused_by_name(void **state)
 {
     (void)state;
     static char *const CASES[][2] = {
-        {"algorithm=grpo", "algorithm: grpo is"},
+        {"algorithm=distill", "algorithm: distill is"},
         {"resume=force", "resume: force is"},
         {"resume=out/checkpoint-5", "a checkpoint's path is"},
         {"policy.offload=optimizer", "policy.offload: optimizer is"},
@@ -161,7 +169,7 @@ static void unsupported_settings_are_refused_by_name(void **state)
         {"policy.devices=[0, 1]", "several GPUs for one role"},
         {"critic.devices=['1:0']", "other nodes than 0"},
         {"policy.parallel={tensor: 2}", "policy.parallel.tensor other than 1 is"},
-        {"checkpoint.keep=3", "checkpoint is"},
+        {"checkpoint.keep=3", "checkpoint.keep is"},
         {"reward.url=somewhere", "reward.url is"},
         {"reward.sources=[{rule: length}]", "reward.sources is"},
         {"data.train={hub: a/b}", "Hub data sets are"},
@@ -180,7 +188,7 @@ static void bad_overrides_are_explained(void **state)
         {"polcy.lr=1", "override \"polcy.lr=1\": unknown key polcy.lr; did you mean policy.lr?"},
         {"temperature=1", "did you mean generator.temperature?"},
         {"policy.learning_rate=1",
-         "are model, revision, init, lr, optimizer, schedule, grad_clip,"},
+         "are model, revision, init, lora, ema, lr, optimizer, schedule,"},
         {"generator.model=x", "always runs policy.model"},
         {"policy.optimizer=sgd", "such as policy.optimizer.name"},
         {"steps", "expected key=value"},
@@ -212,6 +220,10 @@ static void bad_overrides_are_explained(void **state)
         {"data.max_length=256", "leaves no room for a prompt"},
         {"rl={kl_coef: 0, kl_target: 6}", "needs rl.kl_coef"},
         {"critic.schedule.warmup=2.5", "whole steps"},
+        {"rl={kl_in: loss, kl_estimator: k1}", "k1 has no expected gradient"},
+        {"rl.dual_clip=0.5", "above 1"},
+        {"rl.overlong_buffer=300", "exceeds generator.max_new_tokens (256)"},
+        {"checkpoint.best.metric=eval/reward", "needs held-out rows"},
     };
     for (size_t i = 0; i < LENGTH(CASES); i++)
         assert_refused(LOAD(PPO, CASES[i][0]), CASES[i][1]);

@@ -116,18 +116,34 @@ static void assert_same(const KeyTable *table, const Config *first, const Config
     assert_memory_equal(&copies[0], &copies[1], sizeof(Config));
 }
 
+/* Random settings often contradict each other, so each line that an error names is taken out. */
+static Status parse_what_agrees(Config *config, char *yaml)
+{
+    Error err;
+    while (config_parse(config, yaml, &err)) {
+        char *line = yaml;
+        long number = strtol(err.message + strlen("config:"), NULL, 10);
+        if (number < 1)
+            return BAD_INPUT;
+        while (--number)
+            line = strchr(line, '\n') + 1;
+        *line = '#';
+    }
+    return OK;
+}
+
 static void a_dump_loads_to_the_same_config(void **state)
 {
     (void)state;
     KeyTable *table = key_table_create(KEYS_RUN);
     int n_valid[N_ALGORITHMS] = {0};
-    for (int attempt = 0; attempt < 600; attempt++) {
+    for (int attempt = 0; attempt < 320; attempt++) {
         Error err;
         Config first, second;
         char *yaml = random_yaml(table);
-        Status status = config_parse(&first, yaml, &err);
+        Status status = parse_what_agrees(&first, yaml);
         free(yaml);
-        if (status) /* Random settings often contradict each other. */
+        if (status)
             continue;
         n_valid[first.algorithm]++;
         char *dump = config_dump(&first);
@@ -140,7 +156,7 @@ static void a_dump_loads_to_the_same_config(void **state)
         config_free(&second);
     }
     for (int i = 0; i < N_ALGORITHMS; i++)
-        assert_in_range(n_valid[i], 10, 600);
+        assert_in_range(n_valid[i], 10, 320);
     free(table);
 }
 

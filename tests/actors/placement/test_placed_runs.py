@@ -9,7 +9,7 @@ import yaml
 
 from support.emulator import emulated, needs_emulator
 from support.tiny_tokenizers import prompt_of
-from support.torch_training import Remax
+from support.torch_online import Remax
 from support.training_checks import adamw, assert_run_matches, ppo, remax
 
 pytest_plugins = ["support.fixtures"]

@@ -6,7 +6,8 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 from support.tiny_models import DECODERS, FAMILIES
 from support.tiny_tokenizers import SENTENCES, byte_level, prompt_of
 from support.torch_models import assert_logprobs_match, load_language_model
-from support.torch_training import Dpo, Ppo
+from support.torch_offline import Dpo
+from support.torch_online import Ppo
 from support.training_checks import PAIRS, PROMPTS, assert_run_matches, dpo, ppo, sgd
 
 pytest_plugins = ["support.fixtures"]

@@ -13,7 +13,7 @@ from support.torch_models import (
     load_classifier,
     load_language_model,
 )
-from support.torch_training import Ppo
+from support.torch_online import Ppo
 from support.training_checks import PROMPTS, assert_run_matches, ppo
 
 pytest_plugins = ["support.fixtures"]

@@ -30,7 +30,7 @@ static void check_runner(uint64_t seed, Kernels kernels, DType dtype)
     kernels.release = host_release;
     LossKind kind = (LossKind)between(seed, 1006, 0, N_LOSSES - 1);
     RunnerLimits limits = {between(seed, 1007, 1, 150), between(seed, 1008, 2, 64),
-                           kind == LOSS_PREFERENCE ? 2 : 1, between(seed, 1009, 0, 3) > 0,
+                           loss_unit_samples(kind), between(seed, 1009, 0, 3) > 0,
                            between(seed, 1010, 0, 1)};
     Trainer t = {0};
     assert_ok(device_open(&t.device, (DeviceSpec){&kernels, dtype, 1}, &err));
@@ -47,7 +47,7 @@ static void check_runner(uint64_t seed, Kernels kernels, DType dtype)
         float logits[200] = {0};
         loss_of(&t, &batches[i], loss_of_kind(kind), limits.trains);
         assert_ok(runner_score_tokens(t.runner, &batches[i], 1, VALUE, &err));
-        if (kind == LOSS_VALUE)
+        if (loss_reads_scalars(kind))
             assert_ok(runner_classify(t.runner, &batches[i], logits, &err));
         batch_free(&batches[i]);
     }
