@@ -55,17 +55,24 @@ static Status report(const Plan *plan, bool as_json, Error *err)
     if (as_json) {
         Status verdict = plan_verdict(plan, err);
         json_t *object = json_pack("{sb}", "fits", verdict == OK);
-        json_add_data(object, plan->inputs, &plan->config);
+        Status status = json_add_data(object, plan->inputs, &plan->config, err);
+        if (status) {
+            json_decref(object);
+            return status;
+        }
         json_add_plan(object, plan);
         TRY(print_json_line(object, err));
         return verdict;
     }
-    Text data = data_summary(plan->inputs, &plan->config), table = plan_table(plan);
+    Text data = {0};
+    Status status = data_summary(plan->inputs, &plan->config, &data, err);
     fwrite(data.data, 1, data.length, stdout);
+    text_free(&data);
+    TRY(status);
+    Text table = plan_table(plan);
     printf("\n%s\n", table.data);
     fflush(stdout);
     text_free(&table);
-    text_free(&data);
     return plan_verdict(plan, err);
 }
 

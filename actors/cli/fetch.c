@@ -6,7 +6,8 @@
 
 static const char HELP[] =
     "Usage: troupe fetch CONFIG [key=value ...]\n\n"
-    "Downloads all that the run needs into the Hugging Face cache, and prints each role's folder.\n"
+    "Downloads all that the run needs into the Hugging Face cache, and prints each role's folder\n"
+    "and each file of Hub data.\n"
     "Afterwards the run starts with HF_HUB_OFFLINE=1. Needs no GPU and loads no weights.\n\n"
     "  key=value  Overrides a key of CONFIG; `troupe run --help` lists them\n";
 
@@ -25,6 +26,21 @@ static Status fetch_model(const Config *config, Role role, Error *err)
     return status;
 }
 
+static Status fetch_data(const char *key, const DataSources *sources, bool for_eval, Error *err)
+{
+    for (int k = 0; k < sources->n; k++) {
+        const DataSource *source = &sources->items[k];
+        StringList files = {0};
+        Status status = source->hub ? source_locate(source, for_eval, &files, err) : OK;
+        for (int i = 0; i < files.n && status == OK; i++)
+            printf("%s\t%s\n", key, files.items[i]);
+        string_list_free(&files);
+        if (status)
+            return error_wrap(status, err, "%s", key);
+    }
+    return OK;
+}
+
 static Status fetch(const Config *config, Error *err)
 {
     const Algorithm chosen = algorithm_for(config), *algorithm = &chosen;
@@ -35,7 +51,9 @@ static Status fetch(const Config *config, Error *err)
         if (status)
             return error_wrap(status, err, "%s", role_name(role));
     }
-    return OK;
+    TRY(fetch_data("data.train", &config->data.train, false, err));
+    TRY(fetch_data("data.eval", &config->data.eval, true, err));
+    return fetch_data("data.lm", &config->data.lm, false, err);
 }
 
 Status command_fetch(int argc, char **argv, Error *err)

@@ -20,8 +20,7 @@ uint64_t generation_key(const LocalModel *local, int64_t index)
                        (uint64_t)index);
 }
 
-static Status parse_row(LocalModel *local, const RowReader *reader, const json_t *row UNUSED,
-                        Sample *sample, Error *err)
+static Status parse_row(LocalModel *local, const RowReader *reader, Sample *sample, Error *err)
 {
     sample->key = generation_key(local, sample->id);
     TRY(prompt_encode_row(&local->config.data.format, local->tokenizer, reader, CHAT_TO_ANSWER,
@@ -105,7 +104,7 @@ static Status generate(LocalModel *local, const char *prompt, const char *input,
 {
     TRY(generation_prepare(local, err));
     if (input)
-        TRY(local_model_read_rows(local, input, parse_row, err));
+        TRY(local_model_read_rows(local, input, "prompt", parse_row, err));
     else if (add_prompt(local, prompt, err))
         return error_wrap(BAD_INPUT, err, "--prompt");
     int64_t wanted = (int64_t)local->longest + local->config.generator.sampling.max_new_tokens;

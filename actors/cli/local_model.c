@@ -47,14 +47,26 @@ static Status parse_rows(LocalModel *local, RowReader *reader, RowParser parse, 
         TRY(row_reader_next(reader, &row, err));
         if (!row)
             return OK;
-        TRY(parse(local, reader, row, batch_add(&local->rows), err));
+        TRY(parse(local, reader, batch_add(&local->rows), err));
     }
 }
 
-Status local_model_read_rows(LocalModel *local, const char *path, RowParser parse, Error *err)
+Status input_open(RowReader **out, const char *path, const Config *config, const char *usual,
+                  Error *err)
+{
+    const DataConfig *data = &config->data;
+    TRY(row_reader_open_as(out, path, &data->reading, err));
+    FileFormat format = data->reading.format ? data->reading.format : file_format_of(path);
+    if (data->input_field || format == FILE_TEXT)
+        row_reader_alias(*out, usual, data->input_field ? data->input_field : "text");
+    return OK;
+}
+
+Status local_model_read_rows(LocalModel *local, const char *path, const char *usual,
+                             RowParser parse, Error *err)
 {
     RowReader *reader;
-    TRY(row_reader_open(&reader, path, err));
+    TRY(input_open(&reader, path, &local->config, usual, err));
     Status status = parse_rows(local, reader, parse, err);
     row_reader_close(reader);
     return status;

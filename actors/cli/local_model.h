@@ -28,10 +28,15 @@ Status local_model_tokenizer(LocalModel *local, Error *err);
 Status local_model_load_weights(LocalModel *local, Error *err);
 void local_model_close(LocalModel *local);
 
+/* Opens --input. The key `field`, or else a text file's text, goes by the name `usual`. */
+Status input_open(RowReader **out, const char *path, const Config *config, const char *usual,
+                  Error *err);
+
 /* Fills sample->prompt from a row. Its errors name the row. */
-typedef Status (*RowParser)(LocalModel *, const RowReader *, const json_t *row, Sample *, Error *);
+typedef Status (*RowParser)(LocalModel *, const RowReader *, Sample *, Error *);
 /* Reads the whole file first, so that a bad row costs no work. */
-Status local_model_read_rows(LocalModel *local, const char *path, RowParser parse, Error *err);
+Status local_model_read_rows(LocalModel *local, const char *path, const char *usual,
+                             RowParser parse, Error *err);
 /* Checks that the sample's prompt fits the model with `room` tokens to spare. */
 Status local_model_admit(LocalModel *local, const Sample *sample, int room, Error *err);
 /* The placement's micro_batch_tokens; for `auto`, no more than the rows can fill. */

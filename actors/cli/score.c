@@ -43,11 +43,11 @@ static Status parse_messages(LocalModel *local, const RowReader *reader, Sample 
     return OK;
 }
 
-static Status parse_row(LocalModel *local, const RowReader *reader, const json_t *row,
-                        Sample *sample, Error *err)
+static Status parse_row(LocalModel *local, const RowReader *reader, Sample *sample, Error *err)
 {
-    const json_t *ids = json_object_get(row, "text") ? NULL : json_object_get(row, "ids");
-    if (!ids && !json_object_get(row, "text") && json_object_get(row, "messages"))
+    bool has_text = local->config.data.input_field || row_reader_field(reader, "text");
+    const json_t *ids = has_text ? NULL : row_reader_field(reader, "ids");
+    if (!ids && !has_text && row_reader_field(reader, "messages"))
         return parse_messages(local, reader, sample, err);
     if (!ids) {
         TRY(row_reader_text(reader, "text", &sample->prompt_text, err));
@@ -103,7 +103,7 @@ static Status print_logprobs(Runner *runner, const Batch *rows, Error *err)
 
 static Status score(LocalModel *local, const char *input, Error *err)
 {
-    TRY(local_model_read_rows(local, input, parse_row, err));
+    TRY(local_model_read_rows(local, input, "text", parse_row, err));
     TRY(local_model_load_weights(local, err));
     RunnerLimits limits = {local_model_micro_batch(local), local->longest, .unit_samples = 1};
     Runner *runner;

@@ -89,7 +89,7 @@ static Status check_name(const KeyTable *table, const Setting *setting, Error *e
         if (exact || key_is_beneath(setting->key, key->name)) {
             if (key->spec->type == TYPE_UNSUPPORTED)
                 return check_unsupported(key, setting, err);
-            if (key->spec->type == TYPE_VARIABLES)
+            if (key->spec->type == TYPE_VARIABLES || key->spec->type == TYPE_ITEMS)
                 return OK;
             Config scratch = {0}; /* A map where a value belongs is refused before it is stored. */
             return exact ? OK : value_read(key, setting, &scratch, err);
@@ -108,7 +108,7 @@ static Status check_name(const KeyTable *table, const Setting *setting, Error *e
 Status check_names(const KeyTable *table, const Settings *settings, Error *err)
 {
     for (size_t i = 0; i < settings->n; i++)
-        if (check_name(table, &settings->items[i], err) != OK)
+        if (!settings->items[i].in_list && check_name(table, &settings->items[i], err) != OK)
             return error_wrap(BAD_INPUT, err, "%s", settings->items[i].where);
     return OK;
 }
@@ -224,8 +224,9 @@ static Status check_best(const Context *context, const Config *config)
     if (!metric)
         return OK;
     if (!config_evaluates(config))
-        return conflict(context, "checkpoint.", "best.metric",
-                        "checkpoint.best needs held-out rows to evaluate on; set data.eval");
+        return conflict(
+            context, "checkpoint.", "best.metric",
+            "checkpoint.best needs held-out rows to evaluate on; set data.eval or data.split");
     bool offline = !config_is_online(config), pairs = config_row_kind(config) == ROWS_PAIRS;
     bool generates = config_generates(config), anchored = generates && config_has_reference(config);
     const struct {
@@ -257,15 +258,27 @@ static Status check_best(const Context *context, const Config *config)
     return status;
 }
 
+static Status check_split(const Context *context, const DataConfig *data)
+{
+    Holdout holdout;
+    if (holdout_parse(&holdout, data->split, 0, context->err))
+        return error_wrap(BAD_INPUT, context->err, "%s", place_of(context, "data.", "split"));
+    if (data->split && data->eval.n)
+        return conflict(context, "data.", "split",
+                        "data.split and data.eval both give held-out rows; set one to null");
+    return OK;
+}
+
 Status check_run(const Config *config, const Settings *settings, const char *source, Error *err)
 {
     const Context *context = &(Context){settings, source, err};
+    TRY(check_split(context, &config->data));
     TRY(check_schedule(context, "policy.", &config->policy));
     TRY(check_schedule(context, "critic.", &config->critic));
     TRY(check_best(context, config));
     if (config->eval.answers && !config_evaluates(config))
         return conflict(context, "eval.", "answers",
-                        "eval.answers needs held-out rows; set data.eval");
+                        "eval.answers needs held-out rows; set data.eval or data.split");
     Preference loss = config->dpo.loss;
     if (config->dpo.label_smoothing > 0 && (loss == PREFERENCE_IPO || loss == PREFERENCE_HINGE))
         return conflict(context, "dpo.", "label_smoothing",

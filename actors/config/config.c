@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "actors/config/checks.h"
+#include "actors/config/items.h"
 #include "actors/config/variables.h"
 #include "base/files.h"
 #include "base/log.h"
@@ -13,6 +14,11 @@ static Status resolve_key(const Key *key, const Settings *settings, const char *
 {
     if (key->spec->type == TYPE_UNSUPPORTED)
         return OK;
+    if (key->spec->type == TYPE_ITEMS) {
+        TRY(items_create(key, settings, config, err));
+        bool is_missing = key->spec->required && !items_of(key, config).n;
+        return is_missing ? bad_input(err, "%s: %s is required", source, key->name) : OK;
+    }
     const Setting *setting = settings_find(settings, key->name);
     if (key->spec->type == TYPE_VARIABLES && (!setting || setting->shape == SHAPE_EMPTY_MAP)) {
         *(char **)field_of(key, config) = variables_gather(settings, key->name);
@@ -45,8 +51,9 @@ static void warn_unused(const KeyTable *table, const Settings *settings, const C
     Text names = {0};
     const char *value = NULL;
     for (const Key *key = table->keys; key < table->keys + table->n; key++) {
-        if (key->spec->type == TYPE_UNSUPPORTED || !settings_find(settings, key->name) ||
-            value_is_used(key, config))
+        bool is_set = key->spec->type == TYPE_ITEMS ? items_of(key, config).n > 0
+                                                    : settings_find(settings, key->name) != NULL;
+        if (key->spec->type == TYPE_UNSUPPORTED || !is_set || value_is_used(key, config))
             continue;
         bool in_algorithm = key->algorithms & run_bits(config);
         const Key *conditional = in_algorithm ? value_unused_by(key, config) : NULL;
@@ -63,6 +70,33 @@ static void warn_unused(const KeyTable *table, const Settings *settings, const C
     text_free(&names);
 }
 
+static void warn_of_all_unused(const KeyTable *table, const Settings *settings,
+                               const Config *config)
+{
+    warn_unused(table, settings, config, NULL);
+    for (int i = 0; i < table->n; i++)
+        warn_unused(table, settings, config, &table->keys[i]);
+}
+
+static Status resolve_item(const KeyTable *table, const Key *list, int index,
+                           const Settings *settings, const char *source, Config *config, Error *err)
+{
+    KeyTable *keys = item_table(table, list, config, index);
+    Settings own = {0};
+    Error incomplete;
+    Status completeness = item_settings(list, settings, index, &own, &incomplete);
+    Status status = check_names(keys, &own, err); /* A misspelt name is the likelier cause. */
+    if (status == OK && (status = completeness))
+        *err = incomplete;
+    for (int i = 0; i < keys->n && status == OK; i++)
+        status = resolve_key(&keys->keys[i], &own, source, config, err);
+    if (status == OK)
+        warn_of_all_unused(keys, &own, config);
+    settings_free(&own);
+    free(keys);
+    return status;
+}
+
 static Status resolve(const KeyTable *table, KeyScope scope, const Settings *settings,
                       const char *source, Config *config, Error *err)
 {
@@ -70,16 +104,21 @@ static Status resolve(const KeyTable *table, KeyScope scope, const Settings *set
     if (scope == KEYS_RUN && settings_find(settings, "algorithm"))
         TRY(resolve_key(key_find(table, "algorithm"), settings, source, config, err));
     TRY(check_names(table, settings, err));
-    if (scope ==
-        KEYS_RUN) /* It decides whether the generator's keys, which come first, are used. */
+    /* It decides whether the generator's keys, which come first, are used. */
+    if (scope == KEYS_RUN)
         TRY(resolve_key(key_find(table, "eval.answers"), settings, source, config, err));
     for (int i = 0; i < table->n; i++)
         TRY(resolve_key(&table->keys[i], settings, source, config, err));
+    /* Items come last, as any other key may give them a default. */
+    for (const Key *key = table->keys; key < table->keys + table->n; key++)
+        for (int i = 0; key->spec->type == TYPE_ITEMS && i < items_of(key, config).n; i++)
+            TRY(resolve_item(table, key, i, settings, source, config, err));
     TRY(scope == KEYS_RUN ? check_run(config, settings, source, err)
                           : check_generate(config, settings, err));
-    warn_unused(table, settings, config, NULL);
-    for (int i = 0; i < table->n; i++)
-        warn_unused(table, settings, config, &table->keys[i]);
+    warn_of_all_unused(table, settings, config);
+    for (const Key *key = table->keys; key < table->keys + table->n; key++)
+        if (key->spec->type == TYPE_ITEMS && !value_is_used(key, config))
+            items_free(table, key, config);
     return OK;
 }
 
@@ -144,8 +183,14 @@ Status config_for_template(Config *out, char *const *overrides, int n_overrides,
 void config_free(Config *config)
 {
     KeyTable *table = key_table_create(KEYS_RUN);
-    for (int i = 0; i < table->n; i++)
-        value_free(&table->keys[i], config);
+    for (const Key *key = table->keys; key < table->keys + table->n; key++) {
+        if (key->spec->type == TYPE_ITEMS)
+            items_free(table, key, config);
+        else
+            value_free(key, config);
+    }
+    free(config->data.input_field); /* The one key that a run lacks. */
+    config->data.input_field = NULL;
     free(table);
 }
 
@@ -157,7 +202,7 @@ static void dump_name(const char *name, const char *previous, Text *out)
     for (const char *dot; (dot = strchr(part, '.')); part = dot + 1, indent += 2)
         if (strncmp(name, previous, (size_t)(dot - name) + 1) != 0)
             text_appendf(out, "%*s%.*s:\n", indent, "", (int)(dot - part), part);
-    text_appendf(out, "%*s%s: ", indent, "", part);
+    text_appendf(out, "%*s%s:", indent, "", part);
 }
 
 /* A role that has the run's own device, precision or threads goes on following it. */
@@ -177,7 +222,12 @@ char *config_dump(const Config *config)
         if (!value_is_used(key, config) || repeats_the_run(key, config))
             continue;
         dump_name(key->name, previous, &yaml);
-        value_format(key, config, &yaml);
+        if (key->spec->type == TYPE_ITEMS) {
+            items_format(table, key, config, &yaml);
+        } else {
+            text_appendf(&yaml, " ");
+            value_format(key, config, &yaml);
+        }
         text_appendf(&yaml, "\n");
         previous = key->name;
     }

@@ -4,9 +4,13 @@
 #include "engines/data/dataset.h"
 
 typedef struct {
-    char *train, *eval, *lm;
+    DataSources train, eval, lm;
+    char *split;
     bool shuffle;
+    /* Each source holds its own of these two and of the prompt template, or else a copy. */
+    ReadOptions reading;
     FieldNames fields;
+    char *input_field; /* For the commands that take --input. */
     PromptFormat format;
     int max_length, max_prompt_length;
     Overlong overlong;
@@ -15,5 +19,5 @@ typedef struct {
 
 static inline bool data_has_held_out(const DataConfig *data)
 {
-    return data->eval;
+    return data->eval.n || data->split;
 }

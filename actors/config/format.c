@@ -96,6 +96,8 @@ void value_format(const Key *key, const Config *config, Text *out)
         format_string(*(char *const *)field, out);
     else if (spec->type == TYPE_VARIABLES)
         format_escaped(*(char *const *)field, "", out);
+    else if (spec->type == TYPE_ITEMS) /* items_format writes them out. */
+        text_appendf(out, "[...]");
     else if (spec->type == TYPE_GPUS)
         text_appendf(out, "[\"0:%d\"]", ((const GpuRange *)field)->first);
     else
@@ -126,6 +128,10 @@ void value_describe(const KeySpec *spec, Text *out)
     case TYPE_BOOL: text_appendf(out, "true or false"); break;
     case TYPE_STRINGS: text_appendf(out, "a list of non-empty strings"); break;
     case TYPE_VARIABLES: text_appendf(out, "a map"); break;
+    case TYPE_ITEMS:
+        text_appendf(out, "a %s or a list of them: each a %s, or a map", spec->items->noun,
+                     spec->items->one_of[0]);
+        break;
     case TYPE_TOKENS: text_appendf(out, "a list of token ids"); break;
     case TYPE_GPUS: text_appendf(out, "auto or one GPU, as 1 or as node and GPU in \"0:1\""); break;
     case TYPE_CHOICE:

@@ -1,24 +1,15 @@
 #include <assert.h>
+#include <stdlib.h>
 
 #include "actors/config/key_tables.h"
 #include "base/memory.h"
-
-/* Places a list of keys under a prefix. Keys that it names are written in full. */
-typedef struct {
-    const char *prefix;
-    const KeySpec *specs;
-    size_t offset;
-    unsigned algorithms;
-    const char *inherits; /* The prefix of the keys of the same names that give the defaults, */
-    const char *unless;   /* unless this key is set. */
-    Condition unused_if;
-} Group;
 
 /* clang-format off */
 /* The keys that decide whether a reference runs come before its own. */
 static const Group RUN_GROUPS[] = {
     {"", RUN_KEYS}, {"", SEED_KEYS}, {"", HARDWARE_KEYS},
-    {"data.", DATA_KEYS}, {"data.", ROW_KEYS}, {"data.", TEMPLATE_KEYS},
+    {"data.", DATA_KEYS}, {"data.", READING_KEYS, IN_CONFIG(data.reading)},
+    {"data.", ROW_KEYS}, {"data.", TEMPLATE_KEYS},
     {"rl.", RL_KEYS, 0, ONLINE},
     {"rl.", MIXING_KEYS, 0, ONLINE, .unused_if = {"data.lm", "null"}},
     {"dpo.", PREFERENCE_KEYS, 0, DPO},
@@ -57,18 +48,20 @@ static const Group RUN_GROUPS[] = {
     {0},
 };
 
+#define INPUT_GROUPS {"", INPUT_KEYS}, {"", READING_KEYS, IN_CONFIG(data.reading)}
+
 static const Group GENERATE_GROUPS[] = {
     {"", SAMPLING_KEYS, IN_CONFIG(generator.sampling)}, {"", SEED_KEYS}, {"", TEMPLATE_KEYS}, {"", GENERATOR_KEYS},
-    {"", PLACEMENT_KEYS, IN_CONFIG(generator.placement)},
+    {"", PLACEMENT_KEYS, IN_CONFIG(generator.placement)}, INPUT_GROUPS,
     {0},
 };
 
 static const Group SCORE_GROUPS[] = {
-    {"", TEMPLATE_KEYS}, {"", PLACEMENT_KEYS, IN_CONFIG(generator.placement)},
+    {"", TEMPLATE_KEYS}, {"", PLACEMENT_KEYS, IN_CONFIG(generator.placement)}, INPUT_GROUPS,
     {0},
 };
 
-static const Group TOKENIZE_GROUPS[] = {{"", TEMPLATE_KEYS}, {0}};
+static const Group TOKENIZE_GROUPS[] = {{"", TEMPLATE_KEYS}, INPUT_GROUPS, {0}};
 /* clang-format on */
 
 const Key *key_find(const KeyTable *table, const char *name)
@@ -88,7 +81,8 @@ static const Key *find_under(const KeyTable *table, const char *prefix, const ch
     return key_find(table, full);
 }
 
-static void add_key(KeyTable *table, const Group *group, const KeySpec *spec)
+/* `outer` has the keys that the group names. */
+static void add_key(KeyTable *table, const KeyTable *outer, const Group *group, const KeySpec *spec)
 {
     unsigned algorithms = spec->algorithms ? spec->algorithms : group->algorithms;
     bool own_condition = spec->unused_if.key;
@@ -97,16 +91,24 @@ static void add_key(KeyTable *table, const Group *group, const KeySpec *spec)
         .offset = group->offset + spec->offset,
         .algorithms = algorithms ? algorithms : EVERY_ALGORITHM,
         .parent = spec->same_as ? find_under(table, group->prefix, spec->same_as)
-                                : find_under(table, group->inherits, spec->name),
-        .parent_unless = key_find(table, group->unless),
+                                : find_under(outer, group->inherits, spec->name),
+        .parent_unless = key_find(outer, group->unless),
         .unused_if_key = own_condition ? find_under(table, group->prefix, spec->unused_if.key)
-                                       : key_find(table, group->unused_if.key),
+                                       : key_find(outer, group->unused_if.key),
+        .stand_in = find_under(table, group->prefix, spec->stand_in),
         .unused_if_value = own_condition ? spec->unused_if.value : group->unused_if.value,
     };
     int length = snprintf(key.name, sizeof key.name, "%s%s", group->prefix, spec->name);
     assert(length < MAX_KEY_NAME && table->n < MAX_KEYS);
     assert(!key.unused_if_key == !key.unused_if_value);
     table->keys[table->n++] = key;
+}
+
+static void add_group(KeyTable *table, const KeyTable *outer, const Group *group)
+{
+    for (const KeySpec *spec = group->specs; spec->name; spec++)
+        if (!group->only || starts_with(spec->name, group->only))
+            add_key(table, outer, group, spec);
 }
 
 KeyTable *key_table_create(KeyScope scope)
@@ -117,7 +119,21 @@ KeyTable *key_table_create(KeyScope scope)
                                           [KEYS_TOKENIZE] = TOKENIZE_GROUPS};
     KeyTable *table = NEW(KeyTable, 1);
     for (const Group *group = GROUPS[scope]; group->specs; group++)
-        for (const KeySpec *spec = group->specs; spec->name; spec++)
-            add_key(table, group, spec);
+        add_group(table, table, group);
     return table;
+}
+
+KeyTable *key_table_for_item(const KeyTable *table, const Key *list, void *item)
+{
+    KeyTable *keys = NEW(KeyTable, 1);
+    for (const Group *group = list->spec->items->groups; group->specs; group++) {
+        char *prefix = string_format("%s.%s", list->name, group->prefix);
+        Group placed = *group;
+        placed.prefix = prefix;
+        add_group(keys, table, &placed);
+        free(prefix);
+    }
+    for (int i = 0; i < keys->n; i++)
+        keys->keys[i].item = item;
+    return keys;
 }

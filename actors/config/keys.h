@@ -41,6 +41,7 @@ typedef enum {
     TYPE_STRINGS,
     TYPE_TOKENS,
     TYPE_GPUS,
+    TYPE_ITEMS,       /* A list of maps; see items.h. */
     TYPE_UNSUPPORTED, /* Refused with all beneath it, unless set to its `fallback`. */
 } KeyType;
 
@@ -53,6 +54,8 @@ typedef struct {
 typedef struct {
     const char *key, *value;
 } Condition;
+
+typedef struct ItemSpec ItemSpec;
 
 /* A key within its group. Keys that it names are of the same group, and come before it. */
 typedef struct {
@@ -71,16 +74,39 @@ typedef struct {
     const char *unsupported_forms; /* Said when a value is refused. */
     unsigned algorithms;           /* Of the bits above; 0 is all. */
     Condition unused_if;
+    const char *stand_in; /* While that key is set, no condition on this one holds. */
+    const ItemSpec *items;
 } KeySpec;
+
+/* Places a list of keys under a prefix. Keys that it names are written in full. */
+typedef struct {
+    const char *prefix;
+    const KeySpec *specs;
+    size_t offset;
+    unsigned algorithms;
+    const char *inherits; /* The prefix of the keys of the same names that give the defaults, */
+    const char *unless;   /* unless this key is set. */
+    Condition unused_if;
+    const char *only; /* If set, takes the keys whose names start with this. */
+} Group;
+
+struct ItemSpec {
+    const char *noun;
+    size_t size;
+    const char *const
+        *one_of;         /* An item sets exactly one of these keys; a bare value, the first. */
+    const Group *groups; /* To a {0}, with offsets in the item and prefixes beneath the list. */
+};
 
 typedef struct Key {
     char name[MAX_KEY_NAME]; /* Dotted. */
     const KeySpec *spec;
-    size_t offset; /* In Config. */
+    size_t offset; /* In Config, or else in `item`. */
+    void *item;
     unsigned algorithms;
     const struct Key *parent;        /* Gives the default, */
     const struct Key *parent_unless; /* unless this key is set. */
-    const struct Key *unused_if_key;
+    const struct Key *unused_if_key, *stand_in;
     const char *unused_if_value;
 } Key;
 
@@ -92,6 +118,8 @@ typedef struct {
 
 typedef enum { KEYS_RUN, KEYS_GENERATE, KEYS_SCORE, KEYS_TOKENIZE } KeyScope;
 
-KeyTable *key_table_create(KeyScope scope);                   /* The caller frees it. */
+KeyTable *key_table_create(KeyScope scope); /* The caller frees it. */
+/* Its keys may point to those of `table`. `item` is NULL if only their names are wanted. */
+KeyTable *key_table_for_item(const KeyTable *table, const Key *list, void *item);
 const Key *key_find(const KeyTable *table, const char *name); /* NULL if unknown. */
 const char *algorithm_name(AlgorithmKind algorithm);

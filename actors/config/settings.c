@@ -12,7 +12,7 @@ enum { MAX_KEY_BYTES = 200, MAX_ECHOED = 80 };
 typedef struct {
     yaml_document_t document;
     const char *name;
-    bool has_lines;
+    bool has_lines, in_list;
     size_t n_nodes, n_bytes; /* With aliases expanded. */
     Settings found;
 } Flattener;
@@ -115,6 +115,7 @@ static Status read_list(Flattener *flattener, const yaml_node_t *list, Setting *
     const yaml_node_item_t *items = list->data.sequence.items.start;
     size_t n = (size_t)(list->data.sequence.items.top - items);
     setting->shape = SHAPE_LIST;
+    setting->n_items = (int)n;
     setting->values.items = NEW(char *, n);
     for (size_t i = 0; i < n; i++) {
         const yaml_node_t *item;
@@ -131,7 +132,8 @@ static Setting *append_setting(Flattener *flattener, const char *key, size_t lin
 {
     Settings *found = &flattener->found;
     RESERVE(found->items, found->capacity, found->n + 1);
-    found->items[found->n] = (Setting){.key = string_copy(key), .where = place(flattener, line)};
+    found->items[found->n] = (Setting){
+        .key = string_copy(key), .where = place(flattener, line), .in_list = flattener->in_list};
     return &found->items[found->n++];
 }
 
@@ -204,8 +206,33 @@ static Status add_map(Flattener *flattener, const char *section, const yaml_node
                       SeenKeys *seen, int depth, Error *err);
 
 static Status add_value(Flattener *flattener, const char *key, const yaml_node_t *at,
+                        const yaml_node_t *value, int depth, Error *err);
+
+/* Items past any list's limit are left out: such a list is refused anyway. */
+static Status add_items(Flattener *flattener, const char *key, const yaml_node_t *list, int depth,
+                        Error *err)
+{
+    const yaml_node_item_t *items = list->data.sequence.items.start;
+    Status status = OK;
+    flattener->in_list = true;
+    for (int i = 0; i < MIN(list->data.sequence.items.top - items, MAX_LIST_ITEMS) && !status;
+         i++) {
+        const yaml_node_t *item = yaml_document_get_node(&flattener->document, items[i]);
+        char *name = string_format("%s.%d", key, i);
+        status = add_value(flattener, name, item, item, depth + 1, err);
+        free(name);
+    }
+    flattener->in_list = false;
+    return status;
+}
+
+static Status add_value(Flattener *flattener, const char *key, const yaml_node_t *at,
                         const yaml_node_t *value, int depth, Error *err)
 {
+    if (value->type == YAML_SEQUENCE_NODE && !is_variable(key)) {
+        TRY(add_leaf(flattener, key, at, value, err));
+        return flattener->in_list ? OK : add_items(flattener, key, value, depth, err);
+    }
     if (value->type != YAML_MAPPING_NODE ||
         value->data.mapping.pairs.start == value->data.mapping.pairs.top)
         return key[0] ? add_leaf(flattener, key, at, value, err) : OK;
@@ -275,8 +302,8 @@ static Status add_map(Flattener *flattener, const char *section, const yaml_node
 static bool is_replaced(const Setting *old, const Settings *newer)
 {
     for (const Setting *setting = newer->items; setting < newer->items + newer->n; setting++)
-        if ((string_is(old->key, setting->key) && setting->shape != SHAPE_EMPTY_MAP) ||
-            (key_is_beneath(old->key, setting->key) && setting->shape == SHAPE_NULL))
+        if (setting->shape != SHAPE_EMPTY_MAP &&
+            (string_is(old->key, setting->key) || key_is_beneath(old->key, setting->key)))
             return true;
     return false;
 }
@@ -286,6 +313,9 @@ static void overlay(Settings *settings, Settings *newer)
 {
     if (newer->n == 0)
         return;
+    settings->n_layers++;
+    for (size_t i = 0; i < newer->n; i++)
+        newer->items[i].layer = settings->n_layers;
     size_t n = 0;
     for (size_t i = 0; i < settings->n; i++) {
         if (is_replaced(&settings->items[i], newer))
@@ -297,6 +327,18 @@ static void overlay(Settings *settings, Settings *newer)
     RESERVE(settings->items, settings->capacity, settings->n);
     memcpy(settings->items + n, newer->items, newer->n * sizeof *newer->items);
     newer->n = 0;
+}
+
+void settings_add_copy(Settings *settings, const char *key, const Setting *setting)
+{
+    Setting copy = {string_copy(key),
+                    string_copy(setting->where),
+                    setting->shape,
+                    {NEW(char *, setting->values.n), setting->values.n},
+                    .variable = json_incref(setting->variable)};
+    for (int i = 0; i < copy.values.n; i++)
+        copy.values.items[i] = string_copy(setting->values.items[i]);
+    overlay(settings, &(Settings){.items = &copy, .n = 1});
 }
 
 /* On a command line nobody means a comment or a bare marker by `stop=###` or `stop=---`, and YAML

@@ -8,9 +8,10 @@
 #include <strings.h>
 
 #include "actors/config/gpu_range.h"
+#include "actors/config/items.h"
 #include "base/memory.h"
 
-enum { MAX_NUMBER_TEXT = 64, MAX_LIST_ITEMS = 256 };
+enum { MAX_NUMBER_TEXT = 64 };
 
 static int word_index(const char *const *words, const char *text)
 {
@@ -124,6 +125,7 @@ size_t field_size(KeyType type)
     case TYPE_STRINGS: return sizeof(StringList);
     case TYPE_TOKENS: return sizeof(Tokens);
     case TYPE_GPUS: return sizeof(GpuRange);
+    case TYPE_ITEMS: return sizeof(ItemList);
     default: return 0;
     }
 }
@@ -237,13 +239,20 @@ void value_inherit(const Key *key, Config *config)
     }
 }
 
-static bool condition_holds(const Key *key, const Config *config)
+static bool has_value(const Key *key, const Config *config, const char *wanted)
 {
     Text value = {0};
-    value_format(key->unused_if_key, config, &value);
-    bool holds = string_is(value.data, key->unused_if_value);
+    value_format(key, config, &value);
+    bool same = string_is(value.data, wanted);
     text_free(&value);
-    return holds;
+    return same;
+}
+
+static bool condition_holds(const Key *key, const Config *config)
+{
+    const Key *stand_in = key->unused_if_key->stand_in;
+    return has_value(key->unused_if_key, config, key->unused_if_value) &&
+           (!stand_in || has_value(stand_in, config, "null"));
 }
 
 const Key *value_unused_by(const Key *key, const Config *config)

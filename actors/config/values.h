@@ -6,7 +6,7 @@
 
 static inline void *field_of(const Key *key, const Config *config)
 {
-    return (char *)config + key->offset;
+    return (char *)(key->item ? key->item : config) + key->offset;
 }
 
 size_t field_size(KeyType type);

@@ -78,18 +78,9 @@ Status footprint_measure(Plan *plan, Role role, Error *err)
     return status ? error_wrap(status, err, "%s", role_name(role)) : OK;
 }
 
-static size_t dataset_bytes(const Dataset *data)
-{
-    size_t bytes = 0;
-    for (const Row *row = data->rows; row < data->rows + data->n; row++)
-        bytes += sizeof *row + row->prompt.capacity + row->label.capacity +
-                 (row->prompt_ids.capacity + row->chosen.capacity + row->rejected.capacity) *
-                     sizeof(int32_t);
-    return bytes;
-}
-
 size_t footprint_of_scheduler(const RunInputs *inputs)
 {
     return PROCESS_BYTES + tokenizer_bytes(&inputs->shapes[POLICY]) +
-           dataset_bytes(&inputs->train) + dataset_bytes(&inputs->eval);
+           dataset_memory(&inputs->train) + dataset_memory(&inputs->eval) +
+           dataset_memory(&inputs->lm);
 }

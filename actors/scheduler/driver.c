@@ -54,12 +54,11 @@ static Status start(Driver *d, Error *err)
         run->lm_order = data_order_endless(config, &run->inputs.lm, config->rl.lm_batch_size);
     run->n_steps = data_order_steps(&d->order);
 
-    const char *template = config->data.format.chat_template;
-    const char *paths[N_ROLES + 3] = {
-        config->data.train, config->data.eval ? config->data.eval : "", template ? template : ""};
-    for (Role role = 0; role < N_ROLES; role++)
-        paths[3 + role] = run->inputs.folders[role].text;
-    TRY(run_folder_open(&d->folder, config, paths, LENGTH(paths), err));
+    StringList paths = inputs_paths(&run->inputs, config);
+    Status status =
+        run_folder_open(&d->folder, config, (const char *const *)paths.items, paths.n, err);
+    string_list_free(&paths);
+    TRY(status);
     if (config_generates(config) && config_evaluates(config))
         TRY(run_folder_open_answers(&d->folder, config, err));
     TRY(load_actors(&d->run, &d->plan, path_join(config->output, "logs").text, err));
@@ -205,8 +204,7 @@ static Status evaluate_alone(Driver *d, Error *err)
 Status drive_evaluation(const Config *config, json_t **metrics, Error *err)
 {
     if (!config_evaluates(config))
-        return bad_input(
-            err, "there is nothing to evaluate on; set data.eval to a file of held-out rows");
+        return bad_input(err, "there is nothing to evaluate on; set data.eval or data.split");
     /* The critic's config still bounds the rows, as in the run, but its weights are not fetched. */
     Config without_critic = *config;
     without_critic.critic.model.init = INIT_RANDOM;

@@ -2,6 +2,7 @@
 
 #include "actors/roles/actor.h"
 #include "base/log.h"
+#include "engines/store/listing.h"
 
 static bool same_source(const ModelSource *a, const ModelSource *b)
 {
@@ -65,21 +66,49 @@ static int length_limit(const RunInputs *in, const Config *config)
     return limit;
 }
 
-static Status check_rows(RunInputs *in, const Dataset *data, int reply_room, Error *err)
+typedef struct {
+    RunInputs *in;
+    const Config *config;
+    int reply_room;
+    bool is_training;
+} RowCheck;
+
+static Status check_row(void *context, const Row *row, Error *err)
 {
-    for (const Row *row = data->rows; row < data->rows + data->n; row++) {
-        const Tokens *parts[] = {&row->prompt_ids, &row->chosen, &row->rejected};
-        for (size_t i = 0; i < LENGTH(parts); i++)
-            TRY(architecture_check_ids(&in->shapes[POLICY], parts[i], err));
-        int reply = MAX(reply_room, MAX(row->chosen.n, row->rejected.n));
-        in->longest = MAX(in->longest, row->prompt_ids.n + reply);
-        in->longest_prompt = MAX(in->longest_prompt, row->prompt_ids.n);
-    }
+    const RowCheck *check = context;
+    RunInputs *in = check->in;
+    const Tokens *parts[] = {&row->prompt_ids, &row->chosen, &row->rejected};
+    for (size_t i = 0; i < LENGTH(parts); i++)
+        if (architecture_check_ids(&in->shapes[POLICY], parts[i], err))
+            return error_wrap(BAD_INPUT, err, "the tokenizer of %s does not fit its model",
+                              check->config->policy.model.name);
+    int reply = MAX(check->reply_room, MAX(row->chosen.n, row->rejected.n));
+    in->longest = MAX(in->longest, row->prompt_ids.n + reply);
+    in->longest_prompt = MAX(in->longest_prompt, row->prompt_ids.n);
+    in->has_chat_rows |= check->is_training && row->is_chat;
     return OK;
 }
 
-static Status load_data(RunInputs *in, const Config *config, Dataset *data, const char *path,
-                        RowKind kind, Error *err)
+/* Where the rows of `data`, one of in's data sets, come from. */
+static Status choose_sources(const RunInputs *in, const Config *config, const Dataset *data,
+                             DataRequest *request, Error *err)
+{
+    const DataConfig *settings = &config->data;
+    if (data == &in->lm) {
+        request->sources = &settings->lm;
+        return OK;
+    }
+    bool is_held_out = data != &in->train;
+    request->for_eval = is_held_out && !settings->split;
+    request->sources = request->for_eval ? &settings->eval : &settings->train;
+    request->share = is_held_out && settings->split ? SHARE_EVAL : SHARE_TRAIN;
+    if (is_held_out && (settings->split || data == &in->questions))
+        request->located = settings->split ? &in->train : &in->eval;
+    return holdout_parse(&request->holdout, settings->split, (uint64_t)config->seed, err);
+}
+
+static Status load_data(RunInputs *in, const Config *config, Dataset *data, RowKind kind,
+                        Error *err)
 {
     bool online = kind == ROWS_PROMPTS, eval = data == &in->eval || data == &in->questions;
     const Architecture *policy = &in->shapes[POLICY];
@@ -88,7 +117,6 @@ static Status load_data(RunInputs *in, const Config *config, Dataset *data, cons
     int32_t eos = tokenizer_eos(in->tokenizer);
     DataOptions options = {
         .kind = kind,
-        .fields = config->data.fields,
         .format = config->data.format,
         .max_length = length_limit(in, config),
         .max_prompt_length = config->data.max_prompt_length,
@@ -113,19 +141,11 @@ static Status load_data(RunInputs *in, const Config *config, Dataset *data, cons
                          "config.json",
                          config->policy.model.name);
 
-    TRY(dataset_load(data, path, &options, in->tokenizer, err));
-    if (check_rows(in, data, options.reply_room, err))
-        return error_wrap(BAD_INPUT, err, "%s: the tokenizer of %s does not fit its model", path,
-                          config->policy.model.name);
-    return OK;
-}
-
-static bool has_chat_rows(const RunInputs *in)
-{
-    for (int i = 0; i < in->train.n; i++)
-        if (in->train.rows[i].is_chat)
-            return true;
-    return false;
+    RowCheck check = {in, config, options.reply_room, data == &in->train};
+    DataRequest request = {
+        .options = options, .tokenizer = in->tokenizer, .inspect = check_row, .context = &check};
+    TRY(choose_sources(in, config, data, &request, err));
+    return dataset_load(data, &request, err);
 }
 
 static void warn_of_chat_settings(const RunInputs *in, const Config *config, bool online)
@@ -133,7 +153,7 @@ static void warn_of_chat_settings(const RunInputs *in, const Config *config, boo
     const PromptFormat *format = &config->data.format;
     if (format->prompt_template && config->data.fields.prompt)
         log_warning("data.fields.prompt is not used, as data.prompt_template makes the prompt");
-    if (!has_chat_rows(in)) {
+    if (!in->has_chat_rows) {
         if (format->chat_template || format->template_args)
             log_warning("not used while no row becomes a conversation: data.chat_template, "
                         "data.template_args");
@@ -161,10 +181,13 @@ static Status try_reward_template(const RunInputs *in, Error *err)
     const Dataset *sets[] = {&in->train, &in->eval};
     for (size_t k = 0; k < LENGTH(sets) && tokenizer_has_chat_template(own); k++) {
         for (int i = 0; i < sets[k]->n && status == OK; i++) {
-            const Row *row = &sets[k]->rows[i];
+            Row row;
             Text text = {0};
-            status = chat_render_exchange(own, &row->conversation, &row->prompt,
-                                          &(Text){.data = "A", .length = 1}, &text, err);
+            status = dataset_get(sets[k], i, &row, err);
+            if (status == OK)
+                status = chat_render_exchange(own, &row.conversation, &row.prompt,
+                                              &(Text){.data = "A", .length = 1}, &text, err);
+            row_free(&row);
             text_free(&text);
         }
     }
@@ -185,13 +208,13 @@ Status inputs_load(RunInputs *out, const Config *config, const Algorithm *algori
     if (prompt_format_apply(&config->data.format, out->tokenizer, err))
         return error_wrap(BAD_INPUT, err, "data");
     RowKind kind = config_row_kind(config);
-    TRY(load_data(out, config, &out->train, config->data.train, kind, err));
-    if (config->data.eval)
-        TRY(load_data(out, config, &out->eval, config->data.eval, kind, err));
+    TRY(load_data(out, config, &out->train, kind, err));
+    if (config_evaluates(config))
+        TRY(load_data(out, config, &out->eval, kind, err));
     if (config->eval.answers)
-        TRY(load_data(out, config, &out->questions, config->data.eval, ROWS_PROMPTS, err));
-    if (config->data.lm)
-        TRY(load_data(out, config, &out->lm, config->data.lm, ROWS_EXAMPLES, err));
+        TRY(load_data(out, config, &out->questions, ROWS_PROMPTS, err));
+    if (config->data.lm.n)
+        TRY(load_data(out, config, &out->lm, ROWS_EXAMPLES, err));
     warn_of_chat_settings(out, config, config_generates(config));
     if (out->reward_by_text && try_reward_template(out, err))
         return error_wrap(BAD_INPUT, err, "reward");
@@ -206,12 +229,27 @@ Status inputs_save_chat_template(const RunInputs *in, const Config *config, cons
                                  Error *err)
 {
     bool is_own = tokenizer_has_chat_template(in->tokenizer) && !config->data.format.chat_template;
-    if (is_own || !has_chat_rows(in))
+    if (is_own || !in->has_chat_rows)
         return OK;
     folder_remove(path_join(folder, "additional_chat_templates").text);
     Slice source = chat_template_source(tokenizer_chat_template(in->tokenizer));
     return file_write(path_join(folder, "chat_template.jinja").text, source.bytes, source.length,
                       err);
+}
+
+StringList inputs_paths(const RunInputs *in, const Config *config)
+{
+    StringList paths = {0};
+    const Dataset *sets[] = {&in->train, &in->eval, &in->lm};
+    for (size_t k = 0; k < LENGTH(sets); k++)
+        for (int i = 0; i < sets[k]->n_parts; i++)
+            for (int file = 0; file < sets[k]->parts[i].files.n; file++)
+                names_add(&paths, sets[k]->parts[i].files.items[file]);
+    if (config->data.format.chat_template)
+        names_add(&paths, config->data.format.chat_template);
+    for (Role role = 0; role < N_ROLES; role++)
+        names_add(&paths, in->folders[role].text);
+    return paths;
 }
 
 void inputs_release(RunInputs *in)

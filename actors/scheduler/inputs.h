@@ -15,6 +15,7 @@ typedef struct {
     Dataset questions;       /* With eval.answers, the held-out rows again, as prompts. */
     int longest;             /* Prompt plus reply, over all rows. */
     int longest_prompt;
+    bool has_chat_rows; /* Among those to train on. */
     bool reward_by_text;
     int reward_length; /* The most tokens that the reward model is given. */
 } RunInputs;
@@ -25,4 +26,6 @@ Status inputs_load(RunInputs *out, const Config *config, const Algorithm *algori
 /* Writes the chat template into a saved policy, if the rows went through another than its own. */
 Status inputs_save_chat_template(const RunInputs *in, const Config *config, const char *folder,
                                  Error *err);
+StringList inputs_paths(const RunInputs *in,
+                        const Config *config); /* All that is read. Free them. */
 void inputs_release(RunInputs *inputs);

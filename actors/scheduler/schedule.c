@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "actors/scheduler/blend.h"
 #include "base/memory.h"
 #include "base/random.h"
 
@@ -17,14 +18,23 @@ DataOrder data_order_create(const Config *config, const Dataset *data)
     int n_rows = data->n;
     double by_steps = config->steps ? (double)config->steps * config->batch_size : INFINITY;
     double epochs = config->epochs > 0 ? config->epochs : config->steps ? INFINITY : 1;
-    return (DataOrder){.n_rows = n_rows,
-                       .batch_size = config->batch_size,
+    bool is_blend = data->n_parts > 1 && data->parts[0].weight > 0;
+    int n = is_blend ? data->n_parts : 1;
+    DataOrder order = {.batch_size = config->batch_size,
                        .shuffle = config->data.shuffle,
                        .seed = (uint64_t)config->seed,
                        .total_rows =
                            (int64_t)fmin(fmin(by_steps, round_up(epochs * n_rows)), 0x1p62),
-                       .epoch = -1,
-                       .order = NEW(int, n_rows)};
+                       .streams = NEW(RowStream, n),
+                       .weights = NEW(double, n),
+                       .n_streams = n};
+    for (int i = 0; i < n; i++) {
+        const DataPart *part = is_blend ? &data->parts[i] : &(DataPart){.n = n_rows, .weight = 1};
+        order.streams[i] =
+            (RowStream){part->first, part->n, -1, NEW(int, order.shuffle ? part->n : 0)};
+        order.weights[i] = part->weight;
+    }
+    return order;
 }
 
 DataOrder data_order_endless(const Config *config, const Dataset *data, int batch_size)
@@ -37,7 +47,10 @@ DataOrder data_order_endless(const Config *config, const Dataset *data, int batc
 
 void data_order_destroy(DataOrder *order)
 {
-    free(order->order);
+    for (int i = 0; i < order->n_streams; i++)
+        free(order->streams[i].order);
+    free(order->streams);
+    free(order->weights);
 }
 
 int64_t data_order_steps(const DataOrder *order)
@@ -45,18 +58,29 @@ int64_t data_order_steps(const DataOrder *order)
     return CEIL_DIV(order->total_rows, order->batch_size);
 }
 
+static int row_at(DataOrder *order, int index, int64_t place)
+{
+    RowStream *stream = &order->streams[index];
+    int64_t epoch = place / stream->n_rows;
+    int row = (int)(place % stream->n_rows);
+    if (order->shuffle && epoch != stream->epoch) {
+        uint64_t key = random_key(order->seed, STREAM_DATA_ORDER, epoch);
+        /* No permutation takes a counter this high from the first stream's key. */
+        key = index ? random_bits(key, (uint64_t)index << 32) : key;
+        random_permutation(key, stream->order, stream->n_rows);
+    }
+    stream->epoch = epoch;
+    return stream->first + (order->shuffle ? stream->order[row] : row);
+}
+
 int data_order_rows(DataOrder *order, int64_t step, int *rows)
 {
     int64_t first = (step - 1) * order->batch_size;
     int n = (int)MIN(order->batch_size, order->total_rows - first);
     for (int i = 0; i < n; i++) {
-        int64_t epoch = (first + i) / order->n_rows;
-        if (order->shuffle && epoch != order->epoch)
-            random_permutation(random_key(order->seed, STREAM_DATA_ORDER, epoch), order->order,
-                               order->n_rows);
-        order->epoch = epoch;
-        int place = (int)((first + i) % order->n_rows);
-        rows[i] = order->shuffle ? order->order[place] : place;
+        int64_t place;
+        int stream = blend_pick(order->weights, order->n_streams, first + i, &place);
+        rows[i] = row_at(order, stream, place);
     }
     return n;
 }

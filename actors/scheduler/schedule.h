@@ -3,14 +3,23 @@
 
 #include "actors/config/config.h"
 
-/* The data is one endless stream, each epoch in its own order. */
+/* An endless stream of neighbouring rows, each epoch in its own order. */
 typedef struct {
-    int n_rows, batch_size;
+    int first, n_rows;
+    int64_t epoch; /* The one that `order` holds. */
+    int *order;
+} RowStream;
+
+/* One stream of all rows or, if the sources have weights, a blend of one for each. An epoch of the
+ * run is as many rows as all sources hold. */
+typedef struct {
+    int batch_size;
     bool shuffle;
     uint64_t seed;
     int64_t total_rows; /* The run's length; only an epoch limit can cut the last step short. */
-    int64_t epoch;      /* The one that `order` holds. */
-    int *order;
+    RowStream *streams;
+    double *weights;
+    int n_streams;
 } DataOrder;
 
 DataOrder data_order_create(const Config *config, const Dataset *data);

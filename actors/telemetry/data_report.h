@@ -1,9 +1,10 @@
-/* A run's data as `troupe check` shows it: its counts, and the first row as the policy sees it. */
+/* A run's data as `troupe check` shows it: its sources, their counts, and the first row of each as
+ * the policy sees it. */
 #pragma once
 
 #include "actors/scheduler/inputs.h"
 #include "base/json.h"
 
-Text data_summary(const RunInputs *inputs, const Config *config);
-/* Adds data and sample to `object`. */
-void json_add_data(json_t *object, const RunInputs *inputs, const Config *config);
+Status data_summary(const RunInputs *inputs, const Config *config, Text *out, Error *err);
+/* Adds data, sources and sample to `object`. */
+Status json_add_data(json_t *object, const RunInputs *inputs, const Config *config, Error *err);

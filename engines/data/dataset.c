@@ -1,61 +1,269 @@
 #include "engines/data/dataset.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-#include "base/files.h"
+#include "base/log.h"
 #include "base/memory.h"
+#include "engines/store/listing.h"
 
-void dataset_free(Dataset *dataset)
-{
-    for (int i = 0; i < dataset->n; i++)
-        row_free(&dataset->rows[i]);
-    free(dataset->rows);
-    *dataset = (Dataset){0};
-}
+enum { MAX_ROWS = 2000000000, ROWS_PER_REPORT = 1024, QUIET_SECONDS = 3 };
 
-static Status keep(void *context, Row *row, Error *err UNUSED)
-{
-    Dataset *dataset = context;
-    RESERVE(dataset->rows, dataset->capacity, (size_t)dataset->n + 1);
-    dataset->rows[dataset->n++] = *row;
-    return OK;
-}
+/* A stored row is these numbers, then the bytes of each text and list. */
+enum { N_TEXTS = 4, N_LISTS = 4 };
+#define TEXTS_OF(row)                                                      \
+    {                                                                      \
+        &(row)->prompt, &(row)->conversation, &(row)->label, &(row)->extra \
+    }
+#define LISTS_OF(row)                                                         \
+    {                                                                         \
+        &(row)->prompt_ids, &(row)->chosen, &(row)->rejected, &(row)->trained \
+    }
+typedef struct {
+    double margin;
+    int32_t text_lengths[N_TEXTS]; /* -1 for no text at all. */
+    int32_t list_lengths[N_LISTS];
+    int32_t is_chat, n_bytes;
+} RowHeader;
 
-Status dataset_load(Dataset *out, const char *path, const DataOptions *options,
-                    const Tokenizer *tokenizer, Error *err)
-{
-    *out = (Dataset){0};
-    if (is_folder(path))
-        return bad_input(
-            err, "%s: a folder of data is not supported by this version; name one file", path);
+/* One source as it is read. */
+typedef struct {
+    Dataset *dataset;
+    const DataRequest *request;
+    DataPart *part;
     RowReader *reader;
-    RowCounts counts = {0};
-    TRY(row_reader_open(&reader, path, err));
-    Status status = rows_load(reader, path, options, tokenizer, (RowSink){keep, out}, &counts, err);
-    out->dropped = (int)counts.dropped;
-    if (status)
-        dataset_free(out);
-    row_reader_close(reader);
+    int file;
+    int64_t n_seen; /* Rows of every share. */
+    double start_time;
+    bool shows_progress;
+    Text record;
+} Reading;
+
+static void pack(const Row *row, Text *out)
+{
+    const Text *texts[] = TEXTS_OF(row);
+    const Tokens *lists[] = LISTS_OF(row);
+    RowHeader header = {.margin = row->margin, .is_chat = row->is_chat};
+    text_truncate(out, 0);
+    text_append(out, (const char *)&header, sizeof header);
+    for (int i = 0; i < N_LISTS; i++) {
+        header.list_lengths[i] = lists[i]->n;
+        text_append(out, (const char *)lists[i]->ids, (size_t)lists[i]->n * sizeof(int32_t));
+    }
+    for (int i = 0; i < N_TEXTS; i++) {
+        header.text_lengths[i] = texts[i]->data ? (int32_t)texts[i]->length : -1;
+        text_append(out, texts[i]->data, texts[i]->length);
+    }
+    header.n_bytes = (int32_t)(out->length - sizeof header);
+    memcpy(out->data, &header, sizeof header);
+}
+
+static void unpack(const RowHeader *header, const int32_t *body, Row *row)
+{
+    *row = (Row){.is_chat = header->is_chat, .margin = header->margin};
+    Text *texts[] = TEXTS_OF(row);
+    Tokens *lists[] = LISTS_OF(row);
+    for (int i = 0; i < N_LISTS; body += header->list_lengths[i++])
+        tokens_append(lists[i], body, header->list_lengths[i]);
+    const char *bytes = (const char *)body;
+    for (int i = 0; i < N_TEXTS; bytes += texts[i++]->length)
+        if (header->text_lengths[i] >= 0)
+            *texts[i] = text_from(bytes, (size_t)header->text_lengths[i]);
+}
+
+Status dataset_get(const Dataset *dataset, int index, Row *out, Error *err)
+{
+    RowHeader header;
+    int64_t offset = dataset->offsets[index];
+    *out = (Row){0};
+    TRY(spool_read(&dataset->spool, offset, &header, sizeof header, err));
+    void *body = alloc_zeroed((size_t)header.n_bytes, 1);
+    Status status = spool_read(&dataset->spool, offset + (int64_t)sizeof header, body,
+                               (size_t)header.n_bytes, err);
+    if (status == OK)
+        unpack(&header, body, out);
+    free(body);
     return status;
 }
 
-static Text copy_of(const Text *text)
+static void show_progress(Reading *reading, double files_done)
 {
-    return text->data ? text_from(text->data, text->length) : (Text){0};
+    const DataPart *part = reading->part;
+    reading->shows_progress |= clock_seconds() - reading->start_time > QUIET_SECONDS;
+    if (reading->shows_progress)
+        log_progress(files_done / part->files.n, "reading %s: %d rows", part->name, part->n);
 }
 
-Status dataset_get(const Dataset *dataset, int index, Row *out, Error *err UNUSED)
+static Status store(Reading *reading, const Row *row, Error *err)
 {
-    const Row *row = &dataset->rows[index];
-    *out = (Row){row->is_chat,
-                 copy_of(&row->prompt),
-                 copy_of(&row->conversation),
-                 copy_of(&row->label),
-                 tokens_copy(&row->prompt_ids),
-                 tokens_copy(&row->chosen),
-                 tokens_copy(&row->rejected),
-                 tokens_copy(&row->trained),
-                 copy_of(&row->extra),
-                 row->margin};
+    Dataset *dataset = reading->dataset;
+    const DataRequest *request = reading->request;
+    if (request->inspect)
+        TRY(request->inspect(request->context, row, err));
+    if (dataset->n == MAX_ROWS)
+        return bad_input(err, "more than the limit of %d rows", MAX_ROWS);
+    pack(row, &reading->record);
+    if (reading->record.length > INT32_MAX)
+        return bad_input(err, "the row comes to more than the limit of 2 GiB");
+    RESERVE(dataset->offsets, dataset->capacity, (size_t)dataset->n + 1);
+    dataset->offsets[dataset->n++] = spool_size(&dataset->spool);
+    if (++reading->part->n % ROWS_PER_REPORT == 0)
+        show_progress(reading, reading->file + 0.999 * row_reader_progress(reading->reader));
+    return spool_append(&dataset->spool, reading->record.data, reading->record.length, err);
+}
+
+static Status keep(void *context, Row *row, Error *err)
+{
+    Reading *reading = context;
+    Status status = store(reading, row, err);
+    row_free(row);
+    return row_reader_locate(reading->reader, status, err);
+}
+
+static bool is_wanted(void *context)
+{
+    Reading *reading = context;
+    return holdout_share(&reading->request->holdout, reading->n_seen++) == reading->request->share;
+}
+
+static int rows_allowed(const DataRequest *request, const DataSource *source)
+{
+    int own = source->max_rows ? source->max_rows : INT32_MAX;
+    return request->options.max_rows ? MIN(own, request->options.max_rows) : own;
+}
+
+static Status read_file(Reading *reading, const DataSource *source, Error *err)
+{
+    const DataRequest *request = reading->request;
+    DataPart *part = reading->part;
+    const char *path = part->files.items[reading->file];
+    DataOptions options = request->options;
+    options.fields = source->fields;
+    options.format.prompt_template = source->prompt_template;
+    options.max_rows = rows_allowed(request, source) - part->n;
+    TRY(row_reader_open_as(&reading->reader, path, &source->reading, err));
+    row_reader_filter(reading->reader, is_wanted, reading);
+    RowCounts counts = {0};
+    int64_t n_before = reading->n_seen;
+    Status status = rows_load(reading->reader, path, &options, request->tokenizer,
+                              (RowSink){keep, reading}, &counts, err);
+    /* One file of several, or one share of a file, may have nothing to give. */
+    bool may_be_empty = part->files.n > 1 || (counts.read == 0 && reading->n_seen > n_before);
+    if (status == BAD_INPUT && may_be_empty && row_reader_has_ended(reading->reader)) {
+        if (counts.read)
+            log_warning("%s", err->message);
+        status = OK;
+    }
+    row_reader_close(reading->reader);
+    part->counts.read += counts.read;
+    part->counts.dropped += counts.dropped;
+    return status;
+}
+
+static Status read_part(Dataset *dataset, const DataRequest *request, int index, Error *err)
+{
+    const DataSource *source = &request->sources->items[index];
+    DataPart *part = &dataset->parts[index];
+    Reading reading = {dataset, request, part, .start_time = clock_seconds()};
+    Status status = OK;
+    part->first = dataset->n;
+    for (; !status && reading.file < part->files.n && part->n < rows_allowed(request, source);
+         reading.file++)
+        status = read_file(&reading, source, err);
+    text_free(&reading.record);
+    TRY(status);
+    if (reading.shows_progress)
+        show_progress(&reading, part->files.n);
+    dataset->counts.read += part->counts.read;
+    dataset->counts.dropped += part->counts.dropped;
+    bool is_too_small = part->counts.read == 0 && reading.n_seen > 0;
+    if (part->n || (is_too_small && request->share == SHARE_EVAL))
+        return OK;
+    return bad_input(err, "%s: %s", part->name,
+                     is_too_small ? "data.split leaves no row to train on" : "no rows are left");
+}
+
+/* Keeps `limit` rows, the first of each part, by weight as far as the parts last (Webster's
+ * method). */
+static void trim(Dataset *dataset, int limit)
+{
+    int *kept = NEW(int, dataset->n_parts);
+    for (int total = 0; total < limit; total++) {
+        int best = 0;
+        double highest = 0;
+        for (int i = 0; i < dataset->n_parts; i++) {
+            const DataPart *part = &dataset->parts[i];
+            double claim = (part->weight > 0 ? part->weight : part->n) / (kept[i] + 0.5);
+            if (kept[i] < part->n && claim > highest) {
+                best = i;
+                highest = claim;
+            }
+        }
+        kept[best]++;
+    }
+    dataset->n = 0;
+    for (int i = 0; i < dataset->n_parts; i++) {
+        DataPart *part = &dataset->parts[i];
+        memmove(dataset->offsets + dataset->n, dataset->offsets + part->first,
+                (size_t)kept[i] * sizeof *dataset->offsets);
+        part->first = dataset->n;
+        part->n = kept[i];
+        dataset->n += kept[i];
+    }
+    free(kept);
+}
+
+static Status locate_parts(Dataset *dataset, const DataRequest *request, Error *err)
+{
+    const DataSources *sources = request->sources;
+    bool is_weighted = false;
+    for (int i = 0; i < sources->n; i++)
+        is_weighted |= sources->items[i].weight > 0;
+    dataset->parts = NEW(DataPart, sources->n);
+    dataset->n_parts = sources->n;
+    for (int i = 0; i < sources->n; i++) {
+        const DataSource *source = &sources->items[i];
+        DataPart *part = &dataset->parts[i];
+        part->name = source_name(source);
+        part->weight = source->weight > 0 ? source->weight : is_weighted;
+        const StringList *known = request->located ? &request->located->parts[i].files : NULL;
+        for (int k = 0; known && k < known->n; k++)
+            names_add(&part->files, known->items[k]);
+        if (!known)
+            TRY(source_locate(source, request->for_eval, &part->files, err));
+    }
     return OK;
+}
+
+Status dataset_load(Dataset *out, const DataRequest *request, Error *err)
+{
+    *out = (Dataset){0};
+    TRY(locate_parts(out, request, err));
+    for (int i = 0; i < out->n_parts; i++)
+        TRY(read_part(out, request, i, err));
+    if (out->n == 0)
+        return bad_input(
+            err,
+            "the data has too few rows for data.split to hold one out; raise its second share");
+    if (request->options.max_rows && out->n > request->options.max_rows)
+        trim(out, request->options.max_rows);
+    return OK;
+}
+
+size_t dataset_memory(const Dataset *dataset)
+{
+    return dataset->spool.recent.length +
+           (size_t)dataset->n * (sizeof *dataset->offsets + sizeof(int));
+}
+
+void dataset_free(Dataset *dataset)
+{
+    for (int i = 0; i < dataset->n_parts; i++) {
+        free(dataset->parts[i].name);
+        string_list_free(&dataset->parts[i].files);
+    }
+    free(dataset->parts);
+    free(dataset->offsets);
+    spool_free(&dataset->spool);
+    *dataset = (Dataset){0};
 }

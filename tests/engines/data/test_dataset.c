@@ -1,4 +1,4 @@
-#include "engines/data/dataset.h"
+#include "engines/data/loader.h"
 
 #include "actors/rewards/rule.h"
 #include "base/memory.h"
@@ -10,8 +10,25 @@ static const char SYMBOLS[] = "_?^$*abcdefgh";
 enum { EOS = 3 };
 
 static Tokenizer *tokenizer;
-static Dataset data;
+static struct {
+    Row *rows;
+    size_t capacity;
+    int n, dropped;
+} data;
 static Error err;
+
+static Status keep_row(void *context UNUSED, Row *row, Error *unused UNUSED)
+{
+    RESERVE(data.rows, data.capacity, (size_t)data.n + 1);
+    data.rows[data.n++] = *row;
+    return OK;
+}
+
+static void forget_rows(void)
+{
+    while (data.n > 0)
+        row_free(&data.rows[--data.n]);
+}
 
 static int set_up(void **state)
 {
@@ -23,7 +40,7 @@ static int set_up(void **state)
 
 static int tear_down(void **state)
 {
-    dataset_free(&data);
+    forget_rows();
     tokenizer_destroy(tokenizer);
     return remove_scratch(state);
 }
@@ -38,9 +55,17 @@ static Status load(const char *rows, DataOptions options)
     free(json);
     options.eos = EOS;
     options.max_length = options.max_length ? options.max_length : 16;
-    dataset_free(&data);
+    forget_rows();
     capture_log();
-    return dataset_load(&data, path_join(scratch.text, "rows").text, &options, tokenizer, &err);
+    Path path = path_join(scratch.text, "rows");
+    RowReader *reader;
+    RowCounts counts = {0};
+    TRY(row_reader_open(&reader, path.text, &err));
+    Status status =
+        rows_load(reader, path.text, &options, tokenizer, (RowSink){keep_row}, &counts, &err);
+    data.dropped = (int)counts.dropped;
+    row_reader_close(reader);
+    return status;
 }
 
 static void assert_ids(const Tokens *ids, const char *expected)
