@@ -28,7 +28,8 @@ static const struct {
     [SPLIT_TEXT] = {"split the text of", "into windows"},
     [REPEATS_PROMPT] = {"found", "whose replies both repeat the prompt, which is then read twice"},
     [ALREADY_RENDERED] =
-        {"found", "whose prompt already has chat markup, and so gets no template and no data.system"},
+        {"found",
+         "whose prompt already has chat markup, and so gets no template and no data.system"},
 };
 
 void tallies_add(Tallies *tallies, Fault fault, int64_t line)
@@ -46,7 +47,7 @@ static Text describe(const Tallies *tallies, Fault fault, const char *limit, int
                  WORDING[fault].cause);
     if (WORDING[fault].names_limit)
         text_appendf(&out, " (%s)", limit);
-    text_appendf(&out, ": line%s", n > 1 ? "s" : "");
+    text_appendf(&out, ": %s%s", tallies->unit, n > 1 ? "s" : "");
     for (int i = 0; i < MIN(n, MAX_LINES_NAMED); i++)
         text_appendf(&out, "%s %" PRId64, i ? "," : "", tallies->of[fault].lines[i]);
     text_appendf(&out, "%s", n > MAX_LINES_NAMED ? ", ..." : "");

@@ -39,9 +39,11 @@ typedef struct {
         int64_t n, lines[MAX_LINES_NAMED];
     } of[N_FAULTS];
     Error first_invalid;
+    const char *unit; /* What `lines` count: "line" or "row". */
 } Tallies;
 
 void tallies_add(Tallies *tallies, Fault fault, int64_t line);
-/* Warns of each fault; if no row is kept, they are the error. `limit` describes the length limit. */
+/* Warns of each fault; if no row is kept, they are the error. `limit` describes the length limit.
+ */
 Status tallies_report(const Tallies *tallies, const char *name, const char *limit, int64_t n_read,
                       bool any_kept, Error *err);

@@ -211,7 +211,7 @@ Status rows_load(RowReader *reader, const char *name, const DataOptions *options
         return bad_input(
             err, "a length limit of %d tokens leaves no room for a prompt beside %d for the reply",
             options->max_length, options->max_length - prompt_limit(options));
-    Loader loader = {options, tokenizer, reader};
+    Loader loader = {options, tokenizer, reader, .tallies.unit = row_reader_unit(reader)};
     Status status = read_objects(&loader, sink, counts, err);
     Text limit = describe_limit(options);
     if (status == OK)

@@ -2,20 +2,22 @@
 
 import hashlib
 import json
+import os
 import re
 import threading
 from collections import defaultdict, namedtuple
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote
+from urllib.parse import parse_qs, unquote, urlsplit
 
 REPO = "owner/tiny"
+PAGE_SIZE = 4
 
 Request = namedtuple("Request", "host method file headers")
 
 
 def is_large(file):
     """Such files live on the storage host, as Git LFS files do."""
-    return file.endswith(".safetensors")
+    return file.endswith((".safetensors", ".gz"))
 
 
 def etag_of(file, content):
@@ -24,11 +26,24 @@ def etag_of(file, content):
     return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
 
 
+def tree_of(files):
+    folders = sorted({os.path.dirname(file) for file in files} - {""})
+    entries = [{"type": "directory", "path": name, "oid": "0" * 40, "size": 0} for name in folders]
+    for file, content in files.items():
+        entry = {"type": "file", "path": file, "oid": etag_of("", content), "size": len(content)}
+        if is_large(file):
+            entry["lfs"] = {"oid": etag_of(file, content), "size": len(content), "pointerSize": 130}
+        entries.append(entry)
+    return entries
+
+
 class Hub:
     """`faults[method, file]` lists what goes wrong with the next requests for that file: an HTTP
-    status, "cut", "stall", "corrupt", "no range", or an Event that the body waits for."""
+    status, "cut", "stall", "corrupt", "no range", or an Event that the body waits for. The API's
+    files are "api/revision" and "api/tree", and take only a status."""
 
-    def __init__(self):
+    def __init__(self, kind="models"):
+        self.kind = kind
         self.commits, self.refs = {}, {}
         self.requests = []
         self.faults = defaultdict(list)
@@ -44,6 +59,13 @@ class Hub:
         server.hub, server.role = self, role
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         return server
+
+    def use(self, monkeypatch, home):
+        """Points the environment at this Hub alone."""
+        for name in [name for name in os.environ if name.startswith(("HF_", "HUGGINGFACE_"))]:
+            monkeypatch.delenv(name)
+        for name, value in {"HF_ENDPOINT": self.url, "HF_HOME": home, "no_proxy": "*"}.items():
+            monkeypatch.setenv(name, str(value))
 
     def close(self):
         self.closing.set()
@@ -62,7 +84,10 @@ class Hub:
         return [
             r
             for r in self.requests
-            if r.method == "GET" and file in (None, r.file) and r.host == host_of(r.file)
+            if r.method == "GET"
+            and file in (None, r.file)
+            and r.host == host_of(r.file)
+            and not r.file.startswith("api/")
         ]
 
 
@@ -82,10 +107,15 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         hub = self.server.hub
-        if listing := re.fullmatch(f"/api/models/{REPO}/revision/(.+)", self.path):
-            siblings = [{"rfilename": file} for file in hub.commits[listing[1]]]
-            return self.reply(200, {}, json.dumps({"siblings": siblings}).encode())
-        repo, revision, file = re.fullmatch("/(.+)/resolve/([^/]+)/(.+)", self.path).groups()
+        path = urlsplit(self.path).path
+        if api := re.fullmatch(f"/api/{hub.kind}/(.+)/(revision|tree)/([^/]+)", path):
+            repo, revision, file = api[1], api[3], f"api/{api[2]}"
+        else:
+            prefix = "datasets/" if hub.kind == "datasets" else ""
+            repo, revision, file = re.fullmatch(
+                f"/{prefix}(.+)/resolve/([^/]+)/(.+)", path
+            ).groups()
+            file = unquote(file)
         hub.requests.append(Request(self.server.role, self.command, file, self.headers))
         commit = hub.refs.get(unquote(revision), revision)
         if repo == "old-name":
@@ -97,9 +127,27 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(401, {"X-Error-Code": "GatedRepo"})
         if commit not in hub.commits:
             return self.reply_absent({"X-Error-Code": "RevisionNotFound"})
+        if api:
+            return self.reply_from_api(commit, file)
         if file not in hub.commits[commit]:
             return self.reply_absent({"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
         return self.reply_with_file(commit, file)
+
+    def reply_from_api(self, commit, aspect):
+        hub = self.server.hub
+        files, headers = hub.commits[commit], {}
+        if faults := hub.faults["GET", aspect]:
+            return self.reply(faults.pop(0), {"Retry-After": 0}, b"Not now")
+        body = {"id": REPO, "sha": commit, "siblings": [{"rfilename": file} for file in files]}
+        if aspect == "api/tree":
+            address = urlsplit(self.path)
+            start = int(parse_qs(address.query).get("cursor", [0])[0])
+            entries = tree_of(files)
+            body = entries[start : start + PAGE_SIZE]
+            if start + PAGE_SIZE < len(entries):
+                query = f"recursive=true&cursor={start + PAGE_SIZE}"
+                headers["Link"] = f'<{hub.url}{address.path}?{query}>; rel="next"'
+        return self.reply(200, headers, json.dumps(body).encode())
 
     def reply_absent(self, headers):
         self.reply(404, {} if self.server.hub.is_mirror else headers)

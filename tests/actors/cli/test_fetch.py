@@ -1,7 +1,6 @@
 """`troupe fetch` against a loopback Hub: after it, the run needs no network."""
 
 import json
-import os
 from pathlib import Path
 
 import pytest
@@ -20,10 +19,7 @@ def files_of(folder):
 @pytest.fixture
 def hub(monkeypatch, tmp_path):
     hub = Hub()
-    for name in [name for name in os.environ if name.startswith(("HF_", "HUGGINGFACE_"))]:
-        monkeypatch.delenv(name)
-    for name, value in {"HF_ENDPOINT": hub.url, "HF_HOME": tmp_path, "no_proxy": "*"}.items():
-        monkeypatch.setenv(name, str(value))
+    hub.use(monkeypatch, tmp_path)
     yield hub
     hub.close()
 

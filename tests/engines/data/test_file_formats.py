@@ -1,0 +1,146 @@
+"""Files that Python's csv, pyarrow and `datasets` write or read give the same rows here."""
+
+import csv
+import datetime
+import decimal
+import gzip
+import json
+import random
+from pathlib import Path
+
+import datasets
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from support.commands import parse_lines
+from support.data_files import logged
+
+pytest_plugins = ["support.data_files"]
+
+SHARED = Path(__file__).resolve().parents[4] / "shared" / "data"
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs ../shared/data")
+
+
+def random_texts(seed, n=200):
+    draw = random.Random(seed)
+    pieces = ["a", " ", ",", ";", "\t", '"', "\n", "é", "🙂", "\\", "'"]
+    return ["".join(draw.sample(["x", *draw.choices(pieces, k=5)], 6)) for _ in range(n)]
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+@pytest.mark.parametrize("name, delimiter", [("csv", ","), ("csv", ";"), ("tsv", "\t")])
+def test_tables_from_python(rows, tmp_path, name, delimiter, quoting):
+    path = tmp_path / f"rows.{name}.gz"
+    for seed in range(5):
+        first, last = random_texts(seed), random_texts(100 + seed)
+        with gzip.open(path, "wt", encoding="utf-8-sig", newline="") as file:
+            writer = csv.writer(file, delimiter=delimiter, quoting=quoting)
+            writer.writerows([("text", "other"), *zip(first, last, strict=True)])
+        assert rows.texts(path) == first
+        assert rows.texts(path, "field=1") == last
+
+
+@pytest.mark.parametrize("unit", ["line", "paragraph", "document"])
+def test_text_as_in_datasets(rows, tmp_path, unit):
+    path = tmp_path / "rows.txt"
+    path.write_bytes("one \r\n two\r\n\r\nthré\u2028e\r\n\r\n\r\n\r\nfour".encode())
+    theirs = datasets.IterableDataset.from_text(str(path), sample_by=unit, cache_dir=tmp_path)
+    assert rows.texts(path, f"sample_by={unit}") == [row["text"] for row in theirs if row["text"]]
+
+
+def test_commands_take_a_column_or_a_line(troupe, rows, tmp_path):
+    model = rows.run({"path": "-", "format": "text"}, "data.fields.prompt=text", stdin="a\n")
+    (tmp_path / "rows.txt").write_text("one\ntwo\n")
+    (tmp_path / "rows.tsv").write_text("1\tone\n0\ttwo\n")
+    table = ("--input", tmp_path / "rows.tsv", "header=false")
+    for source in [("--input", tmp_path / "rows.txt"), (*table, "field=1")]:
+        replies = parse_lines(troupe("generate", model, *source, "max_new_tokens=1").stdout)
+        assert [row["prompt"] for row in replies] == ["one", "two"]
+        scores = parse_lines(troupe("score", model, *source).stdout)
+        assert [rows.tokenizer.decode(row["ids"]) for row in scores] == ["one", "two"]
+    for command in ("generate", "score"):
+        message = troupe(command, model, *table, "field=2", status=2).stderr
+        assert 'rows.tsv:1: no field "2" (the row has "0", "1")' in message
+
+
+@needs_shared
+def test_sst2(rows):
+    path = SHARED / "sentiment" / "sst2_dev.tsv"
+    lines = path.read_text(encoding="utf-8").splitlines()
+    assert rows.texts(path, "header=false", "field=0") == [line.split("\t")[0] for line in lines]
+
+
+@needs_shared
+def test_verl_parquet(duckdb, rows):
+    path = SHARED / "gsm8k" / "test.verl.parquet"
+    report = rows.check(path, "data.max_length=2048")
+    assert report["data"]["used"] == 1319
+    assert pq.read_table(path)["prompt"][0].as_py()[0]["content"] in report["sample"]["text"]
+
+
+@pytest.mark.parametrize("compression", ["none", "snappy", "zstd"])
+def test_parquet_across_row_groups(duckdb, rows, tmp_path, compression):
+    texts = [text * (1 + i % 3) for i, text in enumerate(random_texts(0, 4500))]
+    # No part of a name may act as SQL, as a pattern or as a column.
+    path = tmp_path / "text=no" / "it's [a]*\"; --.bin"
+    path.parent.mkdir()
+    pq.write_table(pa.table({"text": texts}), path, row_group_size=3000, compression=compression)
+    assert rows.texts(path) == texts
+
+
+def test_parquet_types(duckdb, rows, tmp_path):
+    odd = 'a "b") FROM x; --'
+    plain = {
+        "flag": (pa.bool_(), True),
+        "small": (pa.int8(), -3),
+        "large": (pa.uint64(), 2**63 - 1),
+        "real": (pa.float32(), 0.5),
+        "none": (pa.null(), None),
+        "lists": (pa.list_(pa.list_(pa.int32())), [[1, None], [], None, [2]]),
+        "turns": (pa.large_list(pa.struct({odd: pa.string()})), [{odd: "a\0b"}, None, {odd: None}]),
+    }
+    changed = {
+        "nan": (pa.float64(), float("nan"), None),
+        "price": (pa.decimal128(5, 2), decimal.Decimal("1.25"), 1.25),
+        "day": (pa.date32(), datetime.date(2020, 1, 2), "2020-01-02"),
+        "image": (pa.binary(), b"\xff\xd8", None),
+        "map": (pa.map_(pa.string(), pa.int16()), [("k", 1)], {"k": 1}),
+    }
+    cases = plain | changed
+    kind = pa.struct({name: case[0] for name, case in cases.items()})
+    labels = pa.array([None, {name: case[1] for name, case in cases.items()}], kind)
+    pq.write_table(pa.table({"prompt": ["a", "b"], "label": labels}), tmp_path / "rows.parquet")
+    absent, label = logged(rows.run(tmp_path / "rows.parquet", "data.shuffle=false"), "label")
+    assert absent is None
+    assert json.loads(label) == {name: case[-1] for name, case in cases.items()}
+
+
+def test_parquet_column_of_json(duckdb, rows, tmp_path):
+    turns = [{"role": "user", "content": "Hello"}]
+    column = pa.array([json.dumps(turns)], pa.json_())
+    pq.write_table(pa.table({"prompt": column}), tmp_path / "rows.parquet")
+    (tmp_path / "rows.jsonl").write_text(json.dumps({"prompt": turns}))
+    assert rows.texts(tmp_path / "rows.parquet") == rows.texts(tmp_path / "rows.jsonl")
+
+
+def test_parquet_faults(duckdb, rows, tmp_path):
+    path = tmp_path / "rows.parquet"
+    pq.write_table(pa.table({"text": ["a", "b", None]}), path)
+    assert 'rows.parquet: row 3: field "text" is null' in rows.error(path)
+    skipped = rows.command("check", path, "data.fields.prompt=text", "data.on_invalid=skip")
+    assert "as invalid: row 3;" in skipped.stderr
+    path.write_bytes(path.read_bytes()[:-9])
+    assert "rows.parquet: not readable as Parquet; is it damaged or cut short?" in rows.error(path)
+
+    pq.write_table(pa.table({"text": random_texts(0, 9000)}), path, row_group_size=3000)
+    start = pq.read_metadata(path).row_group(2).column(0).dictionary_page_offset
+    content = path.read_bytes()
+    path.write_bytes(content[:start] + b"\xff" * 64 + content[start + 64 :])
+    assert "not readable as Parquet" in rows.error(path)
+
+
+def test_without_duckdb(rows, tmp_path):
+    pq.write_table(pa.table({"text": ["a"]}), tmp_path / "rows.parquet")
+    message = rows.error(tmp_path / "rows.parquet", env={"TROUPE_DUCKDB": str(tmp_path / "no.so")})
+    assert "conda-forge libduckdb" in message and "no.so" in message
