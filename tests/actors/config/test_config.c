@@ -172,8 +172,6 @@ static void unsupported_settings_are_refused_by_name(void **state)
         {"checkpoint.keep=3", "checkpoint.keep is"},
         {"reward.url=somewhere", "reward.url is"},
         {"reward.sources=[{rule: length}]", "reward.sources is"},
-        {"data.train={hub: a/b}", "Hub data sets are"},
-        {"data.train=[a, b]", "Hub data sets are"},
     };
     for (size_t i = 0; i < LENGTH(CASES); i++) {
         assert_refused(LOAD(PPO, CASES[i][0]), CASES[i][1]);

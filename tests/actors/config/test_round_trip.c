@@ -1,7 +1,7 @@
 /* Actors get their settings as config_dump's text, so it must carry every bit. */
 #include <math.h>
 
-#include "actors/config/keys.h"
+#include "actors/config/items.h"
 #include "base/memory.h"
 #include "base/random.h"
 #include "tests/captured_log.h"
@@ -47,6 +47,8 @@ static void append_item(const KeySpec *spec, Text *out)
         n_choices++;
     if (spec->word && draw(2))
         text_appendf(out, "%s", spec->word);
+    else if (string_is(spec->name, "split"))
+        text_appendf(out, "\"%d,2\"", 1 + (int)draw(99));
     else if (spec->choices)
         text_appendf(out, "%s", spec->choices[draw(n_choices)]);
     else if (spec->type == TYPE_INT || spec->type == TYPE_TOKENS)
@@ -65,6 +67,25 @@ static void append_item(const KeySpec *spec, Text *out)
         append_string(out);
 }
 
+static void append_maps(const KeyTable *table, const Key *list, Text *out)
+{
+    KeyTable *keys = key_table_for_item(table, list, NULL);
+    text_appendf(out, "%s: [", list->name);
+    for (uint64_t n = 1 + draw(3); n > 0; n--) {
+        text_appendf(out, "{%s: ", list->spec->items->one_of[draw(2)]);
+        append_string(out);
+        for (const Key *key = keys->keys + 2; key < keys->keys + keys->n; key++) {
+            if (draw(6))
+                continue;
+            text_appendf(out, ", %s: ", key->name + strlen(list->name) + 1);
+            append_item(key->spec, out);
+        }
+        text_appendf(out, "}, ");
+    }
+    text_appendf(out, "]\n");
+    free(keys);
+}
+
 static char *random_yaml(const KeyTable *table)
 {
     Text yaml = {0};
@@ -72,6 +93,10 @@ static char *random_yaml(const KeyTable *table)
         KeyType type = key->spec->type;
         if (type == TYPE_UNSUPPORTED || (!key->spec->required && draw(3)))
             continue;
+        if (type == TYPE_ITEMS) {
+            append_maps(table, key, &yaml);
+            continue;
+        }
         bool is_list = type == TYPE_STRINGS || type == TYPE_TOKENS || type == TYPE_NUMBER_PAIR;
         text_appendf(&yaml, "%s: %s", key->name, is_list ? "[" : "");
         for (uint64_t n = type == TYPE_NUMBER_PAIR ? 2 : is_list ? draw(3) : 1; n > 0; n--) {
@@ -100,9 +125,26 @@ static void compare_and_clear(KeyType type, void *a, void *b)
     } else if (type == TYPE_TOKENS) {
         assert_true(tokens_equal(a, b));
         size = sizeof(Tokens);
+    } else if (type == TYPE_ITEMS) {
+        size = sizeof(void *);
     }
     memset(a, 0, size);
     memset(b, 0, size);
+}
+
+static void assert_same_item(const KeyTable *table, const Key *list, const Config *first,
+                             const Config *second, int index)
+{
+    size_t size = list->spec->items->size;
+    char *a = alloc_copy((char *)items_of(list, first).items + index * size, 1, size);
+    char *b = alloc_copy((char *)items_of(list, second).items + index * size, 1, size);
+    KeyTable *keys = key_table_for_item(table, list, NULL);
+    for (const Key *key = keys->keys; key < keys->keys + keys->n; key++)
+        compare_and_clear(key->spec->type, a + key->offset, b + key->offset);
+    assert_memory_equal(a, b, size);
+    free(keys);
+    free(a);
+    free(b);
 }
 
 static void assert_same(const KeyTable *table, const Config *first, const Config *second)
@@ -114,6 +156,9 @@ static void assert_same(const KeyTable *table, const Config *first, const Config
         compare_and_clear(key->spec->type, (char *)&copies[0] + key->offset,
                           (char *)&copies[1] + key->offset);
     assert_memory_equal(&copies[0], &copies[1], sizeof(Config));
+    for (const Key *key = table->keys; key < table->keys + table->n; key++)
+        for (int i = 0; key->spec->items && i < items_of(key, first).n; i++)
+            assert_same_item(table, key, first, second, i);
 }
 
 /* Random settings often contradict each other, so each line that an error names is taken out. */
