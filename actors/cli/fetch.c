@@ -17,6 +17,9 @@ static Status fetch_model(const Config *config, Role role, Error *err)
     Path folder;
     TRY(model_locate(source->name, source->revision,
                      source->init == INIT_RANDOM ? NEED_CONFIG : NEED_WEIGHTS, &folder, err));
+    Path adapter;
+    if (source->adapter)
+        TRY(adapter_locate(source->adapter, &adapter, err));
     /* A model that the run would refuse is best found while there is still a network. */
     Architecture shape;
     Status status = architecture_read(&shape, folder.text, role_model_use(config, role), err);

@@ -133,6 +133,8 @@ static Status build(Config *out, KeyScope scope, const char *source, const Text 
         status = settings_add_override(&settings, overrides[i], err);
     if (status == OK)
         status = resolve(table, scope, &settings, source, out, err);
+    default_lora_rate(&out->policy, settings_find(&settings, "policy.lr"));
+    default_lora_rate(&out->critic, settings_find(&settings, "critic.lr"));
     if (status)
         config_free(out);
     free(table);

@@ -40,7 +40,7 @@ const KeySpec WEIGHTS_KEYS[] = {
     {"lora.targets", TYPE_STRINGS, IN_TRAINER(lora.targets), NULL, \
      "The modules to adapt, by PEFT's names such as `q_proj`. If not set, `all-linear`."}, \
     {"lora.lr", TYPE_NUMBER, IN_TRAINER(lora.lr), "0", \
-     "The adapter's peak learning rate; 0 takes `lr`.", AT_LEAST(0)}
+     "The adapter's peak learning rate; 0 takes `lr` if that is set, or else ten times its default.", AT_LEAST(0)}
 
 const KeySpec POLICY_KEYS[] = {
     LORA_KEYS,
@@ -85,3 +85,9 @@ const KeySpec TRAINER_KEYS[] = {
     {0},
 };
 /* clang-format on */
+
+void default_lora_rate(TrainerConfig *trainer, bool lr_is_set)
+{
+    if ((trainer->lora.rank || trainer->model.adapter) && !trainer->lora.lr && !lr_is_set)
+        trainer->lora.lr = 10 * trainer->lr;
+}

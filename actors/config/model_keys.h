@@ -48,3 +48,6 @@ static inline double trainer_lr(const TrainerConfig *trainer)
 {
     return trainer->lora.lr ? trainer->lora.lr : trainer->lr;
 }
+
+/* The default of `lr` is for whole models; an adapter wants about ten times that. */
+void default_lora_rate(TrainerConfig *trainer, bool lr_is_set);

@@ -131,8 +131,9 @@ Status wait_for(Run *run, Phase phase, Error *err)
     run->seconds[phase] += clock_seconds() - start;
     for (Role role = 0; role < N_ROLES; role++)
         if (run->skipped_in_a_row[role] >= MAX_SKIPPED_IN_A_ROW)
-            return failure(err, "the %s's gradient was not finite %d times in a row; lower %s.lr",
-                           role_name(role), MAX_SKIPPED_IN_A_ROW, role_name(role));
+            return failure(err, "the %s's gradient was not finite %d times in a row; lower %s.%slr",
+                           role_name(role), MAX_SKIPPED_IN_A_ROW, role_name(role),
+                           role_trainer(run->config, role)->lora.lr ? "lora." : "");
     return OK;
 }
 

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "actors/roles/actor.h"
 #include "base/log.h"
 #include "base/memory.h"
 
@@ -23,8 +24,9 @@ static Status open_in(FILE **file, const char *folder, const char *name, Error *
 static Status check_not_foreign(const char *output, Error *err)
 {
     static const char *const ours[] = {
-        "config.yaml", "metrics.jsonl", "samples.jsonl", "eval_samples.jsonl", "model", "critic",
-        "best",        "ema",           "adapter"};
+        "config.yaml", "metrics.jsonl", "samples.jsonl", "eval_samples.jsonl",
+        "model",       "critic",        "best",          "ema",
+        "adapter",     "best_adapter",  "critic_adapter"};
     for (size_t i = 0; i < LENGTH(ours) && !is_file(path_join(output, LOCK).text); i++)
         if (access(path_join(output, ours[i]).text, F_OK) == 0)
             return bad_input(err,
@@ -58,6 +60,20 @@ static bool is_inside(const char *path, const char *real_folder)
     Path real;
     return realpath(path, real.text) &&
            starts_with(path_join(real.text, "").text, path_join(real_folder, "").text);
+}
+
+static Status check_adapters_stay(const Config *config, Error *err)
+{
+    Path real;
+    for (Role role = 0; role < N_ROLES && realpath(config->output, real.text); role++) {
+        const char *adapter = role_model(config, role)->adapter;
+        if (adapter && is_inside(adapter, real.text))
+            return bad_input(err,
+                             "resume=never would move the adapter %s away with the old run; "
+                             "choose another output",
+                             adapter);
+    }
+    return OK;
 }
 
 static Status move_aside(const char *output, const char *const *inputs, int n_inputs, Error *err)
@@ -99,6 +115,7 @@ Status run_folder_open(RunFolder *out, const Config *config, const char *const *
                              "output: %s holds an earlier run, with no checkpoint to resume from; "
                              "pass resume=never to move it aside, or choose another folder",
                              output);
+        TRY(check_adapters_stay(config, err));
         TRY(move_aside(output, inputs, n_inputs, err));
         fclose(out->lock);
         out->lock = NULL;

@@ -26,7 +26,9 @@ void warn_of_what_is_evaluated(const RunInputs *inputs, const Config *config)
         log_warning("policy.init is random, so the weights in %s are not read; set "
                     "policy.init=pretrained to evaluate them",
                     folder);
-    if (init == config->reference.model.init && string_is(folder, inputs->folders[REFERENCE].text))
+    const char *adapter = config->policy.model.adapter, *other = config->reference.model.adapter;
+    if (init == config->reference.model.init && (adapter == other || string_is(adapter, other)) &&
+        string_is(folder, inputs->folders[REFERENCE].text))
         log_warning("the reference is the policy itself, so the two cannot differ; to measure a "
                     "trained policy against its start, set reference.model");
 }

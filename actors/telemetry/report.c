@@ -14,7 +14,8 @@ static void report_updates(Run *run)
     Metrics *m = &run->metrics;
     const Updates *policy = &run->updates[POLICY], *critic = &run->updates[CRITIC];
     metrics_set(m, "lr",
-                run->config->policy.lr * lr_scale(&run->config->policy, run->step, run->n_steps));
+                trainer_lr(&run->config->policy) *
+                    lr_scale(&run->config->policy, run->step, run->n_steps));
     if (policy->updates) {
         metrics_set(m, "loss", policy->stats.loss / policy->updates);
         metrics_set(m, "grad_norm", policy->grad_norm / (policy->updates - policy->skipped));

@@ -74,7 +74,7 @@ void head_backward(Head *head, int first, int count, const TokenGradient *gradie
                tensor_rows(head->hidden->value, row, n), head->weight->value);
         head->held_count = 0;
     }
-    head->pass->flops += 2 * count * flops_per_row(head);
+    head->pass->flops += (head->weight->needs_grad ? 2 : 1) * count * flops_per_row(head);
 }
 
 void head_sample(Head *head, const Draw *draws, Tensor banned)

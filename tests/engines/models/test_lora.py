@@ -68,7 +68,7 @@ def test_training_a_saved_adapter_follows_peft(cli, zoo, tmp_path, name, config,
     base = zoo.language_model(name)
     save_adapter(load_language_model(base), tmp_path / "start", **config)
     lora = {"lora.adapter": tmp_path / "start", "lora.lr": 0.01, "optimizer.weight_decay": 0.1}
-    run = cli.train(PAIRS, dpo(base, adamw("policy", 0.01, grad_clip=0.5, **lora) | changes))
+    run = cli.train(PAIRS, dpo(base, adamw("policy", 0.5, grad_clip=0.5, **lora) | changes))
     assert run.series("train/loss")[0] == pytest.approx(math.log(2), abs=1e-7)
     trainer = replay_with_adapters(Dpo(run), policy=load_language_model(base))["policy"]
     trainer.assert_saved(run.folder / "adapter")
@@ -130,6 +130,15 @@ def test_a_is_drawn_as_peft_draws_it(cli, zoo):
     assert len({a[0, 0].item() for a in factors}) == len(factors)
     config = json.loads((run.folder / "adapter" / "adapter_config.json").read_text())
     assert (config["r"], config["lora_alpha"], config["task_type"]) == (8, 16, "CAUSAL_LM")
+
+
+@pytest.mark.parametrize(("changes", "rate"), [({}, 2e-4), ({"policy.lr": 3e-5}, 3e-5)])
+def test_the_default_rate_is_raised_for_an_adapter(cli, zoo, changes, rate):
+    settings = {"algorithm": "sft", "steps": 1, "policy.model": zoo.language_model("llama")}
+    run = cli.train(
+        [{"prompt": "a", "completion": "b"}], settings | {"policy.lora.rank": 2} | changes
+    )
+    assert run.series("train/lr") == [pytest.approx(rate)]
 
 
 def test_a_named_reference_has_no_adapter(cli, zoo, tmp_path):
