@@ -12,6 +12,10 @@ PROGRAM = Path(os.environ.get("TROUPE", ROOT / "build" / "troupe")).resolve()
 # `device: auto` must give the CPU on any host. The emulator's GPUs are not hidden by this.
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 os.environ.pop("TROUPE_CUDA_MODULE", None)
+# No test may reach the developer's own W&B account.
+for name in [name for name in os.environ if name.startswith("WANDB_")]:
+    del os.environ[name]
+os.environ["NETRC"] = os.devnull
 
 
 def run_troupe(*args, status=0, env=None, timeout=600, cwd=ROOT, stdin=None):

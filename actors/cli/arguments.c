@@ -63,13 +63,15 @@ Status arguments_parse(Arguments *out, const Usage *usage, int argc, char **argv
     for (int i = 0; i < argc; i++) {
         char *word = argv[i];
         if (flags_ended || word[0] != '-' || !word[1]) {
-            if (!out->operand)
-                out->operand = word;
-            else if (usage->takes_overrides && strchr(word, '='))
+            if (!out->operand || usage->takes_several) {
+                argv[out->n_operands++] = word;
+                out->operand = argv[0];
+            } else if (usage->takes_overrides && strchr(word, '=')) {
                 out->overrides[out->n_overrides++] = word;
-            else
+            } else {
                 return misuse(usage, err, "unexpected argument \"%s\"%s", word,
                               usage->takes_overrides ? " (settings are written key=value)" : "");
+            }
         } else if (string_is(word, "--")) {
             flags_ended = true;
         } else if (string_is(word, "--help") || string_is(word, "-h")) {

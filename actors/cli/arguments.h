@@ -19,6 +19,7 @@ typedef struct {
     const char *operand; /* Its name in messages: MODEL or CONFIG. */
     const Flag *flags;   /* Ends with {0}; may be NULL. */
     bool takes_overrides;
+    bool takes_several; /* Operands, which are moved to the front of argv. */
 } Usage;
 
 /* Points into argv. */
@@ -26,7 +27,7 @@ typedef struct {
     bool help; /* If set, nothing else was checked: print the help and return. */
     const char *operand;
     char **overrides;
-    int n_overrides;
+    int n_overrides, n_operands;
 } Arguments;
 
 /* Fills the flags' variables, which must start as NULL or false. Reorders argv. */

@@ -14,7 +14,7 @@ typedef struct {
 } Command;
 
 static const Command COMMANDS[] = {
-    {"run", command_run, "Train with PPO, ReMax or DPO"},
+    {"run", command_run, "Train a model as a config file says"},
     {"check", command_check, "Check a run's config and data, and plan its memory"},
     {"eval", command_eval, "Evaluate a model as a run would, without training"},
     {"fetch", command_fetch, "Download all that a run needs, for nodes without a network"},
@@ -22,6 +22,7 @@ static const Command COMMANDS[] = {
     {"chat", command_chat, "Talk to a model in the terminal"},
     {"score", command_score, "Print a model's log-probabilities or logits for each row of a file"},
     {"tokenize", command_tokenize, "Print the token ids of each row of a file"},
+    {"report", command_report, "Write a page of a run's curves and samples, or compare runs"},
     {"doctor", command_doctor, "List devices and libraries, and check every kernel"},
     {"actor", command_actor, "Serve one role; `troupe run` starts these itself"},
     {0},

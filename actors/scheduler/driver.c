@@ -14,6 +14,7 @@
 #include "actors/scheduler/warnings.h"
 #include "actors/telemetry/plan_report.h"
 #include "actors/telemetry/report.h"
+#include "actors/telemetry/telemetry.h"
 #include "base/log.h"
 
 typedef struct {
@@ -24,6 +25,7 @@ typedef struct {
     DataOrder order;
     Machine machine;
     Plan plan;
+    Telemetry *telemetry;
     double started;
 } Driver;
 
@@ -133,6 +135,7 @@ static Status take_step(Driver *d, bool *last, Error *err)
 {
     Run *run = &d->run;
     metrics_begin(&run->metrics, run->step);
+    cluster_mark_step(run->cluster, run->step);
     if (run->step > 0)
         TRY(train(d, err));
     *last = run->step == run->n_steps || stop_requested() || reached_kl_stop(run);
@@ -150,8 +153,10 @@ static Status take_step(Driver *d, bool *last, Error *err)
 
 static Status drive(Driver *d, Error *err)
 {
+    TRY(telemetry_create(&d->telemetry, d->run.config, err));
     TRY(start(d, err));
     catch_stop_signals();
+    telemetry_start(d->telemetry, d->plan.actors[POLICY].memory.parameters);
     for (bool last = false; !last; d->run.step++)
         if (take_step(d, &last, err))
             return error_wrap(FAILED, err, "step %lld", (long long)d->run.step);
@@ -185,6 +190,9 @@ Status drive_run(const Config *config, Error *err)
 {
     Driver *d = driver_create(config);
     Status status = drive(d, err);
+    cluster_destroy(d->run.cluster); /* Their devices are free while W&B is waited for. */
+    d->run.cluster = NULL;
+    telemetry_finish(d->telemetry, status, err);
     driver_destroy(d);
     return status;
 }

@@ -68,6 +68,8 @@ Status load_actors(Run *run, const Plan *plan, const char *log_folder, Error *er
     DispatchLimits limits = {available_cores(), config->cluster.heartbeat_timeout,
                              config->cluster.stall_timeout, RESEND_SECONDS};
     TRY(cluster_create(&run->cluster, limits, log_folder, err));
+    if (log_folder && config->logging.trace)
+        TRY(cluster_trace(run->cluster, path_join(config->output, "trace.json").text, err));
     char *yaml = config_dump(config);
     PublishedWeights lent[N_ROLES] = {0};
     Status status = launch_actors(run, plan, (Text){yaml, strlen(yaml)}, lent, err);
