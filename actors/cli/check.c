@@ -7,6 +7,7 @@
 #include "actors/scheduler/warnings.h"
 #include "actors/telemetry/data_report.h"
 #include "actors/telemetry/plan_report.h"
+#include "actors/telemetry/telemetry.h"
 
 static const char HELP[] =
     "Usage: troupe check CONFIG [key=value ...] [--json] [--nodes N --gpus N --gpu-memory GB]\n\n"
@@ -79,6 +80,7 @@ static Status report(const Plan *plan, bool as_json, Error *err)
 static Status check(const Config *config, RunInputs *inputs, const Options *options,
                     Machine *machine, Error *err)
 {
+    TRY(telemetry_check(config, err));
     Plan plan;
     const Algorithm chosen = algorithm_for(config), *algorithm = &chosen;
     Status status = inputs_load(inputs, config, algorithm, NEED_CONFIG, err);
