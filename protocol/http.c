@@ -131,6 +131,7 @@ static void configure(CURL *curl, Transfer *transfer, const char *url, const cha
     curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, should_abort);
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, transfer);
     curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+    curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)ceil(1000 * request->total_seconds));
     const char *certificates = getenv("SSL_CERT_FILE");
     if (certificates && *certificates)
         curl_easy_setopt(curl, CURLOPT_CAINFO, certificates);
@@ -250,8 +251,10 @@ bool http_may_pass(const Http *http)
 double http_retry_after(const Http *http)
 {
     const char *asked = http_header(http, "retry-after");
-    return asked && isdigit((unsigned char)*asked) ? fmin(strtod(asked, NULL), LONGEST_RETRY_AFTER)
-                                                   : -1;
+    if (asked && isdigit((unsigned char)*asked))
+        return fmin(strtod(asked, NULL), LONGEST_RETRY_AFTER);
+    time_t date = asked ? curl_getdate(asked, NULL) : -1;
+    return date < 0 ? -1 : fmin(fmax((double)date - unix_seconds(), 0), LONGEST_RETRY_AFTER);
 }
 
 bool http_wait_to_retry(const Http *http, int failures)

@@ -29,6 +29,7 @@ typedef struct {
     bool put;                  /* Or a PUT. */
     Text *reply;               /* In place of a sink: becomes the body, whatever the status. */
     size_t max_reply;          /* A longer one is a failure. */
+    double total_seconds;      /* If set, gives up after this long in all. */
     const atomic_bool *cancel; /* Once another thread sets it, the request fails within a second. */
 } HttpRequest;
 
