@@ -21,6 +21,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 else()
   list(FILTER sources EXCLUDE REGEX "/kernels/cpu/avx")
 endif()
+set_source_files_properties(actors/rewards/worker.c PROPERTIES
+                            OBJECT_DEPENDS ${PROJECT_SOURCE_DIR}/actors/rewards/bridge.py)
 add_library(troupe_core STATIC ${sources})
 target_link_libraries(troupe_core PUBLIC troupe_libraries)
 

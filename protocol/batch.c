@@ -37,7 +37,7 @@ void sample_free(Sample *sample)
     text_free(&sample->prompt_text);
     text_free(&sample->response);
     text_free(&sample->label);
-    text_free(&sample->extra);
+    free(sample->score_parts.at);
     text_free(&sample->conversation);
     for (int column = 0; column < N_COLUMNS; column++)
         free(sample->columns[column].at);

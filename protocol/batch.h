@@ -1,6 +1,8 @@
 /* Experience: what actors exchange. Token ids with explicit lengths, never padded. */
 #pragma once
 
+#include <math.h>
+
 #include "base/text.h"
 #include "base/tokens.h"
 
@@ -29,12 +31,12 @@ typedef struct {
     int64_t version; /* Of the weights that drew it. */
     Tokens prompt, reply;
     Text prompt_text, response, label;
-    Text conversation; /* The prompt's messages as JSON; empty if it is plain text. */
-    bool greedy;       /* Decode at temperature 0, whatever the batch's settings. */
-    bool truncated;    /* The reply ended at the length limit. */
-    Text extra;        /* The row's other fields as JSON; may be empty. */
-    float score;
-    bool left_out;          /* Of the update. Only the scheduler knows this. */
+    Text conversation;  /* The prompt's messages as JSON; empty if it is plain text. */
+    bool greedy;        /* Decode at temperature 0, whatever the batch's settings. */
+    bool truncated;     /* The reply ended at the length limit. */
+    float score;        /* NAN if it could not be had. */
+    Floats score_parts; /* By source, if they are logged apart. Only the scheduler knows this. */
+    bool left_out;      /* Of the update. Only the scheduler knows this. */
     double reference_total; /* In a pair: the reply's log-probability under the reference. */
     double margin;          /* In a pair: by which this reply should win. */
     Floats columns[N_COLUMNS];
@@ -57,6 +59,11 @@ typedef struct {
 static inline float logit_scale(double temperature)
 {
     return temperature > 0 ? (float)(1 / temperature) : 1;
+}
+
+static inline bool sample_is_scored(const Sample *sample)
+{
+    return !isnan(sample->score);
 }
 
 /* The column, made of zeros if the sample lacks it. */

@@ -15,14 +15,16 @@ typedef enum {
     /* From an actor. */
     MESSAGE_HEARTBEAT, /* ticket, answered, progress. The first one joins the run. */
     MESSAGE_REPLY,     /* ticket, status, error, flops, and the results named below. */
+    MESSAGE_FINISHED,  /* ticket, batch: replies that are done, ahead of the whole. May be lost. */
     /* Requests, each with a ticket. */
-    MESSAGE_LOAD,     /* config, folder, max_length, unit_samples, by_text, planned_bytes,
-                       * base_use, a borrower's weights, and backward if the run trains
-                       * -> a lender's weights */
-    MESSAGE_GENERATE, /* version, weights, sampling, batch -> batch */
+    MESSAGE_LOAD,         /* config, folder, max_length, unit_samples, by_text, planned_bytes,
+                           * base_use, a borrower's weights, and backward if the run trains
+                           * -> a lender's weights */
+    MESSAGE_LOAD_FURTHER, /* source, folder, max_length, by_text, planned_bytes: a reward model */
+    MESSAGE_GENERATE,     /* version, weights, sampling, streams, batch -> batch */
     MESSAGE_READ_OUT, /* version, temperature, column, batch -> batch; log-probabilities or values
                        */
-    MESSAGE_SCORE,    /* batch -> batch, cut_samples */
+    MESSAGE_SCORE,    /* source, batch -> source, batch, cut_samples */
     MESSAGE_LOSS,     /* version, loss, backward, batch -> stats */
     MESSAGE_STEP, /* version, lr_scale, ends_step -> grad_norm, loss_scale, rescaled; makes version
                      + 1 */
@@ -38,7 +40,7 @@ enum {
     PART_PROMPT = 1 << 0,   /* prompt, key, greedy */
     PART_REPLY = 1 << 1,    /* reply, truncated, version */
     PART_RESPONSE = 1 << 2, /* response */
-    PART_QUESTION = 1 << 3, /* prompt_text, conversation, label, extra */
+    PART_QUESTION = 1 << 3, /* prompt_text, conversation, label */
     PART_SCORE = 1 << 4,
     PART_PAIR = 1 << 5, /* reference_total, margin */
     PART_FIRST_COLUMN = 1 << 6,
@@ -70,6 +72,7 @@ typedef struct {
     Text config, folder;
     int max_length, unit_samples;
     bool by_text;
+    int source;            /* Of the reward. */
     int64_t planned_bytes; /* For its tensors. */
     BaseUse base_use;
     SavedForm saved;
@@ -78,6 +81,7 @@ typedef struct {
     int parts;
     PublishedWeights weights;
     Sampling sampling;
+    bool streams; /* Asks for MESSAGE_FINISHED. */
     Loss loss;
     Column column;
     bool backward;

@@ -8,6 +8,6 @@ Algorithm algorithm_for(const Config *config)
     algorithm.roles[POLICY] = true;
     algorithm.roles[REFERENCE] = config_has_reference(config);
     algorithm.roles[GENERATOR] = config_generates(config);
-    algorithm.roles[REWARD] = reward_is_set(&config->reward);
+    algorithm.roles[REWARD] = reward_needs_actor(&config->reward);
     return algorithm;
 }

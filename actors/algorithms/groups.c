@@ -19,9 +19,21 @@ static void measure(Group *group)
 static bool is_uniform(const Group *group)
 {
     for (int i = 1; i < group->n; i++)
-        if (fabsf(group->samples[i].score - group->samples[0].score) > 0)
+        if (fabsf(group->samples[i]->score - group->samples[0]->score) > 0)
             return false;
     return true;
+}
+
+static void gather(Group *group, const Run *run, Sample *replies, KlUse kl)
+{
+    group->n = 0;
+    for (Sample *s = replies; s < replies + run->config->rl.samples_per_prompt; s++) {
+        if (!sample_is_scored(s))
+            continue;
+        group->samples[group->n] = s;
+        group->scores[group->n++] =
+            shaped_score(run, s) - (kl == KL_IN_SCORE ? reply_penalty(kl_in_reward(run), s) : 0);
+    }
 }
 
 Status learn_by_groups(Run *run, Rollout *rollout, KlUse kl,
@@ -30,23 +42,26 @@ Status learn_by_groups(Run *run, Rollout *rollout, KlUse kl,
     const RlConfig *rl = &run->config->rl;
     Batch *batch = &rollout->batch;
     TRY(take_old_logprobs(run, batch, err));
-    Group group = {batch->samples, rl->samples_per_prompt, NEW(double, rl->samples_per_prompt)};
-    int n_uniform = 0;
-    for (; group.samples < batch->samples + batch->n; group.samples += group.n) {
-        bool uniform = is_uniform(&group);
+    int size = rl->samples_per_prompt, n_uniform = 0, n_compared = 0;
+    /* A reply whose fellows all lack a score has nothing to be compared with. */
+    int least = config_compares_replies(run->config) ? 2 : 1;
+    Group group = {NEW(Sample *, size), .scores = NEW(double, size)};
+    for (Sample *replies = batch->samples; replies < batch->samples + batch->n; replies += size) {
+        gather(&group, run, replies, kl);
+        bool uniform = group.n > 1 && is_uniform(&group);
+        n_compared += group.n > 1;
         n_uniform += uniform;
-        for (int i = 0; i < group.n; i++) {
-            Sample *s = &group.samples[i];
-            s->left_out = uniform && rl->drop_uniform_groups;
-            group.scores[i] = shaped_score(run, s) -
-                              (kl == KL_IN_SCORE ? reply_penalty(kl_in_reward(run), s) : 0);
+        for (int i = 0; i < group.n; i++)
+            group.samples[i]->left_out = group.n < least || (uniform && rl->drop_uniform_groups);
+        if (group.n >= least) {
+            measure(&group);
+            assign(run, &group);
         }
-        measure(&group);
-        assign(run, &group);
     }
+    free(group.samples);
     free(group.scores);
-    if (group.n > 1)
-        metrics_set(&run->metrics, "uniform_groups", (double)n_uniform / rollout->n_rows);
+    if (n_compared)
+        metrics_set(&run->metrics, "uniform_groups", (double)n_uniform / n_compared);
     TRY(update_clipped(run, rollout, NULL, err));
     finish_online_step(run, batch);
     return OK;

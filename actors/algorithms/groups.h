@@ -4,7 +4,7 @@
 #include "actors/algorithms/online.h"
 
 typedef struct {
-    Sample *samples;
+    Sample **samples; /* Those that have a score. */
     int n;
     double *scores;         /* Shaped, one for each sample. */
     double mean, deviation; /* Of those; the deviation divides by n - 1. */

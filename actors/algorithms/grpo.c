@@ -8,7 +8,7 @@ static void assign_advantages(const Run *run, const Group *group)
 {
     double scale = run->config->rl.group_std ? 1 / (group->deviation + EPSILON) : 1;
     for (int i = 0; i < group->n; i++)
-        set_advantage(&group->samples[i], (group->scores[i] - group->mean) * scale);
+        set_advantage(group->samples[i], (group->scores[i] - group->mean) * scale);
 }
 
 static Status learn(Run *run, Rollout *rollout, Error *err)

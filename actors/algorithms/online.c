@@ -20,10 +20,8 @@ static void add_prompts(const Run *run, Rollout *rollout, int samples_each, Base
             sample->greedy = k == samples_each;
             sample->prompt = tokens_copy(&row->prompt_ids);
             sample->prompt_text = text_from(row->prompt.data, row->prompt.length);
-            if (row->conversation.length && run->inputs.reward_by_text)
+            if (row->conversation.length && run->inputs.n_reward_models)
                 sample->conversation = text_from(row->conversation.data, row->conversation.length);
-            if (row->extra.length)
-                sample->extra = text_from(row->extra.data, row->extra.length);
             if (row->label.data)
                 sample->label = text_from(row->label.data, row->label.length);
         }
@@ -46,18 +44,19 @@ Status sample_and_score(Run *run, Rollout *rollout, Baseline baseline, Error *er
     const Sampling *sampling =
         rollout->evaluating ? &config->eval.generator : &config->generator.sampling;
     add_prompts(run, rollout, rollout->evaluating ? 1 : config->rl.samples_per_prompt, baseline);
-    submit_generate(run, &rollout->batch, sampling, rollout->version);
+    submit_generate(run, rollout, sampling);
     TRY(wait_for(run, PHASE_GENERATE, err));
 
-    if (reward_is_set(&config->reward))
-        submit_score(run, &rollout->batch);
+    submit_score(run, rollout);
     if (baseline == GREEDY_BASELINE) {
-        TRY(wait_for(run, PHASE_SCORE, err));
+        TRY(wait_for_scores(run, err));
         set_baselines_aside(rollout);
     }
     if (config_has_reference(config))
         submit_logprobs(run, REFERENCE, &rollout->batch, sampling->temperature, REFERENCE_LOGPROB);
-    return wait_for(run, PHASE_SCORE, err);
+    if (baseline == GREEDY_BASELINE || !reward_is_set(&config->reward))
+        return wait_for(run, PHASE_SCORE, err);
+    return wait_for_scores(run, err);
 }
 
 Status collect_replies(Run *run, Rollout *rollout, Error *err)
@@ -113,8 +112,10 @@ static Summary record_summary(Run *run, const Batch *batch)
 {
     Metrics *metrics = &run->metrics;
     Summary sum = {0};
+    int n_scored = 0;
     for (const Sample *s = batch->samples; s < batch->samples + batch->n; s++) {
-        sum.reward += s->score;
+        sum.reward += sample_is_scored(s) ? s->score : 0;
+        n_scored += sample_is_scored(s);
         sum.length += s->reply.n;
         sum.truncated += s->truncated;
         sum.empty += !s->truncated && !s->response.length;
@@ -122,8 +123,8 @@ static Summary record_summary(Run *run, const Batch *batch)
         sum.entropy += sample_total(s, ENTROPY);
     }
     double n = batch->n;
-    Summary mean = {sum.reward / n, sum.kl / n,        sum.entropy / sum.length,
-                    sum.length / n, sum.truncated / n, sum.empty / n};
+    Summary mean = {sum.reward / n_scored, sum.kl / n,        sum.entropy / sum.length,
+                    sum.length / n,        sum.truncated / n, sum.empty / n};
     if (reward_is_set(&run->config->reward))
         metrics_set(metrics, "reward", mean.reward);
     if (config_has_reference(run->config))

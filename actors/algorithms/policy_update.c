@@ -75,15 +75,15 @@ static Status update_on(Run *run, const Batch *minibatch, bool ends_step, Beside
     return update_policy(run, minibatch, loss, ends_step, err);
 }
 
-/* Borrows the samples' content. */
-static Batch samples_to_train(Run *run, const Batch *batch)
+Batch samples_to_train(Run *run, const Batch *batch)
 {
     const RlConfig *rl = &run->config->rl;
     Batch kept = {0};
     for (const Sample *s = batch->samples; s < batch->samples + batch->n; s++)
         if (!s->left_out && !(s->truncated && rl->drop_truncated))
             *batch_add(&kept) = *s;
-    if (rl->drop_truncated || rl->drop_uniform_groups)
+    if (rl->drop_truncated || rl->drop_uniform_groups || kept.n < batch->n ||
+        scoring_asks_outside(run->scoring))
         metrics_set(&run->metrics, "left_out", 1 - (double)kept.n / batch->n);
     if (!kept.n && !run->warned.all_left_out) {
         log_warning("step %lld: every reply was left out, so nothing was learnt; train/left_out "

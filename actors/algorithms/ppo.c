@@ -17,7 +17,8 @@ static Status learn(Run *run, Rollout *rollout, Error *err)
     TRY(wait_for(run, PHASE_SCORE, err));
     TRY(take_old_logprobs(run, batch, err));
     for (Sample *s = batch->samples; s < batch->samples + batch->n; s++)
-        estimate_advantages(s, shaped_score(run, s), kl_in_reward(run), rl->gamma, rl->lambda);
+        if (!s->left_out)
+            estimate_advantages(s, shaped_score(run, s), kl_in_reward(run), rl->gamma, rl->lambda);
     TRY(update_clipped(run, rollout, update_critic, err));
     finish_online_step(run, batch);
     return OK;

@@ -7,7 +7,7 @@ static void assign_advantages(const Run *run, const Group *group)
     const RlConfig *rl = &run->config->rl;
     double baseline = rl->group_baseline ? group->mean : 0;
     for (int i = 0; i < group->n; i++)
-        estimate_advantages(&group->samples[i], group->scores[i] - baseline, kl_in_reward(run),
+        estimate_advantages(group->samples[i], group->scores[i] - baseline, kl_in_reward(run),
                             rl->gamma, 1);
 }
 

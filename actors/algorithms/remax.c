@@ -1,6 +1,8 @@
 /* ReMax (Li et al. 2024): REINFORCE with the greedy reply's score as the baseline, in the form of
  * the authors' code. Token t of T weighs gamma^(T - t + 1) * clip(score - baseline) - kl_coef * k1.
  */
+#include <stdlib.h>
+
 #include "actors/algorithms/online.h"
 #include "actors/algorithms/policy_update.h"
 
@@ -20,9 +22,13 @@ static Status learn(Run *run, Rollout *rollout, Error *err)
     const Config *c = run->config;
     Batch *batch = &rollout->batch;
     TRY(take_old_logprobs(run, batch, err));
+    double baselines = 0;
     for (int i = 0; i < batch->n; i++) {
         Sample *s = &batch->samples[i];
         const Sample *greedy = rollout_baseline(rollout, i);
+        s->left_out |= !sample_is_scored(greedy);
+        if (s->left_out)
+            continue;
         double gain =
             (s->score - length_penalty(run, s)) - (greedy->score - length_penalty(run, greedy));
         double discounted = clipped(gain, c->rl.score_clip);
@@ -32,9 +38,14 @@ static Status learn(Run *run, Rollout *rollout, Error *err)
             weights[t] = (float)(importance(run, s, t) *
                                  (discounted - token_penalty(kl_in_reward(run), s, t)));
         }
-        metrics_add(&run->metrics, "baseline", (double)greedy->score / batch->n);
+        baselines += greedy->score;
     }
-    TRY(update_policy(run, batch, policy_loss(run, LOSS_WEIGHTED, batch), true, err));
+    Batch kept = samples_to_train(run, batch);
+    metrics_set(&run->metrics, "baseline", baselines / kept.n);
+    Status status =
+        kept.n ? update_policy(run, &kept, policy_loss(run, LOSS_WEIGHTED, &kept), true, err) : OK;
+    free(kept.samples);
+    TRY(status);
     finish_online_step(run, batch);
     return OK;
 }

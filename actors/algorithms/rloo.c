@@ -5,7 +5,7 @@ static void assign_advantages(const Run *run UNUSED, const Group *group)
 {
     for (int i = 0; i < group->n; i++) {
         double others = (group->mean * group->n - group->scores[i]) / (group->n - 1);
-        set_advantage(&group->samples[i], group->scores[i] - others);
+        set_advantage(group->samples[i], group->scores[i] - others);
     }
 }
 

@@ -4,6 +4,7 @@
 #include "actors/cli/commands.h"
 #include "actors/cli/local_model.h"
 #include "actors/placement/verdict.h"
+#include "actors/scheduler/scoring.h"
 #include "actors/scheduler/warnings.h"
 #include "actors/telemetry/data_report.h"
 #include "actors/telemetry/plan_report.h"
@@ -87,7 +88,10 @@ static Status check(const Config *config, RunInputs *inputs, const Options *opti
     warn_of_windows(inputs, config);
     TRY(status);
     TRY(plan_make(&plan, config, algorithm, FOR_TRAINING, inputs, machine, err));
-    return report(&plan, options->json, err);
+    Scoring *scoring;
+    status = scoring_open(&scoring, config, inputs, err);
+    scoring_destroy(scoring);
+    return status ? status : report(&plan, options->json, err);
 }
 
 Status command_check(int argc, char **argv, Error *err)

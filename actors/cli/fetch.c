@@ -1,7 +1,7 @@
 #include "actors/algorithms/algorithm.h"
 #include "actors/cli/commands.h"
 #include "actors/cli/config_command.h"
-#include "actors/roles/actor.h"
+#include "actors/roles/reward_models.h"
 #include "engines/store/locate.h"
 
 static const char HELP[] =
@@ -48,11 +48,17 @@ static Status fetch(const Config *config, Error *err)
 {
     const Algorithm chosen = algorithm_for(config), *algorithm = &chosen;
     for (Role role = 0; role < N_ROLES; role++) {
-        if (!algorithm->roles[role] || role == GENERATOR || !role_model(config, role)->name)
+        if (!algorithm->roles[role] || role == GENERATOR || role == REWARD)
             continue;
         Status status = fetch_model(config, role, err);
         if (status)
             return error_wrap(status, err, "%s", role_name(role));
+    }
+    for (int i = 0; i < reward_count(&config->reward); i++) {
+        const Config view = config_for_reward_source(config, i);
+        Status status = view.reward.only.model.name ? fetch_model(&view, REWARD, err) : OK;
+        if (status)
+            return error_wrap(status, err, "reward");
     }
     TRY(fetch_data("data.train", &config->data.train, false, err));
     TRY(fetch_data("data.eval", &config->data.eval, true, err));

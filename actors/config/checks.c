@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "actors/config/reward_checks.h"
 #include "base/memory.h"
 #include "base/spelling.h"
 
@@ -157,34 +158,6 @@ static Status check_schedule(const Context *context, const char *section,
     return OK;
 }
 
-static Status check_reward(const Context *context, const Config *config)
-{
-    bool has_model = config->reward.model.name, is_regex = config->reward.rule == RULE_REGEX;
-    if (!reward_is_set(&config->reward) && config_is_online(config))
-        return conflict(context, "", "reward", "%s needs reward.model or reward.rule",
-                        algorithm_name(config->algorithm));
-    if (has_model && config->reward.rule)
-        return conflict(context, "reward.", "rule",
-                        "reward.model and reward.rule are both set; to "
-                        "replace the file's reward, give reward=null before the new one");
-    if (config->reward.label && !has_model)
-        return conflict(context, "reward.", "label",
-                        "reward.label names an output of reward.model, which "
-                        "is not set; a rule reads its labels from the field data.fields.label");
-    if (config->reward.pattern && !is_regex)
-        return conflict(context, "reward.", "pattern", "reward.pattern needs reward.rule: regex");
-    if (!is_regex)
-        return OK;
-    if (!config->reward.pattern)
-        return conflict(context, "reward.", "rule", "reward.rule: regex needs reward.pattern");
-    Rule *rule;
-    if (rule_create(&rule, RULE_REGEX, config->reward.pattern, context->err) != OK)
-        return error_wrap(BAD_INPUT, context->err, "%s: reward.pattern",
-                          place_of(context, "reward.", "pattern"));
-    rule_destroy(rule);
-    return OK;
-}
-
 static Status check_rl(const Context *context, const Config *config)
 {
     const RlConfig *rl = &config->rl;
@@ -244,12 +217,15 @@ static Status check_best(const Context *context, const Config *config)
         {"eval/truncated", generates},
     };
     Text names = {0};
-    bool found = false;
+    bool found = is_reward_metric(&config->reward, metric);
     for (size_t i = 0; i < LENGTH(metrics); i++) {
         found |= metrics[i].measured && string_is(metric, metrics[i].name);
         if (metrics[i].measured)
             text_appendf(&names, "%s%s", names.length ? ", " : "", metrics[i].name);
     }
+    for (int i = 0; i < reward_count(&config->reward) && reward_is_itemized(&config->reward); i++)
+        text_appendf(&names, ", eval/reward/%s",
+                     reward_name(reward_source(&config->reward, i)).text);
     Status status =
         found ? OK
               : conflict(context, "checkpoint.", "best.metric",
@@ -275,6 +251,7 @@ Status check_run(const Config *config, const Settings *settings, const char *sou
     TRY(check_split(context, &config->data));
     TRY(check_schedule(context, "policy.", &config->policy));
     TRY(check_schedule(context, "critic.", &config->critic));
+    TRY(check_reward(&config->reward, settings, source, err));
     TRY(check_best(context, config));
     if (config->eval.answers && !config_evaluates(config))
         return conflict(context, "eval.", "answers",
@@ -285,7 +262,10 @@ Status check_run(const Config *config, const Settings *settings, const char *sou
                         "dpo.label_smoothing needs dpo.loss sigmoid or simpo");
     if (!config_generates(config))
         return OK;
-    TRY(check_reward(context, config));
+    if (!reward_is_set(&config->reward) && config_is_online(config))
+        return conflict(context, "", "reward",
+                        "%s needs a reward: reward.model, rule, url, command, python or sources",
+                        algorithm_name(config->algorithm));
     TRY(check_sampling(context, "generator.", &config->generator.sampling,
                        config->data.max_length));
     TRY(check_sampling(context, "eval.generator.", &config->eval.generator,

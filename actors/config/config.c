@@ -21,7 +21,8 @@ static Status resolve_key(const Key *key, const Settings *settings, const char *
     }
     const Setting *setting = settings_find(settings, key->name);
     if (key->spec->type == TYPE_VARIABLES && (!setting || setting->shape == SHAPE_EMPTY_MAP)) {
-        *(char **)field_of(key, config) = variables_gather(settings, key->name);
+        if (value_is_used(key, config))
+            *(char **)field_of(key, config) = variables_gather(settings, key->name);
         return OK;
     }
     if (setting) {
@@ -43,6 +44,16 @@ static Status resolve_key(const Key *key, const Settings *settings, const char *
     return OK;
 }
 
+static bool is_set(const Key *key, const Settings *settings, const Config *config)
+{
+    if (key->spec->type == TYPE_ITEMS)
+        return items_of(key, config).n > 0;
+    for (size_t i = 0; i < settings->n && key->spec->type == TYPE_VARIABLES; i++)
+        if (key_is_beneath(settings->items[i].key, key->name) && settings->items[i].variable)
+            return true;
+    return settings_find(settings, key->name);
+}
+
 /* One warning for each cause: `cause` is the key whose value leaves the others unused, or NULL for
  * the algorithm. */
 static void warn_unused(const KeyTable *table, const Settings *settings, const Config *config,
@@ -51,9 +62,8 @@ static void warn_unused(const KeyTable *table, const Settings *settings, const C
     Text names = {0};
     const char *value = NULL;
     for (const Key *key = table->keys; key < table->keys + table->n; key++) {
-        bool is_set = key->spec->type == TYPE_ITEMS ? items_of(key, config).n > 0
-                                                    : settings_find(settings, key->name) != NULL;
-        if (key->spec->type == TYPE_UNSUPPORTED || !is_set || value_is_used(key, config))
+        if (key->spec->type == TYPE_UNSUPPORTED || !is_set(key, settings, config) ||
+            value_is_used(key, config))
             continue;
         bool in_algorithm = key->algorithms & run_bits(config);
         const Key *conditional = in_algorithm ? value_unused_by(key, config) : NULL;
@@ -134,7 +144,8 @@ static Status build(Config *out, KeyScope scope, const char *source, const Text 
     if (status == OK)
         status = resolve(table, scope, &settings, source, out, err);
     default_lora_rate(&out->policy, settings_find(&settings, "policy.lr"));
-    default_lora_rate(&out->critic, settings_find(&settings, "critic.lr"));
+    if (out->algorithm == ALGORITHM_PPO)
+        default_lora_rate(&out->critic, settings_find(&settings, "critic.lr"));
     if (status)
         config_free(out);
     free(table);

@@ -77,6 +77,13 @@ static inline bool config_is_online(const Config *config)
     return config->algorithm < ALGORITHM_DPO;
 }
 
+/* Whether a reply's baseline is made of the other replies to its prompt. */
+static inline bool config_compares_replies(const Config *config)
+{
+    return config->algorithm == ALGORITHM_GRPO || config->algorithm == ALGORITHM_RLOO ||
+           config->rl.group_baseline;
+}
+
 static inline bool config_evaluates(const Config *config)
 {
     return data_has_held_out(&config->data);

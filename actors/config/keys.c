@@ -34,11 +34,12 @@ static const Group RUN_GROUPS[] = {
     {"generator.", GENERATOR_KEYS, 0, GENERATING},
     {"generator.", PLACEMENT_KEYS, IN_CONFIG(generator.placement), GENERATING, .inherits = ""},
     {"generator.", OFFLOAD_KEYS, IN_CONFIG(generator.placement), GENERATING},
-    {"reward.", MODEL_KEYS, IN_CONFIG(reward.model), GENERATING},
+    {"reward.", MODEL_KEYS, IN_CONFIG(reward.only.model), GENERATING},
+    {"reward.", REWARD_SOURCE_KEYS, IN_CONFIG(reward.only), GENERATING},
+    {"reward.", WEIGHTS_KEYS, IN_CONFIG(reward.only.model), GENERATING, .unused_if = {"reward.model", "null"}},
     {"reward.", REWARD_KEYS, 0, GENERATING},
-    {"reward.", WEIGHTS_KEYS, IN_CONFIG(reward.model), GENERATING, .unused_if = {"reward.model", "null"}},
     {"reward.", PLACEMENT_KEYS, IN_CONFIG(reward.placement), GENERATING, .inherits = "",
-     .unused_if = {"reward.model", "null"}},
+     .unused_if = {"reward.model", "null", WORDS("sources")}},
     {"reward.", OFFLOAD_KEYS, IN_CONFIG(reward.placement), GENERATING},
     {"eval.", EVAL_KEYS, .unused_if = {"data.eval", "null"}},
     {"eval.", ANSWER_KEYS, 0, DPO | SFT},
@@ -94,10 +95,13 @@ static void add_key(KeyTable *table, const KeyTable *outer, const Group *group, 
                                 : find_under(outer, group->inherits, spec->name),
         .parent_unless = key_find(outer, group->unless),
         .unused_if_key = own_condition ? find_under(table, group->prefix, spec->unused_if.key)
-                                       : key_find(outer, group->unused_if.key),
+                                       : key_find(table, group->unused_if.key),
         .stand_in = find_under(table, group->prefix, spec->stand_in),
         .unused_if_value = own_condition ? spec->unused_if.value : group->unused_if.value,
     };
+    const char *const *others = (own_condition ? spec->unused_if : group->unused_if).unless_set;
+    for (int i = 0; others && others[i]; i++)
+        key.unless_set[i] = find_under(table, group->prefix, others[i]);
     int length = snprintf(key.name, sizeof key.name, "%s%s", group->prefix, spec->name);
     assert(length < MAX_KEY_NAME && table->n < MAX_KEYS);
     assert(!key.unused_if_key == !key.unused_if_value);

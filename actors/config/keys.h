@@ -53,6 +53,7 @@ typedef struct {
 /* Holds when that key has that value, as config_dump writes it. */
 typedef struct {
     const char *key, *value;
+    const char *const *unless_set; /* Keys of which any, once set, keeps it from holding. */
 } Condition;
 
 typedef struct ItemSpec ItemSpec;
@@ -96,6 +97,7 @@ struct ItemSpec {
     const char *const
         *one_of;         /* An item sets exactly one of these keys; a bare value, the first. */
     const Group *groups; /* To a {0}, with offsets in the item and prefixes beneath the list. */
+    bool is_documented;  /* Its section has the same keys, so the reference lists them once. */
 };
 
 typedef struct Key {
@@ -108,6 +110,7 @@ typedef struct Key {
     const struct Key *parent_unless; /* unless this key is set. */
     const struct Key *unused_if_key, *stand_in;
     const char *unused_if_value;
+    const struct Key *unless_set[5]; /* To a NULL. */
 } Key;
 
 /* A key comes after all that it points to, and a section's keys are neighbours. */

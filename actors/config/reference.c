@@ -35,11 +35,14 @@ static const char INTRODUCTION[] =
     "- Relative paths start at the working directory, and `~/` is the home folder.\n"
     "- A setting that has no effect is named in a warning and left out of the run's "
     "`config.yaml`.\n"
-    "- Online algorithms need exactly one of `reward.model` and `reward.rule`.\n\n"
+    "- Online algorithms need one of `model`, `rule`, `url`, `command` and `python` in `reward`, "
+    "or a\n"
+    "  list of such sources in `reward.sources`.\n\n"
     "A step takes `batch_size` rows: one update in an offline algorithm (dpo, sft, reward_model), "
     "and\n"
     "one rollout with all its updates in an online one.\n"
-    "[Data](data.md) describes the rows and the reward rules, and [Memory](memory.md) what\n"
+    "[Data](data.md) describes the rows, [Rewards](rewards.md) their scores, and "
+    "[Memory](memory.md) what\n"
     "`auto` chooses for devices and sizes.\n";
 
 static void describe_default(const Key *key, Text *out)
@@ -80,7 +83,11 @@ static void describe_meaning(const Key *key, Text *out)
             }
         text_appendf(out, ".");
     }
-    if (key->unused_if_key && key->unused_if_key->stand_in)
+    if (key->unless_set[0]) {
+        text_appendf(out, " Needs `%s`", key->unused_if_key->name);
+        for (const Key *const *other = key->unless_set; *other; other++)
+            text_appendf(out, other[1] ? ", `%s`" : " or `%s`.", (*other)->name);
+    } else if (key->unused_if_key && key->unused_if_key->stand_in)
         text_appendf(out, " Needs `%s` or `%s`.", key->unused_if_key->name,
                      key->unused_if_key->stand_in->name);
     else if (string_is(key->unused_if_value, "null"))
@@ -114,7 +121,9 @@ static KeyTable *new_item_keys(const KeyTable *table, const Key *list)
     for (const Key *key = table->keys; key < list; key++)
         if (key->spec->items == list->spec->items)
             return NULL;
-    return list->spec->items ? key_table_for_item(table, list, NULL) : NULL;
+    return list->spec->items && !list->spec->items->is_documented
+               ? key_table_for_item(table, list, NULL)
+               : NULL;
 }
 
 static void print_key(FILE *file, const Key *key)

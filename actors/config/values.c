@@ -250,6 +250,9 @@ static bool has_value(const Key *key, const Config *config, const char *wanted)
 
 static bool condition_holds(const Key *key, const Config *config)
 {
+    for (const Key *const *other = key->unless_set; *other; other++)
+        if (!has_value(*other, config, "null"))
+            return false;
     const Key *stand_in = key->unused_if_key->stand_in;
     return has_value(key->unused_if_key, config, key->unused_if_value) &&
            (!stand_in || has_value(stand_in, config, "null"));

@@ -4,9 +4,20 @@
 #include <string.h>
 #include <strings.h>
 
+static bool is_in_reward_map(const char *key)
+{
+    if (!key_is_beneath(key, "reward"))
+        return false;
+    key += strlen(key_is_beneath(key, "reward.sources") ? "reward.sources" : "reward");
+    key += strspn(key, ".0123456789");
+    return key_is_beneath(key, "body") || key_is_beneath(key, "headers_env") ||
+           key_is_beneath(key, "query_env");
+}
+
 bool is_variable(const char *key)
 {
-    return key_is_beneath(key, "data.template_args") || key_is_beneath(key, "template_args");
+    return key_is_beneath(key, "data.template_args") || key_is_beneath(key, "template_args") ||
+           is_in_reward_map(key);
 }
 
 json_t *variable_from_scalar(const char *text, bool is_plain)

@@ -1,4 +1,4 @@
-/* A key whose value is a map of anything: the variables of a chat template. */
+/* A key whose value is a map of anything: a chat template's variables, or a request's fields. */
 #pragma once
 
 #include "actors/config/settings.h"

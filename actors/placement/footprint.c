@@ -1,5 +1,6 @@
 #include "actors/placement/footprint.h"
 
+#include "actors/roles/reward_models.h"
 #include "actors/roles/weight_sync.h"
 
 /* Allowances for what no device counts. */
@@ -32,13 +33,28 @@ static size_t cpu_scratch_bytes(const Actor *actor, const ActorPlan *planned)
     return threads * THREAD_BYTES + size_product(floats, sizeof(float));
 }
 
+static Status reserve_further_models(Actor *actor, const RunInputs *inputs, Error *err)
+{
+    for (int i = 1; i < inputs->n_reward_models && actor->role == REWARD; i++) {
+        const RewardModel *model = &inputs->reward_models[i];
+        TRY(reward_reserve_further(actor, model->source, model->folder.text, model->max_length,
+                                   err));
+    }
+    return OK;
+}
+
 static Footprint count(const Actor *actor, const Plan *plan)
 {
     const Device *device = actor->device;
     Role role = actor->role;
     bool on_gpu = role_placement(&actor->config, role)->device == DEVICE_CUDA;
-    bool tokenizes = role == GENERATOR || (role == REWARD && plan->inputs->reward_by_text);
+    bool tokenizes = role == GENERATOR || (role == REWARD && plan->inputs->reward_models->by_text);
     size_t base = PROCESS_BYTES + (tokenizes ? tokenizer_bytes(&actor->model->shape) : 0);
+    int64_t parameters = model_parameter_count(actor->model);
+    for (const Actor *further = actor->further; further; further = further->further) {
+        base += tokenizer_bytes(&further->model->shape);
+        parameters += model_parameter_count(further->model);
+    }
     Footprint m = {
         .state = device->kept,
         .working = device->allocated - device->kept,
@@ -46,7 +62,7 @@ static Footprint count(const Actor *actor, const Plan *plan)
         .process = on_gpu ? device->kernels->own_bytes
                           : base + cpu_scratch_bytes(actor, &plan->actors[role]),
         .host_process = on_gpu ? base + GPU_PROCESS_HOST_BYTES : 0,
-        .parameters = model_parameter_count(actor->model),
+        .parameters = parameters,
     };
     /* The policy makes the copy, but where the generator computes from it, it counts as its
      * weights.
@@ -71,6 +87,8 @@ Status footprint_measure(Plan *plan, Role role, Error *err)
     TRY(hardware_open_shapes(&actor.device, plan_placement(plan, role), err));
     Status status = actor_reserve(&actor, plan->inputs->folders[role].text, planned->max_length,
                                   planned->unit_samples, err);
+    if (status == OK)
+        status = reserve_further_models(&actor, plan->inputs, err);
     if (status == OK)
         planned->memory = count(&actor, plan);
     actor_unreserve(&actor);

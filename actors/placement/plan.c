@@ -157,7 +157,7 @@ static Status plan_role(Plan *plan, const Algorithm *algorithm, Role role, Machi
     plan->actors[role] = (ActorPlan){
         .runs = true,
         .has_model = true,
-        .max_length = role == REWARD ? inputs->reward_length : inputs->longest,
+        .max_length = role == REWARD ? inputs->reward_models->max_length : inputs->longest,
         .unit_samples = role == POLICY ? algorithm->unit_samples : 1,
     };
     char section[16];

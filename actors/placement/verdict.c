@@ -73,7 +73,7 @@ static void halve_length(Plan *plan, Role role, Text *name)
     int length = CEIL_DIV(plan->inputs->longest, 2);
     Placement *p = plan_placement(plan, role);
     bool at_least = p->micro_batch_tokens <= least_micro_batch(plan, role);
-    if (role != REWARD || !plan->inputs->reward_by_text)
+    if (role != REWARD || !plan->inputs->reward_models->by_text)
         plan->actors[role].max_length = length;
     if (at_least)
         p->micro_batch_tokens = MIN(p->micro_batch_tokens, least_micro_batch(plan, role));

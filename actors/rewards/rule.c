@@ -32,7 +32,7 @@ void rule_destroy(Rule *rule)
     free(rule);
 }
 
-bool rule_needs_label(RuleKind kind)
+static bool rule_needs_label(RuleKind kind)
 {
     return kind == RULE_NUMBER || kind == RULE_EXACT;
 }

@@ -11,7 +11,6 @@ typedef struct Rule Rule;
 Status rule_create(Rule **out, RuleKind kind, const char *pattern, Error *err);
 void rule_destroy(Rule *rule); /* Accepts NULL. */
 
-bool rule_needs_label(RuleKind kind);
 /* Refuses a label that RULE_NUMBER could not score against; fits DataOptions.check_label. */
 Status rule_check_number_label(const Text *label, Error *err);
 /* RULE_LENGTH counts characters; the others give 1 or 0. */

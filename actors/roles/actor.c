@@ -19,8 +19,9 @@ const Placement *role_placement(const Config *c, Role role)
 
 const ModelSource *role_model(const Config *c, Role role)
 {
-    const ModelSource *sources[] = {&c->policy.model, &c->reference.model, &c->reward.model,
-                                    &c->critic.model, &c->policy.model};
+    const ModelSource *sources[] = {&c->policy.model, &c->reference.model,
+                                    &reward_first_model(&c->reward)->model, &c->critic.model,
+                                    &c->policy.model};
     return sources[role];
 }
 
@@ -57,6 +58,11 @@ Status actor_take_memory(Actor *actor, const Message *load, Error *err)
 {
     TRY(hardware_advise(role_placement(&actor->config, actor->role),
                         open_and_reserve(actor, load, err), err));
+    return actor_check_plan(actor, load, err);
+}
+
+Status actor_check_plan(const Actor *actor, const Message *load, Error *err)
+{
     size_t taken = actor->device->allocated, planned = (size_t)load->planned_bytes;
     log_info("its tensors take %zu bytes of %zu planned", taken, planned);
     if (taken > planned)
@@ -137,9 +143,10 @@ static Status set_asleep(Actor *actor, bool asleep, Error *err)
 
 static double flops_so_far(const Actor *actor)
 {
-    return actor->runner      ? runner_flops(actor->runner)
-           : actor->generator ? generator_flops(actor->generator)
-                              : 0;
+    double flops = actor->generator ? generator_flops(actor->generator) : 0;
+    for (; actor && actor->runner; actor = actor->further)
+        flops += runner_flops(actor->runner);
+    return flops;
 }
 
 static Status answer(Actor *actor, Message *request, Message *reply, Error *err)
@@ -178,7 +185,6 @@ void actor_handle(Actor *actor, Message *request, Message *reply)
 
 void actor_release(Actor *actor)
 {
-    rule_destroy(actor->rule);
     actor_unreserve(actor);
     tokenizer_destroy(actor->tokenizer);
     sync_detach(actor);

@@ -13,7 +13,7 @@
 typedef enum { FOR_TRAINING, FOR_EVALUATION } Purpose;
 
 /* Each role makes the parts that it needs when it loads. */
-typedef struct {
+typedef struct Actor {
     Role role;
     Purpose purpose;
     bool loaded, asleep;
@@ -31,10 +31,15 @@ typedef struct {
     Generator *generator;
     SharedMemory published; /* The policy writes it; the generator reads it. */
     BaseUse base_use;
-    SharedMemory base; /* Unless it is the actor's own. */
-    Rule *rule;
-    int label;      /* The reward model's output that is the score. */
-    int max_length; /* Of the reward model's input. */
+    SharedMemory base;     /* Unless it is the actor's own. */
+    struct Actor *further; /* The reward's other models; see reward_models.h. */
+    int reward_source;     /* That this model scores for. */
+    int label;             /* The reward model's output that is the score. */
+    int max_length;        /* Of the reward model's input. */
+
+    /* Takes a message for the scheduler while a request is under way. May be NULL. */
+    void (*tell)(int listener, Message *message);
+    int listener;
 } Actor;
 
 /* Results for a batch go into request->batch, and reply->parts names them. */
@@ -61,6 +66,7 @@ Status actor_reserve(Actor *actor, const char *folder, int max_length, int unit_
 void actor_unreserve(Actor *actor); /* Even after a failure. */
 /* Opens the device, reserves, and checks the result against the plan. */
 Status actor_take_memory(Actor *actor, const Message *load, Error *err);
+Status actor_check_plan(const Actor *actor, const Message *load, Error *err);
 Status actor_fill_model(Actor *actor, Error *err);
 /* Between shared memory and its name in a message. */
 void shared_address_write(const SharedMemory *memory, PublishedWeights *out);

@@ -12,6 +12,18 @@ static Status load(Actor *actor, Message *request, Message *reply UNUSED, Error 
     return actor->model->base.size ? actor_fill_model(actor, err) : OK;
 }
 
+static void announce(void *context, const Sample *sample)
+{
+    const Actor *actor = context;
+    Message *news = NEW(Message, 1);
+    *news = (Message){.type = MESSAGE_FINISHED, .parts = PART_REPLY | PART_RESPONSE};
+    *batch_add(&news->batch) =
+        (Sample){.id = sample->id,
+                 .reply = tokens_copy(&sample->reply),
+                 .response = text_from(sample->response.data, sample->response.length)};
+    actor->tell(actor->listener, news);
+}
+
 static Status generate(Actor *actor, Message *request, Message *reply, Error *err)
 {
     if (request->version != actor->version)
@@ -19,6 +31,7 @@ static Status generate(Actor *actor, Message *request, Message *reply, Error *er
     for (int i = 0; i < request->batch.n; i++)
         request->batch.samples[i].version = actor->version;
     reply->parts = PART_REPLY | PART_RESPONSE | PART_COLUMN(SAMPLER_LOGPROB) | PART_COLUMN(ENTROPY);
+    generator_watch(actor->generator, request->streams && actor->tell ? announce : NULL, actor);
     return generator_run(actor->generator, &request->batch, &request->sampling, err);
 }
 

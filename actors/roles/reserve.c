@@ -1,4 +1,6 @@
 /* All the memory that an actor takes. The plan runs this same code on a device that only counts. */
+#include <stdlib.h>
+
 #include "actors/roles/frozen_base.h"
 #include "actors/roles/weight_sync.h"
 
@@ -53,6 +55,13 @@ Status actor_reserve(Actor *actor, const char *folder, int max_length, int unit_
 
 void actor_unreserve(Actor *actor)
 {
+    for (Actor *further; (further = actor->further); free(further)) {
+        actor->further = further->further;
+        tokenizer_destroy(further->tokenizer);
+        runner_destroy(further->runner);
+        model_destroy(further->model);
+        free(further->folder);
+    }
     generator_destroy(actor->generator);
     runner_destroy(actor->runner);
     optimizer_destroy(actor->optimizer);

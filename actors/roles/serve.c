@@ -65,10 +65,17 @@ static Status receive_request(Courier *c, bool *stop)
 
 static Status forward_reply(Courier *c)
 {
-    discard(c->last_reply);
-    c->last_reply = take_over(c->worker);
-    if (!c->last_reply)
+    Message *message = take_over(c->worker);
+    if (!message)
         return failure(&c->err, "the working thread has gone");
+    if (message->type != MESSAGE_REPLY) {
+        message->ticket = c->inbox.ticket;
+        Status status = transport_send(c->transport, 0, message, &c->err);
+        discard(message);
+        return status;
+    }
+    discard(c->last_reply);
+    c->last_reply = message;
     c->inbox.answered = c->last_reply->ticket == c->inbox.ticket;
     return transport_send(c->transport, 0, c->last_reply, &c->err);
 }
@@ -105,7 +112,7 @@ static void *run_courier(void *courier)
 
 static void work(Role role, int courier)
 {
-    Actor actor = {.role = role};
+    Actor actor = {.role = role, .tell = hand_over, .listener = courier};
     for (Message *request; (request = take_over(courier));) {
         Message *reply = NEW(Message, 1);
         actor_handle(&actor, request, reply);

@@ -193,6 +193,14 @@ static Status handle(Cluster *c, Event event, Message *message, Error *err)
     return OK;
 }
 
+static void pass_on_finished(const Cluster *c, const Message *news)
+{
+    for (const Call *call = c->calls; call < c->calls + c->n_calls; call++)
+        if (call->on_finished && call->request.ticket == news->ticket)
+            for (int i = 0; i < news->batch.n; i++)
+                call->on_finished(call->context, &news->batch.samples[i]);
+}
+
 static Status receive(Cluster *c, Error *err)
 {
     PeerId peer;
@@ -203,6 +211,8 @@ static Status receive(Cluster *c, Error *err)
         actor++;
     if (actor == c->n_processes) {
         status = OK; /* Not one of this run's; it disturbs nothing. */
+    } else if (status == OK && message.type == MESSAGE_FINISHED) {
+        pass_on_finished(c, &message);
     } else if (status == OK) {
         c->n_joined += !c->processes[actor].joined;
         c->processes[actor].joined = true;

@@ -12,6 +12,7 @@ typedef struct {
     /* Optional. It may take what the reply owns. */
     void (*on_reply)(void *context, Role role, Message *reply);
     void *context;
+    void (*on_finished)(void *context, const Sample *sample); /* For a request that streams. */
 } Call;
 
 /* Without a log_folder, an actor's log stays in memory and is printed if the actor is lost. */

@@ -43,7 +43,8 @@ static Status make_plan(Driver *d, Purpose purpose, Error *err)
     for (char *line = strtok_r(table.data, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
         log_info("%s", line);
     text_free(&table);
-    return plan_verdict(&d->plan, err);
+    TRY(plan_verdict(&d->plan, err));
+    return scoring_open(&run->scoring, run->config, &run->inputs, err);
 }
 
 static Status start(Driver *d, Error *err)
@@ -63,11 +64,11 @@ static Status start(Driver *d, Error *err)
     TRY(status);
     if (config_generates(config) && config_evaluates(config))
         TRY(run_folder_open_answers(&d->folder, config, err));
+    TRY(scoring_use_folder(run->scoring, config->output, run->step, err));
     TRY(load_actors(&d->run, &d->plan, path_join(config->output, "logs").text, err));
     if (config->rl.critic_warmup >= run->n_steps)
         log_warning("rl.critic_warmup covers the whole run, so the policy will not change");
-    bool compares = d->algorithm.baseline_samples || config->algorithm == ALGORITHM_GRPO ||
-                    config->algorithm == ALGORITHM_RLOO || config->rl.group_baseline;
+    bool compares = d->algorithm.baseline_samples || config_compares_replies(config);
     if (compares && config->generator.sampling.temperature == 0)
         log_warning("at generator.temperature 0 every reply is its own baseline, so %s learns "
                     "nothing from the reward",
@@ -151,6 +152,22 @@ static Status take_step(Driver *d, bool *last, Error *err)
     return metrics_write(&run->metrics, d->folder.metrics, err);
 }
 
+/* Scores come before any update, so the models are as their last whole step left them. */
+static Status fail_step(Driver *d, bool is_saved, Error *err)
+{
+    Run *run = &d->run;
+    error_prefix(err, "step %lld", (long long)run->step);
+    if (!scoring_gave_up(run->scoring))
+        return FAILED;
+    Error later;
+    bool has_trained = !isnan(metrics_get(&run->metrics, "time/step"));
+    run->step -= run->step > 0 && !has_trained;
+    if ((!is_saved && save_models(run, &later)) ||
+        (has_trained && metrics_write(&run->metrics, d->folder.metrics, &later)))
+        log_error("%s", later.message);
+    return FAILED;
+}
+
 static Status drive(Driver *d, Error *err)
 {
     TRY(telemetry_create(&d->telemetry, d->run.config, err));
@@ -159,7 +176,7 @@ static Status drive(Driver *d, Error *err)
     telemetry_start(d->telemetry, d->plan.actors[POLICY].memory.parameters);
     for (bool last = false; !last; d->run.step++)
         if (take_step(d, &last, err))
-            return error_wrap(FAILED, err, "step %lld", (long long)d->run.step);
+            return fail_step(d, last, err);
     return cluster_stop(d->run.cluster, err);
 }
 
@@ -175,6 +192,7 @@ static Driver *driver_create(const Config *config)
 static void driver_destroy(Driver *d)
 {
     cluster_destroy(d->run.cluster);
+    scoring_destroy(d->run.scoring);
     metrics_release(&d->run.metrics);
     text_free(&d->run.published.address);
     inputs_release(&d->run.inputs);

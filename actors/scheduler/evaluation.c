@@ -73,6 +73,8 @@ Status keep_best(Run *run, Best *best, Error *err)
         TRY(save_best(run, err));
         *best = (Best){true, value, run->step};
     }
+    if (!best->found && starts_with(metric, "eval/reward/"))
+        log_warning("checkpoint.best.metric: this evaluation has no %s", metric);
     run->metrics.scope = "eval";
     if (best->found)
         metrics_set(&run->metrics, "best_step", (double)best->step);

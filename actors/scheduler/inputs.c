@@ -1,6 +1,8 @@
 #include "actors/scheduler/inputs.h"
 
-#include "actors/roles/actor.h"
+#include <stdlib.h>
+
+#include "actors/roles/reward_models.h"
 #include "base/log.h"
 #include "engines/store/listing.h"
 
@@ -45,15 +47,37 @@ static Status check_model(RunInputs *in, const Config *config, Role role, ModelN
     bool same;
     TRY(find_model(in, config, role, need, err));
     TRY(compare_tokenizers(in, role, &same, err));
-    if (role == REWARD) {
-        int label;
-        in->reward_by_text = !same;
-        if (architecture_find_label(&in->shapes[role], config->reward.label, &label, err))
-            return error_wrap(BAD_INPUT, err, "reward.label");
-    } else if (!same) {
+    if (!same)
         return bad_input(err, "%s has another tokenizer than the policy, or a smaller vocabulary",
                          role_model(config, role)->name);
-    }
+    return OK;
+}
+
+static Status check_reward_model(RunInputs *in, const Config *config, RewardModel *model,
+                                 ModelNeed need, Error *err)
+{
+    const Config view = config_for_reward_source(config, model->source);
+    Architecture *shape = &in->shapes[REWARD];
+    architecture_release(shape);
+    bool same;
+    int label;
+    TRY(find_model(in, &view, REWARD, need, err));
+    TRY(compare_tokenizers(in, REWARD, &same, err));
+    if (architecture_find_label(shape, view.reward.only.label, &label, err))
+        return error_wrap(BAD_INPUT, err, "reward.label");
+    *model = (RewardModel){model->source, in->folders[REWARD], !same, shape->max_positions};
+    return OK;
+}
+
+/* From the last to the first, which so remains as the role's own. */
+static Status check_reward_models(RunInputs *in, const Config *config, ModelNeed need, Error *err)
+{
+    in->reward_models = NEW(RewardModel, reward_count(&config->reward));
+    for (int i = 0; i < reward_count(&config->reward); i++)
+        if (reward_source(&config->reward, i)->model.name)
+            in->reward_models[in->n_reward_models++].source = i;
+    for (int i = in->n_reward_models - 1; i >= 0; i--)
+        TRY(check_reward_model(in, config, &in->reward_models[i], need, err));
     return OK;
 }
 
@@ -61,8 +85,11 @@ static int length_limit(const RunInputs *in, const Config *config)
 {
     int limit = config->data.max_length;
     for (Role role = 0; role < N_ROLES; role++)
-        if (in->shapes[role].family && !(role == REWARD && in->reward_by_text))
+        if (in->shapes[role].family && role != REWARD)
             limit = MIN(limit, in->shapes[role].max_positions);
+    for (int i = 0; i < in->n_reward_models; i++)
+        if (!in->reward_models[i].by_text)
+            limit = MIN(limit, in->reward_models[i].max_length);
     return limit;
 }
 
@@ -115,6 +142,7 @@ static Status load_data(RunInputs *in, const Config *config, Dataset *data, RowK
     const Sampling *sampling = eval ? &config->eval.generator : &config->generator.sampling;
     const char *key = eval ? "eval.generator" : "generator";
     int32_t eos = tokenizer_eos(in->tokenizer);
+    bool by_number = reward_has_rule(&config->reward, RULE_NUMBER);
     DataOptions options = {
         .kind = kind,
         .format = config->data.format,
@@ -125,8 +153,8 @@ static Status load_data(RunInputs *in, const Config *config, Dataset *data, RowK
         .eos = eos < 0 && policy->eos.n ? policy->eos.ids[0] : eos,
         .overlong = config->data.overlong,
         .on_invalid = config->data.on_invalid,
-        .needs_label = online && rule_needs_label(config->reward.rule),
-        .check_label = config->reward.rule == RULE_NUMBER ? rule_check_number_label : NULL,
+        .needs_label = online && (by_number || reward_has_rule(&config->reward, RULE_EXACT)),
+        .check_label = by_number ? rule_check_number_label : NULL,
     };
     if (options.reply_room >= options.max_length)
         return bad_input(err,
@@ -173,10 +201,10 @@ static void warn_of_chat_settings(const RunInputs *in, const Config *config, boo
 }
 
 /* A template that refuses the rows, as some do a system message, must not wait for step 1. */
-static Status try_reward_template(const RunInputs *in, Error *err)
+static Status try_reward_template(const RunInputs *in, const char *folder, Error *err)
 {
     Tokenizer *own;
-    TRY(tokenizer_load(&own, in->folders[REWARD].text, err));
+    TRY(tokenizer_load(&own, folder, err));
     Status status = OK;
     const Dataset *sets[] = {&in->train, &in->eval};
     for (size_t k = 0; k < LENGTH(sets) && tokenizer_has_chat_template(own); k++) {
@@ -201,7 +229,8 @@ Status inputs_load(RunInputs *out, const Config *config, const Algorithm *algori
     for (Role role = 0; role < N_ROLES; role++) {
         if (!algorithm->roles[role] || !role_model(config, role)->name)
             continue;
-        Status status = check_model(out, config, role, need, err);
+        Status status = role == REWARD ? check_reward_models(out, config, need, err)
+                                       : check_model(out, config, role, need, err);
         if (status)
             return error_wrap(status, err, "%s", role_name(role));
     }
@@ -216,13 +245,23 @@ Status inputs_load(RunInputs *out, const Config *config, const Algorithm *algori
     if (config->data.lm.n)
         TRY(load_data(out, config, &out->lm, ROWS_EXAMPLES, err));
     warn_of_chat_settings(out, config, config_generates(config));
-    if (out->reward_by_text && try_reward_template(out, err))
-        return error_wrap(BAD_INPUT, err, "reward");
-    /* Another tokenizer may need more tokens for a text, but not a context of 100,000. */
-    out->reward_length = out->reward_by_text
-                             ? MIN(out->shapes[REWARD].max_positions, MAX(4096, 4 * out->longest))
-                             : out->longest;
+    for (int i = 0; i < out->n_reward_models; i++) {
+        RewardModel *model = &out->reward_models[i];
+        if (model->by_text && try_reward_template(out, model->folder.text, err))
+            return error_wrap(BAD_INPUT, err, "reward");
+        /* Another tokenizer may need more tokens for a text, but not a context of 100,000. */
+        model->max_length =
+            model->by_text ? MIN(model->max_length, MAX(4096, 4 * out->longest)) : out->longest;
+    }
     return OK;
+}
+
+const RewardModel *inputs_reward_model(const RunInputs *in, int source)
+{
+    for (int i = 0; i < in->n_reward_models; i++)
+        if (in->reward_models[i].source == source)
+            return &in->reward_models[i];
+    return NULL;
 }
 
 Status inputs_save_chat_template(const RunInputs *in, const Config *config, const char *folder,
@@ -249,6 +288,8 @@ StringList inputs_paths(const RunInputs *in, const Config *config)
         names_add(&paths, config->data.format.chat_template);
     for (Role role = 0; role < N_ROLES; role++)
         names_add(&paths, in->folders[role].text);
+    for (int i = 0; i < in->n_reward_models; i++)
+        names_add(&paths, in->reward_models[i].folder.text);
     return paths;
 }
 
@@ -257,6 +298,7 @@ void inputs_release(RunInputs *in)
     for (Role role = 0; role < N_ROLES; role++)
         architecture_release(&in->shapes[role]);
     tokenizer_destroy(in->tokenizer);
+    free(in->reward_models);
     dataset_free(&in->train);
     dataset_free(&in->eval);
     dataset_free(&in->questions);

@@ -8,7 +8,14 @@
 #include "engines/store/locate.h"
 
 typedef struct {
-    Path folders[N_ROLES]; /* Empty for a role with no model. */
+    int source;
+    Path folder;
+    bool by_text;   /* It cannot take the policy's ids. */
+    int max_length; /* The most tokens that it is given. */
+} RewardModel;
+
+typedef struct {
+    Path folders[N_ROLES]; /* Empty for a role with no model. The reward's is its first. */
     Architecture shapes[N_ROLES];
     Tokenizer *tokenizer;    /* The policy's. */
     Dataset train, eval, lm; /* The last two may be empty. */
@@ -16,8 +23,8 @@ typedef struct {
     int longest;             /* Prompt plus reply, over all rows. */
     int longest_prompt;
     bool has_chat_rows; /* Among those to train on. */
-    bool reward_by_text;
-    int reward_length; /* The most tokens that the reward model is given. */
+    RewardModel *reward_models;
+    int n_reward_models;
 } RunInputs;
 
 /* Fetches no more of a model than `need`. Release *out even after a failure. */
@@ -28,4 +35,5 @@ Status inputs_save_chat_template(const RunInputs *in, const Config *config, cons
                                  Error *err);
 StringList inputs_paths(const RunInputs *in,
                         const Config *config); /* All that is read. Free them. */
+const RewardModel *inputs_reward_model(const RunInputs *in, int source); /* Or NULL. */
 void inputs_release(RunInputs *inputs);

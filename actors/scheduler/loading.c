@@ -39,11 +39,20 @@ static void submit_load(Run *run, const Plan *plan, Role role, Text config_yaml,
                        .max_length = planned->max_length,
                        .unit_samples = planned->unit_samples,
                        .backward = plan->purpose == FOR_TRAINING,
-                       .by_text = run->inputs.reward_by_text,
                        .base_use = plan_base_use(plan, role),
                        .weights = lent[plan_lender(plan, role)],
                        .planned_bytes = (int64_t)(planned->memory.state + planned->memory.working)};
-    cluster_submit(run->cluster, (Call){role, request, NULL, keep_lent, lent});
+    if (role != REWARD || !planned->has_model)
+        cluster_submit(run->cluster, (Call){role, request, NULL, keep_lent, lent});
+    for (int i = 0; i < run->inputs.n_reward_models && role == REWARD; i++) {
+        RewardModel *model = &run->inputs.reward_models[i];
+        request.type = i ? MESSAGE_LOAD_FURTHER : MESSAGE_LOAD;
+        request.source = model->source;
+        request.folder = (Text){model->folder.text, strlen(model->folder.text)};
+        request.by_text = model->by_text;
+        request.max_length = model->max_length;
+        cluster_submit(run->cluster, (Call){role, request, NULL, i ? NULL : keep_lent, lent});
+    }
 }
 
 /* Those that map another's base load once it is there. */

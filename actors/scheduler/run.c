@@ -8,38 +8,55 @@
 
 enum { MAX_SKIPPED_IN_A_ROW = 5 };
 
-void submit_generate(Run *run, Batch *batch, const Sampling *sampling, int64_t version)
+static void offer_reply(void *scoring, const Sample *sample)
 {
-    assert(version == run->versions[GENERATOR]);
-    Message request = {.type = MESSAGE_GENERATE,
-                       .version = version,
-                       .weights = run->published,
-                       .sampling = *sampling,
-                       .batch = *batch,
-                       .parts = PART_PROMPT};
-    cluster_submit(run->cluster, (Call){GENERATOR, request, batch});
+    scoring_offer(scoring, sample);
 }
 
-static void note_cut_scores(void *context, Role role UNUSED, Message *reply)
+void submit_generate(Run *run, Rollout *rollout, const Sampling *sampling)
+{
+    assert(rollout->version == run->versions[GENERATOR]);
+    scoring_begin(run->scoring, rollout, run->n_steps);
+    Message request = {.type = MESSAGE_GENERATE,
+                       .version = rollout->version,
+                       .weights = run->published,
+                       .sampling = *sampling,
+                       .streams = scoring_asks_outside(run->scoring),
+                       .batch = rollout->batch,
+                       .parts = PART_PROMPT};
+    cluster_submit(run->cluster,
+                   (Call){GENERATOR, request, &rollout->batch, NULL, run->scoring, offer_reply});
+}
+
+static void take_scores(void *context, Role role UNUSED, Message *reply)
 {
     Run *run = context;
-    if (!reply->cut_samples)
+    scoring_take(run->scoring, reply->source);
+    const RewardModel *model = inputs_reward_model(&run->inputs, reply->source);
+    if (!reply->cut_samples || !model)
         return;
     metrics_add(&run->metrics, "reward_inputs_cut", reply->cut_samples);
     if (!run->warned.cut_scores)
         log_warning(
             "the reward model is given at most %d tokens, so it saw only the start of %d samples",
-            run->inputs.reward_length, reply->cut_samples);
+            model->max_length, reply->cut_samples);
     run->warned.cut_scores = true;
 }
 
-void submit_score(Run *run, Batch *batch)
+void submit_score(Run *run, Rollout *rollout)
 {
-    bool by_text = run->inputs.reward_by_text || run->config->reward.rule != RULE_NONE;
-    Message request = {.type = MESSAGE_SCORE,
-                       .batch = *batch,
-                       .parts = by_text ? PART_QUESTION | PART_RESPONSE : PART_TOKENS};
-    cluster_submit(run->cluster, (Call){REWARD, request, batch, note_cut_scores, run});
+    scoring_offer_rest(run->scoring);
+    for (int i = 0; i < reward_count(&run->config->reward); i++) {
+        const RewardModel *model = inputs_reward_model(&run->inputs, i);
+        Message request = {.type = MESSAGE_SCORE,
+                           .source = i,
+                           .batch = rollout->batch,
+                           .parts = model && !model->by_text ? PART_TOKENS
+                                                             : PART_QUESTION | PART_RESPONSE};
+        if (!source_is_outside(reward_source(&run->config->reward, i)))
+            cluster_submit(run->cluster,
+                           (Call){REWARD, request, &rollout->batch, take_scores, run});
+    }
 }
 
 void submit_logprobs(Run *run, Role role, Batch *batch, double temperature, Column column)
@@ -134,6 +151,15 @@ Status wait_for(Run *run, Phase phase, Error *err)
             return failure(err, "the %s's gradient was not finite %d times in a row; lower %s.%slr",
                            role_name(role), MAX_SKIPPED_IN_A_ROW, role_name(role),
                            role_trainer(run->config, role)->lora.lr ? "lora." : "");
+    return OK;
+}
+
+Status wait_for_scores(Run *run, Error *err)
+{
+    TRY(wait_for(run, PHASE_SCORE, err));
+    double start = clock_seconds();
+    TRY(scoring_finish(run->scoring, &run->metrics, err));
+    run->seconds[PHASE_SCORE] += clock_seconds() - start;
     return OK;
 }
 

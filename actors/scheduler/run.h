@@ -5,6 +5,7 @@
 #include "actors/scheduler/cluster.h"
 #include "actors/scheduler/inputs.h"
 #include "actors/scheduler/schedule.h"
+#include "actors/scheduler/scoring.h"
 #include "actors/telemetry/metrics.h"
 
 typedef enum { PHASE_GENERATE, PHASE_SCORE, PHASE_UPDATE, PHASE_SYNC, N_PHASES } Phase;
@@ -28,6 +29,7 @@ struct Run {
     const Config *config;
     RunInputs inputs;
     Cluster *cluster;
+    Scoring *scoring;
     int64_t step, n_steps;
     double kl_coef;
     DataOrder lm_order;                   /* Of data.lm, by update. */
@@ -46,9 +48,10 @@ struct Run {
     double seconds[N_PHASES];
 };
 
-/* Draws with the weights of `version`, which must be the published one. */
-void submit_generate(Run *run, Batch *batch, const Sampling *sampling, int64_t version);
-void submit_score(Run *run, Batch *batch);
+/* Draws with the rollout's version of the weights, which must be the published one.
+ * Services and workers begin on each reply as it ends. */
+void submit_generate(Run *run, Rollout *rollout, const Sampling *sampling);
+void submit_score(Run *run, Rollout *rollout);
 void submit_logprobs(Run *run, Role role, Batch *batch, double temperature, Column column);
 void submit_values(Run *run, Batch *batch);
 /* The loss alone; adds to *stats. */
@@ -59,6 +62,8 @@ void submit_gradient(Run *run, Role role, const Batch *batch, Loss loss, LossSta
  * last. */
 void submit_update(Run *run, Role role, const Batch *batch, Loss loss, bool ends_step);
 Status wait_for(Run *run, Phase phase, Error *err);
+/* Also for the outside sources. A sample that gets no score is left out. */
+Status wait_for_scores(Run *run, Error *err);
 
 /* Makes the policy's weights the generator's, unless they are already. */
 Status publish_weights(Run *run, Error *err);

@@ -86,6 +86,20 @@ void report_evaluation(const Run *run)
     text_free(&line);
 }
 
+static json_t *json_score(float score)
+{
+    return isnan(score) ? json_null() : json_real(score);
+}
+
+static json_t *json_score_parts(const RewardConfig *reward, const Floats *parts)
+{
+    json_t *object = json_object();
+    for (int i = 0; i < parts->n; i++)
+        json_object_set_new(object, reward_name(reward_source(reward, i)).text,
+                            json_score(parts->at[i]));
+    return object;
+}
+
 Status report_samples(FILE *file, const Run *run, const Rollout *rollout, int limit, Error *err)
 {
     bool written = true;
@@ -93,12 +107,15 @@ Status report_samples(FILE *file, const Run *run, const Rollout *rollout, int li
         const Sample *sample = &rollout->batch.samples[i];
         json_t *row =
             json_pack("{sIsoso}", "step", (json_int_t)rollout->step, "reward",
-                      reward_is_set(&run->config->reward) ? json_real(sample->score) : json_null(),
+                      reward_is_set(&run->config->reward) ? json_score(sample->score) : json_null(),
                       "label", sample->label.data ? json_from_text(&sample->label) : json_null());
         json_add_sample(row, sample);
+        if (sample->score_parts.n)
+            json_object_set_new(row, "rewards",
+                                json_score_parts(&run->config->reward, &sample->score_parts));
         if (rollout->baselines.n) {
             const Sample *baseline = rollout_baseline(rollout, i);
-            json_object_set_new(row, "baseline", json_real(baseline->score));
+            json_object_set_new(row, "baseline", json_score(baseline->score));
             json_object_set_new(row, "baseline_response_ids", json_from_tokens(&baseline->reply));
         }
         written = json_write_line(file, row);

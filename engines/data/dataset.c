@@ -23,7 +23,7 @@ typedef struct {
     double margin;
     int32_t text_lengths[N_TEXTS]; /* -1 for no text at all. */
     int32_t list_lengths[N_LISTS];
-    int32_t is_chat, n_bytes;
+    int32_t is_chat, has_messages, label_is_json, n_bytes;
 } RowHeader;
 
 /* One source as it is read. */
@@ -43,7 +43,10 @@ static void pack(const Row *row, Text *out)
 {
     const Text *texts[] = TEXTS_OF(row);
     const Tokens *lists[] = LISTS_OF(row);
-    RowHeader header = {.margin = row->margin, .is_chat = row->is_chat};
+    RowHeader header = {.margin = row->margin,
+                        .is_chat = row->is_chat,
+                        .has_messages = row->has_messages,
+                        .label_is_json = row->label_is_json};
     text_truncate(out, 0);
     text_append(out, (const char *)&header, sizeof header);
     for (int i = 0; i < N_LISTS; i++) {
@@ -60,7 +63,10 @@ static void pack(const Row *row, Text *out)
 
 static void unpack(const RowHeader *header, const int32_t *body, Row *row)
 {
-    *row = (Row){.is_chat = header->is_chat, .margin = header->margin};
+    *row = (Row){.is_chat = header->is_chat,
+                 .has_messages = header->has_messages,
+                 .label_is_json = header->label_is_json,
+                 .margin = header->margin};
     Text *texts[] = TEXTS_OF(row);
     Tokens *lists[] = LISTS_OF(row);
     for (int i = 0; i < N_LISTS; body += header->list_lengths[i++])

@@ -236,6 +236,7 @@ Status draft_encode_exchange(Draft *draft, const Exchange *exchange, bool is_sep
     bool has_list = json_is_array(replies[0].value) || json_is_array(replies[1].value);
     TRY(prompt_from_field(prompt, draft->reader, exchange->prompt, has_list, err));
     draft->row.is_chat = prompt->chat.messages;
+    draft->row.has_messages = json_is_array(exchange->prompt.value);
     draft->fate.noted[ALREADY_RENDERED] = prompt->is_rendered;
     if (kind == ROWS_PROMPTS) {
         TRY(encode_prompt(draft, exchange->prompt.name, err));

@@ -32,7 +32,8 @@ bool field_is_set(Field field)
 
 bool field_is_blank(Field field)
 {
-    return !field_is_set(field) || (json_is_string(field.value) && !json_string_length(field.value));
+    return !field_is_set(field) ||
+           (json_is_string(field.value) && !json_string_length(field.value));
 }
 
 Slice field_text(Field field)
@@ -85,7 +86,10 @@ Status field_append(const RowReader *reader, Field field, Text *out, Error *err)
 
 json_t *json_as_list(const json_t *value)
 {
-    json_t *list = json_is_string(value) ? json_loadb(json_string_value(value), json_string_length(value), JSON_ALLOW_NUL, NULL) : json_incref((json_t *)value);
+    json_t *list =
+        json_is_string(value)
+            ? json_loadb(json_string_value(value), json_string_length(value), JSON_ALLOW_NUL, NULL)
+            : json_incref((json_t *)value);
     if (json_is_array(list))
         return list;
     json_decref(list);
@@ -104,15 +108,13 @@ bool json_as_number(const json_t *value, double *out)
     return text.length && end == text.bytes + text.length && isfinite(*out);
 }
 
-/* The length of the name if `text` starts with {name}, else 0. Other braces are text, as in
- * \boxed{} or {"answer": 4}. */
-static size_t name_length(const char *text)
+size_t template_name_length(const char *text)
 {
     size_t length = text[0] == '{' ? strcspn(text + 1, "{}\"':,\\ \n") : 0;
     return length && text[length + 1] == '}' ? length : 0;
 }
 
-static bool is_doubled_brace(const char *text)
+bool is_doubled_brace(const char *text)
 {
     return starts_with(text, "{{") || starts_with(text, "}}");
 }
@@ -120,7 +122,7 @@ static bool is_doubled_brace(const char *text)
 bool prompt_template_names_a_field(const char *template)
 {
     for (; *template; template += 1 + is_doubled_brace(template))
-        if (name_length(template))
+        if (template_name_length(template))
             return true;
     return false;
 }
@@ -148,7 +150,7 @@ static Status refuse_near_field(const char *at, const RowReader *reader, Error *
 Status prompt_template_fill(const char *template, const RowReader *reader, Text *out, Error *err)
 {
     for (const char *at = template; *at;) {
-        size_t length = name_length(at);
+        size_t length = template_name_length(at);
         if (!length) {
             TRY(refuse_near_field(at, reader, err));
             text_append(out, at, 1);

@@ -22,7 +22,7 @@ Field field_at(const RowReader *reader, const char *path);
 /* Present, and not null. */
 bool field_is_set(Field field);
 bool field_is_blank(Field field); /* Not set, or an empty string, as an empty cell gives. */
-Slice field_text(Field field); /* Empty unless it is a string. */
+Slice field_text(Field field);    /* Empty unless it is a string. */
 /* The field `named`, if that is not NULL. Else the first that is set among `usual`, a list that
  * ends in NULL, or failing that the first that is null. */
 Field field_find(const RowReader *reader, const char *named, const char *const usual[]);
@@ -39,3 +39,7 @@ bool json_as_number(const json_t *value, double *out);
 
 bool prompt_template_names_a_field(const char *template);
 Status prompt_template_fill(const char *template, const RowReader *reader, Text *out, Error *err);
+/* The length of the name if `text` starts with {name}, else 0. Other braces are text, as in
+ * \boxed{} or {"answer": 4}. */
+size_t template_name_length(const char *text);
+bool is_doubled_brace(const char *text);

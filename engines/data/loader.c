@@ -124,7 +124,7 @@ static Status read_prompt(Loader *loader, const Shape *shape, const json_t *obje
     if (!loader->n_rows)
         return OK;
     loader->rows[0].extra = row_other_fields(object, shape->taken);
-    return row_read_label(loader->reader, loader->options, &loader->rows[0].label, err);
+    return row_read_label(loader->reader, loader->options, &loader->rows[0], err);
 }
 
 static Status read_object(Loader *loader, const json_t *object, Error *err)

@@ -15,7 +15,7 @@ void row_free(Row *row)
     tokens_free(&row->trained);
 }
 
-Status row_read_label(const RowReader *reader, const DataOptions *options, Text *out, Error *err)
+Status row_read_label(const RowReader *reader, const DataOptions *options, Row *row, Error *err)
 {
     static const char *const USUAL[] = {
         "label", "reward_model.ground_truth", "ground_truth", "answer", "solution", NULL};
@@ -28,10 +28,12 @@ Status row_read_label(const RowReader *reader, const DataOptions *options, Text 
                                 label.name)
                    : OK;
     Slice text = field_text(label);
-    *out = json_is_string(label.value) ? text_from(text.bytes, text.length)
-                                       : json_serialized(label.value);
-    return options->check_label ? row_reader_locate(reader, options->check_label(out, err), err)
-                                : OK;
+    row->label_is_json = !json_is_string(label.value);
+    row->label =
+        row->label_is_json ? json_serialized(label.value) : text_from(text.bytes, text.length);
+    return options->check_label
+               ? row_reader_locate(reader, options->check_label(&row->label, err), err)
+               : OK;
 }
 
 Status row_read_margin(const RowReader *reader, const DataOptions *options, double *out, Error *err)

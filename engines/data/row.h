@@ -25,10 +25,12 @@ typedef struct {
 
 typedef struct {
     bool is_chat;
-    Text prompt;       /* As the model reads it; empty for a pair in chat form. */
-    Text conversation; /* The messages of a chat prompt that is not cut, as JSON. */
-    Text label;        /* data is NULL if the row has none; other JSON values are serialized. */
-    Tokens prompt_ids; /* Never empty. */
+    bool has_messages;  /* The row itself held a chat, and not a string that became a turn. */
+    bool label_is_json; /* It was no string. */
+    Text prompt;        /* As the model reads it; empty for a pair in chat form. */
+    Text conversation;  /* The messages of a chat prompt that is not cut, as JSON. */
+    Text label;         /* data is NULL if the row has none; other JSON values are serialized. */
+    Tokens prompt_ids;  /* Never empty. */
     Tokens chosen, rejected; /* An example has only the first. */
     Tokens trained; /* An example's 0 or 1 for each of `chosen`; empty if all are trained. */
     Text extra;     /* A prompt's other fields, as a JSON object; may be empty. */
@@ -38,7 +40,7 @@ typedef struct {
 void row_free(Row *row);
 
 /* These read the reader's latest object. */
-Status row_read_label(const RowReader *reader, const DataOptions *options, Text *out, Error *err);
+Status row_read_label(const RowReader *reader, const DataOptions *options, Row *row, Error *err);
 Status row_read_margin(const RowReader *reader, const DataOptions *options, double *out,
                        Error *err);
 Text row_other_fields(const json_t *object, const char *taken); /* `taken` may be NULL. */

@@ -25,6 +25,8 @@ struct Generator {
     const void *recorded_weights;
     int recorded_stop_ids;
     double padding_flops;
+    ReplyWatcher *watcher;
+    void *watcher_context;
     /* On the host, one for each sequence that draws. */
     float *scales;
     Draw *draws;
@@ -146,6 +148,12 @@ double generator_flops(const Generator *g)
     return g->pass.flops - g->padding_flops;
 }
 
+void generator_watch(Generator *g, ReplyWatcher *watcher, void *context)
+{
+    g->watcher = watcher;
+    g->watcher_context = context;
+}
+
 Status sampling_check(const Sampling *sampling, const Architecture *shape, Error *err)
 {
     if (architecture_check_ids(shape, &sampling->stop_token_ids, err))
@@ -225,6 +233,8 @@ static void append_token(Generator *g, Sequence *sequence, int32_t id, TokenStat
     text_truncate(&sample->response, 0);
     tokenizer_decode_reply(g->tokenizer, sample->reply.ids, sample->reply.n, &sample->response);
     text_truncate(&sample->response, sample->response.length - MIN(tail, sample->response.length));
+    if (g->watcher)
+        g->watcher(g->watcher_context, sample);
 }
 
 static Status advance(Generator *g, const Sampling *sampling, Error *err)

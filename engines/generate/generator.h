@@ -19,6 +19,10 @@ Status generator_create(Generator **out, const Model *model, const Tokenizer *to
 void generator_destroy(Generator *generator); /* Accepts NULL. */
 double generator_flops(const Generator *generator);
 
+/* From now on, unless it is NULL, `watcher` sees each sample as its reply ends. */
+typedef void ReplyWatcher(void *context, const Sample *sample);
+void generator_watch(Generator *generator, ReplyWatcher *watcher, void *context);
+
 /* Refuses settings that this model cannot follow. */
 Status sampling_check(const Sampling *sampling, const Architecture *shape, Error *err);
 

@@ -89,3 +89,26 @@ Status regex_next(const Regex *regex, const char *text, size_t length, RegexMatc
         from++;
     return regex_search(regex, text, length, from, match, err);
 }
+
+Status regex_last_capture(const Regex *regex, const char *text, size_t length, RegexMatch *capture,
+                          Error *err)
+{
+    *capture = (RegexMatch){0};
+    RegexMatch match = {0};
+    do {
+        TRY(regex_next(regex, text, length, &match, err));
+        if (match.end > match.start)
+            *capture = match;
+    } while (match.found);
+    if (!capture->found)
+        return OK;
+    const OnigUChar *start = (const OnigUChar *)text;
+    OnigRegion region;
+    onig_region_init(&region);
+    onig_match(regex->program, start, start + length, start + capture->start, &region, 0);
+    for (int i = region.num_regs - 1; i > 0; i--)
+        if (region.beg[i] >= 0)
+            *capture = (RegexMatch){true, (size_t)region.beg[i], (size_t)region.end[i]};
+    onig_region_free(&region, 0);
+    return OK;
+}

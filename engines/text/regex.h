@@ -23,3 +23,6 @@ Status regex_search(const Regex *regex, const char *text, size_t length, size_t 
 /* The match after *match, which starts as {0}. Skips an empty match that touches the last one. */
 Status regex_next(const Regex *regex, const char *text, size_t length, RegexMatch *match,
                   Error *err);
+/* In the last match, the first group that took part, or else the whole. */
+Status regex_last_capture(const Regex *regex, const char *text, size_t length, RegexMatch *capture,
+                          Error *err);

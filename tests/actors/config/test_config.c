@@ -78,7 +78,7 @@ static void overrides_merge_and_reset(void **state)
     assert_true(config.policy.optimizer.name == OPTIMIZER_SGD &&
                 config.policy.optimizer.weight_decay == 0.5);
     assert_true(config.policy.lr == 3e-6 && config.steps == 1000 &&
-                config.reward.rule == RULE_NONE);
+                config.reward.only.rule == RULE_NONE);
     setenv("HOME", "/home/x", 1);
     assert_ok(LOAD(PPO, "policy.lr=1e-5", "seed=9223372036854775807", "data.shuffle=No",
                    "data.chat=off", "output=~/a=b", "epochs=.5"));
@@ -170,8 +170,6 @@ static void unsupported_settings_are_refused_by_name(void **state)
         {"critic.devices=['1:0']", "other nodes than 0"},
         {"policy.parallel={tensor: 2}", "policy.parallel.tensor other than 1 is"},
         {"checkpoint.keep=3", "checkpoint.keep is"},
-        {"reward.url=somewhere", "reward.url is"},
-        {"reward.sources=[{rule: length}]", "reward.sources is"},
     };
     for (size_t i = 0; i < LENGTH(CASES); i++) {
         assert_refused(LOAD(PPO, CASES[i][0]), CASES[i][1]);
@@ -208,8 +206,22 @@ static void bad_overrides_are_explained(void **state)
         {"data.shuffle=2", "true or false"},
         {"dpo.beta=-1", "dpo.beta must be"},
         {"output=", "output is required"},
-        {"reward=null", "ppo needs reward.model or reward.rule"},
+        {"reward=null", "ppo needs a reward"},
         {"reward.model=m", "both set"},
+        {"reward.sources=[{rule: exact}]", "reward.rule and reward.sources are both set"},
+        {"reward={rule: null, url: somewhere}", "must start with http://"},
+        {"reward={rule: null, url: 'http://me:secret@h'}", "holds a password"},
+        {"reward={rule: null, url: 'http://h/?v=1&API-Key=x'}", "query_env"},
+        {"reward={rule: null, url: 'http://h', protocol: openai}", "reward.template is required"},
+        {"reward={rule: null, url: 'http://h', protocol: custom, body: {a: {texts}}}", "quotes"},
+        {"reward={rule: null, url: 'http://h', body: {a: '{texts}', b: '{label}'}}", "one kind"},
+        {"reward={rule: null, url: 'http://h', protocol: slime, batch_size: 2}", "one sample"},
+        {"reward={rule: null, url: 'http://h', protocol: vllm, label: GOOD}", "position"},
+        {"reward={rule: null, url: 'http://h', pointer: /a}", "needs protocol custom or slime"},
+        {"reward={rule: null, python: reward.py}", "a file and a function"},
+        {"reward={rule: null, sources: [{rule: exact}, {rule: exact}]}", "called exact"},
+        {"reward={rule: null, sources: [{rule: exact, name: a/b}]}", "sources.0.name may hold"},
+        {"reward={rule: null, sources: [{weight: 2}]}", "exactly one of"},
         {"reward.label=GOOD", "reward.label names an output"},
         {"reward.pattern=a", "needs reward.rule: regex"},
         {"reward.rule=regex", "needs reward.pattern"},

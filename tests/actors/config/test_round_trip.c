@@ -86,12 +86,53 @@ static void append_maps(const KeyTable *table, const Key *list, Text *out)
     free(keys);
 }
 
+/* Few mixes of a source's keys are valid, so these are written out, with a random text for each @.
+ */
+static void append_reward_source(Text *out, int kind)
+{
+    static const char *const FORMS[] = {
+        "model: @, label: @, revision: @, init: random, lora.adapter: @",
+        "rule: length, weight: -0.1",
+        "command: [@, @], timeout: 0.3, concurrency: 2, max_attempts: 1, on_null: skip",
+        "python: a.py:f, interpreter: @, batch_size: 3, max_reply_bytes: 999",
+        "url: [http://a, http://b], protocol: vllm, served_model: @, token_env: @, headers_env: "
+        "{A: @}",
+        "url: http://a, protocol: custom, pointer: /a, body: {x: [{y: '{texts}'}, 1, @], z: '1'}",
+    };
+    for (const char *at = FORMS[kind]; *at; at++) {
+        if (*at == '@')
+            append_string(out);
+        else
+            text_append(out, at, 1);
+    }
+}
+
+static void append_reward(Text *out)
+{
+    bool is_list = draw(2);
+    text_appendf(out, "reward: {%s", is_list ? "sources: [" : "");
+    for (int kind = (int)draw(6); kind >= 0; kind = is_list ? kind - 1 : -1) {
+        text_appendf(out, "%s", is_list ? "{" : "");
+        append_reward_source(out, kind);
+        text_appendf(out, "%s", is_list ? "}, " : "");
+    }
+    text_appendf(out, "%s}\n", is_list ? "]" : "");
+}
+
+static bool is_of_reward_source(const Key *key)
+{
+    size_t start = offsetof(Config, reward.only);
+    return key->offset >= start && key->offset < offsetof(Config, reward.placement);
+}
+
 static char *random_yaml(const KeyTable *table)
 {
     Text yaml = {0};
+    append_reward(&yaml);
     for (const Key *key = table->keys; key < table->keys + table->n; key++) {
         KeyType type = key->spec->type;
-        if (type == TYPE_UNSUPPORTED || (!key->spec->required && draw(3)))
+        if (type == TYPE_UNSUPPORTED || is_of_reward_source(key) ||
+            (!key->spec->required && draw(3)))
             continue;
         if (type == TYPE_ITEMS) {
             append_maps(table, key, &yaml);
@@ -114,7 +155,8 @@ static void compare_and_clear(KeyType type, void *a, void *b)
     size_t size = 0;
     if (type == TYPE_STRING || type == TYPE_PATH || type == TYPE_VARIABLES) {
         char *first = *(char **)a, *second = *(char **)b;
-        assert_true(first == second || string_is(first, second));
+        if (first != second && !string_is(first, second))
+            fail_msg("%s came back as %s", first, second);
         size = sizeof(char *);
     } else if (type == TYPE_STRINGS) {
         const StringList *first = a, *second = b;

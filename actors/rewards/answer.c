@@ -1,0 +1,124 @@
+#include "actors/rewards/answer.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/memory.h"
+
+enum { EXCERPT_BYTES = 300, MAX_SUB_SCORES = 64, MAX_SUB_SCORE_NAME = 100 };
+
+json_t *answer_failure(const char *format, ...)
+{
+    Error error;
+    va_list args;
+    va_start(args, format);
+    vsnprintf(error.message, sizeof error.message, format, args);
+    va_end(args);
+    return json_pack("{so}", "error",
+                     json_from_text(&(Text){error.message, strlen(error.message)}));
+}
+
+static double as_score(const json_t *value)
+{
+    if (json_is_boolean(value))
+        return json_is_true(value);
+    double number = json_number_value(value);
+    return json_is_number(value) && fabs(number) <= FLT_MAX ? (float)number : NAN;
+}
+
+json_t *answer_from(const json_t *value)
+{
+    double score = as_score(value);
+    if (!isnan(score))
+        return json_pack("{sf}", "score", score);
+    if (!value)
+        return answer_failure("the score is missing");
+    if (json_is_null(value))
+        return json_pack("{ss sb}", "error", "the score is null or not finite", "null", true);
+    return answer_failure("the score is %s, not a number that a float32 holds",
+                          excerpt_of_json(value).text);
+}
+
+void answer_add_sub_score(json_t *answer, const char *name, const json_t *value)
+{
+    double score = as_score(value);
+    if (isnan(score) || answer_error(answer) || !*name || strlen(name) > MAX_SUB_SCORE_NAME)
+        return;
+    if (!json_object_get(answer, "scores"))
+        json_object_set_new(answer, "scores", json_object());
+    json_t *scores = json_object_get(answer, "scores");
+    if (json_object_size(scores) < MAX_SUB_SCORES)
+        json_object_set_new(scores, name, json_real(score));
+}
+
+double answer_score(const json_t *answer)
+{
+    return as_score(json_object_get(answer, "score"));
+}
+
+const char *answer_error(const json_t *answer)
+{
+    return json_member_string(answer, "error");
+}
+
+bool answer_is_skipped(const json_t *answer, const RewardSource *source)
+{
+    return source->on_null == NULL_SKIPS && json_is_true(json_object_get(answer, "null"));
+}
+
+static size_t string_length(const char *quote, const char *end)
+{
+    const char *at = quote + 1;
+    while (at < end && *at != '"')
+        at += *at == '\\' ? 2 : 1;
+    return (size_t)(MIN(at + 1, end) - quote);
+}
+
+json_t *answer_parse(const char *bytes, size_t length)
+{
+    Text valid = {0}, finite = text_from("", 0);
+    text_append_lossy(&valid, bytes, length);
+    const char *at = valid.data + (starts_with(valid.data, "\xEF\xBB\xBF") ? 3 : 0);
+    for (const char *end = valid.data + valid.length; at < end;) {
+        size_t n = *at == '"' ? string_length(at, end) : MAX(strcspn(at, "\"[]{},: \t\r\n"), 1);
+        char *number_end = NULL;
+        bool is_wild = *at && strchr("-0123456789NIni", *at) && !isfinite(strtod(at, &number_end));
+        if (is_wild && number_end == at + n)
+            text_append(&finite, "null", 4);
+        else
+            text_append(&finite, at, n);
+        at += n;
+    }
+    json_t *value = json_loadb(finite.data, finite.length,
+                               JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, NULL);
+    text_free(&finite);
+    text_free(&valid);
+    return value;
+}
+
+Excerpt excerpt_of(const char *bytes, size_t length)
+{
+    Text start = {0};
+    text_append_lossy(&start, bytes, MIN(length, EXCERPT_BYTES));
+    for (size_t i = 0; i < start.length; i++)
+        if ((unsigned char)start.data[i] < ' ')
+            start.data[i] = ' ';
+    while (start.length && start.data[start.length - 1] == ' ')
+        text_truncate(&start, start.length - 1);
+    Excerpt excerpt;
+    snprintf(excerpt.text, sizeof excerpt.text, "%s%s", start.length ? start.data : "(empty)",
+             length > EXCERPT_BYTES ? "..." : "");
+    text_free(&start);
+    return excerpt;
+}
+
+Excerpt excerpt_of_json(const json_t *value)
+{
+    char *dump = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(9));
+    Excerpt excerpt = excerpt_of(dump, dump ? strlen(dump) : 0);
+    free(dump);
+    return excerpt;
+}

@@ -1,0 +1,265 @@
+#include "actors/rewards/pool.h"
+
+#include <errno.h>
+#include <math.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "actors/rewards/answer.h"
+#include "actors/rewards/calls.h"
+#include "actors/rewards/service.h"
+#include "actors/rewards/worker.h"
+#include "base/log.h"
+#include "base/memory.h"
+
+enum { TRIAL_ID = -1, AUTO_BATCH = 8, AUTO_CALLS = 8, SERVICE_ATTEMPTS = 7, WORKER_ATTEMPTS = 3 };
+static const double WARNING_INTERVAL = 60;
+
+struct Pool {
+    const RewardSource *source;
+    Service *service; /* NULL for workers. */
+    OnAnswer *on_answer;
+    void *context;
+    int batch_size, n_threads;
+    pthread_t *threads;
+    SourceCall *filling;
+    atomic_bool cancel;
+
+    pthread_mutex_t lock; /* Guards the rest. */
+    pthread_cond_t has_work, is_idle;
+    Calls calls;
+    json_t *trial_answer;
+    FILE *log;
+    double next_warning;
+    bool closing;
+};
+
+static void deliver(void *pool, int id, json_t *answer)
+{
+    Pool *p = pool;
+    if (id != TRIAL_ID) {
+        p->on_answer(p->context, id, answer);
+        return;
+    }
+    json_decref(p->trial_answer);
+    p->trial_answer = answer;
+}
+
+static void log_line(void *pool, const char *line, size_t length)
+{
+    Pool *p = pool;
+    Text valid = {0};
+    text_append_lossy(&valid, line, length);
+    pthread_mutex_lock(&p->lock);
+    if (p->log) {
+        fwrite(valid.data, 1, valid.length, p->log);
+        fputc('\n', p->log);
+    } else {
+        log_info("%s: %s", reward_name(p->source).text, valid.data);
+    }
+    pthread_mutex_unlock(&p->lock);
+    text_free(&valid);
+}
+
+/* NULL once the pool closes. */
+static SourceCall *next_call(Pool *p)
+{
+    SourceCall *call = NULL;
+    double when;
+    pthread_mutex_lock(&p->lock);
+    while (!p->closing && !(call = calls_start(&p->calls, clock_seconds(), &when))) {
+        when = fmin(when, clock_seconds() + 3600);
+        struct timespec until = {(time_t)when, (long)(fmod(when, 1) * 1e9)};
+        pthread_cond_timedwait(&p->has_work, &p->lock, &until);
+    }
+    if (p->calls.waiting) /* Several may have become ready at once. */
+        pthread_cond_signal(&p->has_work);
+    pthread_mutex_unlock(&p->lock);
+    return call;
+}
+
+static void finish_call(Pool *p, SourceCall *call, Outcome outcome, Attempt *attempt)
+{
+    pthread_mutex_lock(&p->lock);
+    double now = clock_seconds();
+    bool again = calls_finish(&p->calls, call, outcome, attempt, now);
+    if (again && now >= p->next_warning && !p->closing) {
+        log_warning("reward %s is being asked again after: %s", reward_name(p->source).text,
+                    attempt->err.message);
+        p->next_warning = now + WARNING_INTERVAL;
+    }
+    if (p->calls.refused)
+        p->cancel = true;
+    if (again)
+        pthread_cond_broadcast(&p->has_work);
+    pthread_cond_signal(&p->is_idle);
+    pthread_mutex_unlock(&p->lock);
+}
+
+static void *serve(void *pool)
+{
+    Pool *p = pool;
+    Http *http = p->service ? http_open() : NULL;
+    Worker *worker = p->service ? NULL : worker_create(p->source, log_line, p);
+    for (SourceCall *call; (call = next_call(p));) {
+        Attempt attempt = {call->questions, NEW(json_t *, json_array_size(call->questions)),
+                           call->address, call->only_address != ANY_ADDRESS, &p->cancel};
+        Outcome outcome =
+            worker ? worker_ask(worker, &attempt) : service_ask(p->service, http, &attempt);
+        finish_call(p, call, outcome, &attempt);
+        free(attempt.answers);
+    }
+    worker_destroy(worker);
+    http_close(http);
+    return NULL;
+}
+
+/* They take no signals: a closed pipe is then an error, and Ctrl-C reaches the main thread. */
+static Status start_threads(Pool *p, Error *err)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int refusal = 0;
+    p->threads = NEW(pthread_t, p->calls.concurrency);
+    while (p->n_threads < p->calls.concurrency &&
+           !(refusal = pthread_create(&p->threads[p->n_threads], NULL, serve, p)))
+        p->n_threads++;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return refusal ? failure(err, "cannot start a thread: %s", strerror(refusal)) : OK;
+}
+
+static int chosen(int setting, int automatic)
+{
+    return setting == AUTO ? automatic : setting;
+}
+
+Status pool_create(Pool **out, const RewardSource *source, OnAnswer *on_answer, void *context,
+                   Error *err)
+{
+    Service *service = NULL;
+    if (source->urls.n)
+        TRY(service_create(&service, source, err));
+    Pool *p = NEW(Pool, 1);
+    *p = (Pool){source, service, on_answer, context,
+                chosen(source->batch_size, source->command.n ? 1 : AUTO_BATCH)};
+    int n_addresses = MAX(source->urls.n, 1);
+    p->calls = (Calls){
+        .addresses = NEW(SourceAddress, n_addresses),
+        .n_addresses = n_addresses,
+        .concurrency = chosen(source->concurrency, service ? AUTO_CALLS * n_addresses : 1),
+        .max_attempts = chosen(source->max_attempts, service ? SERVICE_ATTEMPTS : WORKER_ATTEMPTS),
+        .retries_singly = !service,
+        .deliver = deliver,
+        .context = p,
+    };
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&p->has_work, &monotonic);
+    pthread_cond_init(&p->is_idle, NULL);
+    pthread_mutex_init(&p->lock, NULL);
+    Status status = start_threads(p, err);
+    if (status)
+        pool_destroy(p);
+    else
+        *out = p;
+    return status;
+}
+
+void pool_destroy(Pool *p)
+{
+    if (!p)
+        return;
+    pthread_mutex_lock(&p->lock);
+    p->cancel = p->closing = true;
+    pthread_cond_broadcast(&p->has_work);
+    pthread_mutex_unlock(&p->lock);
+    for (int i = 0; i < p->n_threads; i++)
+        pthread_join(p->threads[i], NULL);
+    for (SourceCall *call; (call = p->calls.waiting); call_destroy(call))
+        p->calls.waiting = call->next;
+    call_destroy(p->filling);
+    service_destroy(p->service);
+    json_decref(p->trial_answer);
+    if (p->log)
+        fclose(p->log);
+    free(p->calls.addresses);
+    free(p->threads);
+    free(p);
+}
+
+Status pool_log_to(Pool *p, const char *path, Error *err)
+{
+    if (p->service)
+        return OK;
+    FILE *file = fopen(path, "ae");
+    if (!file)
+        return failure(err, "cannot write %s: %s", path, strerror(errno));
+    setvbuf(file, NULL, _IOLBF, 0);
+    pthread_mutex_lock(&p->lock);
+    p->log = file;
+    pthread_mutex_unlock(&p->lock);
+    return OK;
+}
+
+static void submit(Pool *p, SourceCall *call)
+{
+    pthread_mutex_lock(&p->lock);
+    calls_submit(&p->calls, call);
+    pthread_cond_signal(&p->has_work);
+    pthread_mutex_unlock(&p->lock);
+}
+
+static bool batches(const Pool *p, const json_t *question)
+{
+    return p->batch_size > 1 && (!p->service || service_batches(p->service, question));
+}
+
+void pool_flush(Pool *p)
+{
+    if (p->filling)
+        submit(p, p->filling);
+    p->filling = NULL;
+}
+
+void pool_add(Pool *p, int id, json_t *question)
+{
+    if (!batches(p, question))
+        pool_flush(p);
+    if (!p->filling)
+        p->filling = call_create(ANY_ADDRESS);
+    call_add(p->filling, id, question);
+    if (!batches(p, question) || (int)json_array_size(p->filling->questions) == p->batch_size)
+        pool_flush(p);
+}
+
+Status pool_wait(Pool *p, Error *err)
+{
+    pthread_mutex_lock(&p->lock);
+    while (p->calls.waiting || p->calls.in_flight)
+        pthread_cond_wait(&p->is_idle, &p->lock);
+    p->calls.unheard = 0;
+    Status status = p->calls.refused ? failure(err, "%s", p->calls.error.message) : OK;
+    pthread_mutex_unlock(&p->lock);
+    return status;
+}
+
+Status pool_try(Pool *p, json_t *question, json_t **answer, Error *err)
+{
+    for (int address = 0; address < p->calls.n_addresses; address++) {
+        SourceCall *call = call_create(address);
+        /* Two samples show a service that answers only the first. */
+        for (int i = 0; i < (p->service && batches(p, question) ? 2 : 1); i++)
+            call_add(call, TRIAL_ID, question);
+        submit(p, call);
+        if (pool_wait(p, err) || p->calls.failed)
+            return bad_input(err, "%s", p->calls.error.message);
+    }
+    if (json_object_get(p->trial_answer, "raised"))
+        return bad_input(err, "%s", answer_error(p->trial_answer));
+    *answer = json_incref(p->trial_answer);
+    return OK;
+}
