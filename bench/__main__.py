@@ -30,12 +30,17 @@ def parse_arguments() -> argparse.Namespace:
     add("--set", nargs="+", default=[], metavar="KEY=VALUE", help="overrides for Troupe's config")
     libraries = ["openblas", "mkl"]
     add("--blas", nargs="+", choices=libraries, default=libraries, help="libraries to try for TRL")
-    add("--micro-batch", nargs="+", type=int, default=[16, 8, 4], help="sizes to try for TRL")
-    add("--rollout-batch", nargs="+", type=int, default=[16, 8], help="sizes to try for TRL")
+    add("--micro-batch", nargs="+", type=int, help="sizes to try for TRL, if not all")
+    add("--rollout-batch", nargs="+", type=int, help="the same for its PPO rollouts")
     args = parser.parse_args()
     if args.rounds < 1 or args.steps < 2:
         parser.error("needs at least 1 round of 2 steps")
-    batch_size = WORKLOADS[args.workload].batch_size
+    workload = WORKLOADS[args.workload]
+    batch_size, online = workload.batch_size, not workload.pair_lengths
+    if args.rollout_batch and not online:
+        parser.error(f"workload {workload.name} has no rollouts")
+    args.micro_batch = args.micro_batch or ([16, 8, 4] if online else [1, 2, 4, 8])
+    args.rollout_batch = args.rollout_batch or ([16, 8] if online else [])
     if any(size < 1 or batch_size % size for size in args.micro_batch + args.rollout_batch):
         parser.error(f"batch sizes must divide {batch_size}")
     return args
@@ -54,7 +59,9 @@ def tune_peer(workload: Workload, inputs: Inputs, args: argparse.Namespace) -> T
         return fastest
 
     names = ("blas", "micro_batch", "rollout_batch")
-    return fastest_tuning({name: getattr(args, name) for name in names}, seconds)
+    return fastest_tuning(
+        {name: getattr(args, name) for name in names if getattr(args, name)}, seconds
+    )
 
 
 def compare(sides: dict[str, Side], args: argparse.Namespace, scratch: Path) -> list[report.Result]:
@@ -78,7 +85,7 @@ def benchmark(workload: Workload, inputs: Inputs, args: argparse.Namespace) -> s
     make_inputs = [sys.executable, "-m", "bench.make_inputs", workload.name, str(inputs.folder)]
     subprocess.run(make_inputs, check=True)
     # Also brings a bad override to light before the long search.
-    if measure(troupe, 1, inputs.folder).steps[0]["train/length"] != workload.new_tokens:
+    if measure(troupe, 1, inputs.folder).steps[0].get("train/length", 0) != workload.new_tokens:
         raise BenchmarkError(f"Troupe's replies are not {workload.new_tokens} tokens long")
     tuning = tune_peer(workload, inputs, args)
     sides: dict[str, Side] = {

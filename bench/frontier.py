@@ -57,7 +57,7 @@ def ask(command: str, model: str, rows: Iterable[Row], *settings: str) -> list[R
 
 
 def preference_pairs() -> list[Row]:
-    """The judge ranks four of the starting model's replies; the first beats the third, and so on."""
+    """The judge ranks four of the starting model's replies; first beats third, second fourth."""
     rows = map(json.loads, PROMPTS.read_text(encoding="utf-8").splitlines())
     prompts = [row for row in rows for _ in range(REPLIES_A_PROMPT)][: STEPS * REPLIES_A_STEP]
     lengths = (f"{limit}_new_tokens={REPLY_TOKENS}" for limit in ("min", "max"))

@@ -24,11 +24,9 @@ def write_models(workload: Workload, inputs: Inputs) -> None:
         workload.shape, num_labels=1, pad_token_id=tokenizer.pad_token_id
     )
     transformers.set_seed(0)
-    for role, kind in [
-        ("policy", transformers.AutoModelForCausalLM),
-        ("critic", transformers.AutoModelForSequenceClassification),
-        ("reward", transformers.AutoModelForSequenceClassification),
-    ]:
+    for role in ["policy"] if workload.pair_lengths else ["policy", "critic", "reward"]:
+        classifier = transformers.AutoModelForSequenceClassification
+        kind = transformers.AutoModelForCausalLM if role == "policy" else classifier
         kind.from_config(config, dtype="float32").save_pretrained(inputs.model(role))
         tokenizer.save_pretrained(inputs.model(role))
 
@@ -43,11 +41,26 @@ def write_prompts(workload: Workload, inputs: Inputs) -> None:
         if re.fullmatch(" [a-z]+", piece) and len(tokenizer.tokenize(piece)) == 1
     ]
     rng = random.Random(0)
+
+    def text(tokens: int) -> str:
+        result = "".join(rng.choices(words, k=tokens))
+        assert len(tokenizer.encode(result)) == tokens, result
+        return result
+
+    def pair(length: int) -> dict[str, str]:
+        """Both trainers end each reply with EOS."""
+        half = length // 2
+        return {"prompt": text(half), "chosen": text(half - 1), "rejected": text(half - 1)}
+
     with inputs.prompts.open("w", encoding="utf-8") as file:
-        for _ in range(BATCHES * workload.batch_size):
-            prompt = "".join(rng.choices(words, k=workload.prompt_tokens))
-            assert len(tokenizer.encode(prompt)) == workload.prompt_tokens, prompt
-            print(json.dumps({"prompt": prompt}), file=file)
+        for _ in range(BATCHES):
+            if lengths := workload.pair_lengths:
+                rows = [pair(length) for length in rng.sample(lengths, len(lengths))]
+            else:
+                rows = [
+                    {"prompt": text(workload.prompt_tokens)} for _ in range(workload.batch_size)
+                ]
+            file.writelines(json.dumps(row) + "\n" for row in rows)
 
 
 if __name__ == "__main__":

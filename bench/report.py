@@ -47,8 +47,9 @@ def comparison(results: list[Result]) -> str:
 
 
 def phases(result: Result) -> str:
-    seconds = [f"{median_after_first(result.rounds, f'time/{phase}'):.3f}" for phase in PHASES]
-    return table([["Phase", *PHASES], [f"{result.name}, s", *seconds]])
+    names = [phase for phase in PHASES if f"time/{phase}" in result.rounds[0].steps[0]]
+    seconds = [f"{median_after_first(result.rounds, f'time/{name}'):.3f}" for name in names]
+    return table([["Phase", *names], [f"{result.name}, s", *seconds]])
 
 
 def machine() -> str:

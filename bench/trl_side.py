@@ -21,13 +21,12 @@ GLIBC_TUNABLES = ":".join(
 class Tuning:
     blas: str
     micro_batch: int
-    rollout_batch: int
+    rollout_batch: int = 0  # DPO has none.
 
     def describe(self) -> str:
-        return (
-            f"{'MKL' if self.blas == 'mkl' else 'OpenBLAS'}, micro-batches of {self.micro_batch}, "
-            f"rollout batches of {self.rollout_batch}"
-        )
+        rollouts = f", rollout batches of {self.rollout_batch}" if self.rollout_batch else ""
+        library = "MKL" if self.blas == "mkl" else "OpenBLAS"
+        return f"{library}, micro-batches of {self.micro_batch}{rollouts}"
 
 
 def find_openblas() -> Path:

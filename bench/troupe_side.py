@@ -18,16 +18,18 @@ class Troupe:
 
     def config(self, output: Path, steps: int) -> dict[str, object]:
         workload, inputs = self.workload, self.inputs
-        return {
+        shared = {
             "algorithm": workload.algorithm,
             "output": str(output),
             "steps": steps,
             "batch_size": workload.batch_size,
             "device": "cpu",
             "precision": "fp32",
-            "data": {"train": str(inputs.prompts)},
+            "data": {"train": str(inputs.prompts), "shuffle": False},
             "policy": {"model": inputs.model("policy"), "lr": workload.learning_rate},
             "reference": {"model": inputs.model("reference")},
+        }
+        online = {
             "critic": {"model": inputs.model("critic"), "lr": workload.learning_rate},
             "reward": {"model": inputs.model("reward")},
             "generator": {
@@ -37,6 +39,7 @@ class Troupe:
             },
             "rl": {"passes": 1, "minibatch_size": "all", "kl_coef": workload.kl_coef},
         }
+        return {**shared} if workload.pair_lengths else {**shared, **online}
 
     def command(self, output: Path, steps: int) -> list[str]:
         path = output.with_suffix(".yaml")

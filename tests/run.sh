@@ -24,7 +24,8 @@ run_tests() {
     say "Running the C tests in $1/"
     (cd "$1" && ctest --output-on-failure --no-tests=error --parallel "$(nproc)")
     say "Running the Python tests on $1/troupe"
-    TROUPE=$1/troupe python -m pytest --quiet
+    scripts/duckdb.sh || say "The Parquet tests will skip"
+    TROUPE=$1/troupe python -m pytest --quiet --numprocesses "$(nproc)" --dist loadfile
 }
 
 packages=(g++ python3-venv libcmocka-dev libsimde-dev jq patchelf binutils)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import subprocess
 from pathlib import Path
 
@@ -32,11 +33,34 @@ def test_quickstart(tmp_path):
     assert (metrics["step"], metrics["train/logprob_gap"]) == (2, 0)
 
 
-def test_dpo(troupe, tmp_path):
-    pairs = tmp_path / "pairs.jsonl"
-    pairs.write_text(json.dumps({"prompt": "It was", "chosen": " a joy.", "rejected": " dull."}))
-    output = f"output={tmp_path / 'run'}"
-    troupe("run", "configs/dpo.yaml", f"data={{train: {pairs}, eval: {pairs}}}", output)
-    metrics = last_metrics(tmp_path / "run")
-    assert metrics["train/loss"] == pytest.approx(math.log(2), abs=1e-7)
-    assert metrics["eval/margin"] > 0
+@pytest.mark.parametrize("recipe", ["remax", "grpo", "rloo", "reinforce_pp"])
+def test_sentiment_recipes(troupe, tmp_path, recipe):
+    settings = ["steps=1", "batch_size=1", "eval.max_rows=1", "eval.at_start=false"]
+    # These differ from the quickstart's recipe in the algorithm alone, so the tiny model will do.
+    settings += ["policy={model: configs/tiny_model, init: random}", f"output={tmp_path / 'run'}"]
+    assert "warning" not in troupe("run", f"configs/{recipe}_sentiment.yaml", *settings).stderr
+    assert last_metrics(tmp_path / "run")["train/logprob_gap"] == 0
+
+
+def test_pipeline(tmp_path):
+    settings = ["steps=1", "batch_size=1", "eval.max_rows=1", "eval.at_start=false"]
+    environment = os.environ | {"OUTPUT": "it's: here", "MODEL": "distilbert/distilgpt2"}
+    command = [ROOT / "examples" / "pipeline.sh", *settings]
+    printed = subprocess.run(
+        command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
+    )
+    assert printed.returncode == 0, printed.stderr
+    stages = {run.name: last_metrics(run) for run in (tmp_path / "it's: here").iterdir()}
+    assert stages.keys() == {"sft", "reward_model", "ppo", "dpo"}
+    assert stages["dpo"]["train/loss"] == pytest.approx(math.log(2), abs=1e-7)
+    assert stages["ppo"]["train/logprob_gap"] == 0
+
+
+@pytest.mark.parametrize(("recipe", "gpus"), [("grpo_gsm8k_1gpu", 1), ("ppo_gsm8k_8gpu", 8)])
+def test_gpu_recipes_check_on_rows_of_gsm8ks_shape(troupe, tmp_path, recipe, gpus):
+    rows = tmp_path / "rows.jsonl"
+    rows.write_text(json.dumps({"question": "What is 2 + 3?", "answer": "2 + 3 = 5\n#### 5"}))
+    settings = ["data.train=null", "data.eval=null", f"data={{train: {rows}, eval: {rows}}}"]
+    settings += ["policy.model=distilbert/distilgpt2", "--gpus", gpus, "--gpu-memory", 80, "--json"]
+    report = json.loads(troupe("check", f"configs/{recipe}.yaml", *settings).stdout)
+    assert report["data"]["used"] == 1 and "after ####" in report["sample"]["text"]

@@ -69,7 +69,7 @@ def test_sft_keeps_the_model_with_the_least_held_out_loss(cli, zoo, held_out):
     changes = {
         "steps": 8,
         "batch_size": 2,
-        "policy.lr": 0.05,
+        "policy.lr": 0.2,
         "checkpoint.best.metric": "eval/perplexity",
     }
     settings = offline("sft", zoo.language_model("llama"), held_out(EXAMPLES[2:]) | changes)

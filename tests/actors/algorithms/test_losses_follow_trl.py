@@ -40,10 +40,6 @@ TEMPLATE = (
 
 
 def trl_losses(name, folder, rows, scratch, template=None, **settings):
-    class InOrder(getattr(trl, f"{name}Trainer")):
-        def _get_train_sampler(self, *_):
-            return torch.utils.data.SequentialSampler(self.train_dataset)
-
     config = getattr(trl, f"{name}Config")(
         output_dir=scratch / "trl",
         max_steps=STEPS,
@@ -51,6 +47,7 @@ def trl_losses(name, folder, rows, scratch, template=None, **settings):
         learning_rate=RATE,
         adam_beta2=0.95,
         lr_scheduler_type="constant",
+        train_sampling_strategy="sequential",
         logging_steps=1,
         use_cpu=True,
         bf16=False,
@@ -64,7 +61,7 @@ def trl_losses(name, folder, rows, scratch, template=None, **settings):
     tokenizer.chat_template = template
     load = load_classifier if name == "Reward" else load_language_model
     reference = {"ref_model": load(folder, torch.float32)} if name == "DPO" else {}
-    trainer = InOrder(
+    trainer = getattr(trl, f"{name}Trainer")(
         load(folder, torch.float32),
         args=config,
         train_dataset=datasets.Dataset.from_list(rows),

@@ -185,7 +185,8 @@ def test_methods_without_a_critic(cli, zoo, option):
 
 def test_uniform_groups_leave_the_loss_and_its_denominator(cli, zoo):
     changes = {"rl.drop_uniform_groups": True, "rl.samples_per_prompt": 2, "batch_size": 24}
-    settings = critic_free("grpo", zoo.language_model("llama"), changes | {"steps": 1})
+    changes |= {"steps": 1, "generator.max_new_tokens": 2}
+    settings = critic_free("grpo", zoo.language_model("llama"), changes)
     run = cli.train(PROMPTS, settings)
     assert (
         0
@@ -250,7 +251,7 @@ def test_sft(cli, zoo, tokens):
 def test_reward_model(cli, zoo, family):
     rows = [pair | {"margin": i / 4} for i, pair in enumerate(PAIRS)]
     changes = {"reward_model.margin": 0.3, "reward_model.center_coef": 0.05, "policy.lr": 0.002}
-    settings = offline("reward_model", zoo.classifier(family), changes)
+    settings = offline("reward_model", zoo.classifier(family, pad_token_id=EOS), changes)
     assert_run_matches(RewardModel(cli.train(rows, settings | {"policy.micro_batch_tokens": 40})))
 
 
