@@ -1,5 +1,6 @@
 #include "engines/data/messages.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -140,6 +141,20 @@ static Status normalize(json_t *message, const Tokenizer *tokenizer, Error *err)
     return is_call ? read_calls(message, err) : OK;
 }
 
+bool field_holds_messages(const RowReader *reader, Field field)
+{
+    static const char *const FIRST_KEYS[] = {"role", "content", "from", "value"};
+    if (!row_reader_has_cells(reader) || !json_is_string(field.value))
+        return json_is_array(field.value);
+    char key[sizeof "content"], colon;
+    if (sscanf(field_text(field).bytes, " [ { %*1[\"']%7[a-z]%*1[\"'] %c", key, &colon) != 2)
+        return false;
+    for (size_t i = 0; i < LENGTH(FIRST_KEYS); i++)
+        if (string_is(key, FIRST_KEYS[i]))
+            return colon == ':';
+    return false;
+}
+
 Status messages_read(const RowReader *reader, Field field, const Tokenizer *tokenizer, json_t **out,
                      Error *err)
 {
@@ -147,6 +162,11 @@ Status messages_read(const RowReader *reader, Field field, const Tokenizer *toke
         json_is_object(field.value) ? json_pack("[O]", field.value) : json_as_list(field.value);
     json_t *messages = json_array_size(list) ? json_deep_copy(list) : NULL;
     json_decref(list);
+    if (!messages && json_is_string(field.value) && field_holds_messages(reader, field))
+        return refuse_row(reader, err,
+                          "field \"%s\" holds messages, but not as valid JSON; write the cell with "
+                          "json.dumps, or save the rows as JSON Lines",
+                          field.name);
     if (!messages)
         return field_mistyped(reader, field, "a list of messages", err);
     for (size_t i = 0; i < json_array_size(messages); i++) {

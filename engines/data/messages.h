@@ -4,6 +4,9 @@
 #include "engines/data/fields.h"
 #include "engines/text/chat.h"
 
+/* Whether a prompt or reply is a list of messages. In a table's cell that is text which starts as
+ * such a list does, in JSON or as Python prints it. */
+bool field_holds_messages(const RowReader *reader, Field field);
 /* A new list from a list of messages, or from one, in any known form. Each has a string for its
  * role and for its content, and a `weight` of 0 or 1 or none. */
 Status messages_read(const RowReader *reader, Field field, const Tokenizer *tokenizer, json_t **out,

@@ -194,6 +194,11 @@ bool row_reader_has_ended(const RowReader *reader)
     return reader->has_ended;
 }
 
+bool row_reader_has_cells(const RowReader *reader)
+{
+    return reader->format == &TABLE_ROWS;
+}
+
 double row_reader_progress(const RowReader *reader)
 {
     return reader->format == &PARQUET_ROWS ? 0 : stream_progress(&reader->stream);

@@ -89,7 +89,7 @@ static Status read_messages(const Survey *survey, Field field, Field *out, Error
 
 static Status read_words(const Survey *survey, Field field, Field *out, Error *err)
 {
-    if (json_is_array(field.value) || json_is_object(field.value))
+    if (field_holds_messages(survey->reader, field) || json_is_object(field.value))
         return read_messages(survey, field, out, err);
     Text text = {0};
     Status status = field_append(survey->reader, field, &text, err);
@@ -144,7 +144,7 @@ static Status read_prompt_field(const Survey *survey, Error *err)
 {
     Shape *shape = survey->shape;
     const char *name = shape->taken = survey->prompt.name;
-    if (json_is_array(survey->prompt.value))
+    if (field_holds_messages(survey->reader, survey->prompt))
         return read_messages(survey, survey->prompt, &shape->prompt, err);
     bool is_alpaca = string_is(name, "instruction");
     for (const char *const *other = PROMPT + 1; *other; other++)

@@ -41,6 +41,34 @@ def test_tables_from_python(rows, tmp_path, name, delimiter, quoting):
         assert rows.texts(path, "field=1") == last
 
 
+@pytest.mark.parametrize("algorithm", ["remax", "sft", "dpo"])
+def test_cells_that_hold_messages(rows, tmp_path, algorithm):
+    question = [{"role": "user", "content": "Why?"}]
+    row = {"prompt": question}
+    row |= {side: [{"content": side, "role": "assistant"}] for side in ("chosen", "rejected")}
+    table, lines = tmp_path / "rows.csv", tmp_path / "rows.jsonl"
+
+    def write_table(cell):
+        with table.open("w", newline="") as file:
+            csv.writer(file).writerows([row, map(cell, row.values())])
+
+    def shown(path, status=0):
+        result = rows.command("check", path, f"algorithm={algorithm}", status=status)
+        return (
+            result.stderr if status else result.stdout.split("The first row")[1].split("actor")[0]
+        )
+
+    lines.write_text(json.dumps(row))
+    write_table(json.dumps)
+    assert shown(table) == shown(lines)
+    write_table(str)  # As pandas does.
+    assert 'rows.csv:2: field "prompt" holds messages, but not as valid JSON' in shown(table, 2)
+    write_table(lambda cell: json.dumps([{"roles": cell[0]["content"]}]))
+    assert '[{"roles": "Why?"}]' in shown(table)
+    lines.write_text(json.dumps({name: json.dumps(cell) for name, cell in row.items()}))
+    assert json.dumps(question) in shown(lines)
+
+
 @pytest.mark.parametrize("unit", ["line", "paragraph", "document"])
 def test_text_as_in_datasets(rows, tmp_path, unit):
     path = tmp_path / "rows.txt"
