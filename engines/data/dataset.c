@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/log.h"
 #include "base/memory.h"
@@ -219,6 +220,21 @@ static void trim(Dataset *dataset, int limit)
     free(kept);
 }
 
+/* A second reading would find a pipe empty, or wait on it for ever. */
+static Status refuse_pipes(const StringList *files, Error *err)
+{
+    for (int i = 0; i < files->n; i++) {
+        struct stat info;
+        const char *path = files->items[i];
+        if (string_is(path, "-") || (stat(path, &info) == 0 && !S_ISREG(info.st_mode)))
+            return bad_input(err,
+                             "%s can be read only once, and data.split and eval.answers read "
+                             "their rows again; save them to a file",
+                             string_is(path, "-") ? "standard input" : path);
+    }
+    return OK;
+}
+
 static Status locate_parts(Dataset *dataset, const DataRequest *request, Error *err)
 {
     const DataSources *sources = request->sources;
@@ -237,6 +253,8 @@ static Status locate_parts(Dataset *dataset, const DataRequest *request, Error *
             names_add(&part->files, known->items[k]);
         if (!known)
             TRY(source_locate(source, request->for_eval, &part->files, err));
+        if (known || request->holdout.sizes[SHARE_EVAL])
+            TRY(refuse_pipes(&part->files, err));
     }
     return OK;
 }

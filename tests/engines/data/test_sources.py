@@ -169,3 +169,15 @@ def test_memory_does_not_grow_with_the_data(program, rows, tmp_path):
     run = rows.run(small, "steps=2")
     assert logged(run, "label") == [label(prompt) for prompt in logged(run)]
     large.unlink()
+
+
+def test_a_pipe_is_not_read_twice(rows, tmp_path):
+    os.mkfifo(tmp_path / "pipe")  # It has no writer, so opening it would wait.
+    for path, name in [(tmp_path / "pipe", "pipe"), ("-", "standard input")]:
+        result = rows.command("check", path, "data.split=1,1", stdin="", status=2)
+        assert f"{name} can be read only once" in result.stderr
+    texts = '{"text": "ab"}\n'
+    (tmp_path / "texts.jsonl").write_text(texts)
+    answers = ("algorithm=sft", "data.eval=/dev/stdin", "eval.answers=true")
+    result = rows.command("check", tmp_path / "texts.jsonl", *answers, stdin=texts, status=2)
+    assert "/dev/stdin can be read only once" in result.stderr
