@@ -213,9 +213,12 @@ Status architecture_find_label(const Architecture *shape, const char *label, int
         char number[16];
         snprintf(number, sizeof number, "%d", i);
         const char *name = json_member_string(json_object_get(shape->config, "id2label"), number);
+        char unnamed[32]; /* transformers leaves these names out of config.json. */
+        snprintf(unnamed, sizeof unnamed, "LABEL_%d", i);
+        name = name ? name : unnamed;
         if (string_is(label, name) || (*index < 0 && string_is(label, number)))
             *index = i;
-        text_appendf(&known, "%s%s", i ? ", " : "", name ? name : number);
+        text_appendf(&known, "%s%s", i ? ", " : "", name);
     }
     if (*index < 0 && label)
         error_set(err, "the model has no label \"%s\"; it has %s", label, known.data);

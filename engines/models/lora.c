@@ -139,6 +139,9 @@ static Status settle(Model *model, const LoraSettings *s, const json_t *weights,
         return OK;
     }
     TRY(peft_open(&lora->saved, s->saved, err));
+    if (peft_labels(&lora->saved) && !model->shape.labels)
+        return bad_input(
+            err, "%s is a classifier's adapter, and this role needs a language model's", s->saved);
     TRY(check_agreement(&lora->saved, s, weights, err));
     lora->rank = lora->saved.rank;
     lora->scale = lora_scale(lora->rank, lora->saved.alpha, lora->saved.stabilized);

@@ -155,3 +155,25 @@ def test_an_adapter_and_its_base_come_from_the_hub(cli, zoo, adapter, hub):
     changes = {"policy.revision": "base", "policy.lora.adapter": REPO, "policy.lr": 0, "steps": 1}
     run = cli.train(PAIRS, dpo(REPO, changes), hub.env)
     assert cli.score(run.folder / "adapter", TEXT, hub.env) == wanted
+
+
+def test_a_classifiers_adapter_is_refused_for_a_policy_before_the_run(cli, zoo):
+    base = zoo.language_model("llama")
+    settings = {"algorithm": "reward_model", "steps": 1, "policy.model": base}
+    trained = cli.train(PAIRS, settings | {"policy.lora.rank": 2})
+    run = cli.train(PAIRS, dpo(base, {"policy.lora.adapter": trained.folder}), status=2)
+    assert "is a classifier's adapter" in run.stderr
+    assert not run.folder.exists()
+
+
+def test_two_labels_have_the_names_that_transformers_gives_them(cli, zoo):
+    model = zoo.classifier("llama", labels=2)
+    assert "id2label" not in (model / "config.json").read_text()
+    changes = {"steps": 1, "reward.rule": None, "reward.model": model}
+    rewards = [
+        cli.train(
+            PROMPTS, remax(zoo.language_model("llama"), changes | {"reward.label": label})
+        ).series("train/reward")
+        for label in (load_classifier(model).config.id2label[1], "1", "0")
+    ]
+    assert rewards[0] == rewards[1] != rewards[2]
