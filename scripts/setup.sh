@@ -87,7 +87,7 @@ build_troupe() {
 # Checkouts with the same requirements share one. TROUPE_VENV names another place for it.
 use_python_environment() {
     local key folder
-    key=$(sha256sum <tests/requirements.txt | cut -c 1-16)
+    key=$(cat tests/requirements*.txt | sha256sum | cut -c 1-16)
     folder=$(realpath -m "${TROUPE_VENV:-${XDG_CACHE_HOME:-$HOME/.cache}/troupe/venv-$key}")
     mkdir -p "$folder"
     (
@@ -95,8 +95,9 @@ use_python_environment() {
         [[ -e $folder/ready-$key && -x $folder/bin/python ]] && exit
         say "Installing tests/requirements.txt with pip into $folder (once; about 6 GB)"
         [[ -x $folder/bin/pip && -x $folder/bin/python ]] || python3 -m venv "$folder"
-        "$folder/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile \
-            --requirement tests/requirements.txt >&2
+        pip=("$folder/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile)
+        "${pip[@]}" --requirement tests/requirements.txt >&2
+        "${pip[@]}" --no-deps --requirement tests/requirements-no-deps.txt >&2
         touch "$folder/ready-$key"
     ) 9>"$folder/setup.lock"
     PATH=$folder/bin:$PATH

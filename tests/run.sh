@@ -28,7 +28,7 @@ run_tests() {
     TROUPE=$1/troupe python -m pytest --quiet --numprocesses "$(nproc)" --dist loadfile
 }
 
-packages=(g++ python3-venv libcmocka-dev libsimde-dev jq patchelf binutils)
+packages=(g++ python3-venv libcmocka-dev libsimde-dev jq openssl patchelf binutils)
 (($#)) || set -- lint test sanitize
 for stage in "$@"; do
     case $stage in
