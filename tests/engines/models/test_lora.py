@@ -21,7 +21,8 @@ from support.torch_models import (
     load_language_model,
     reply_logprobs,
 )
-from support.torch_training import Dpo, Ppo
+from support.torch_offline import Dpo
+from support.torch_online import Ppo
 from support.training_checks import PAIRS, PROMPTS, adamw, assert_run_matches, dpo, ppo
 
 pytest_plugins = ["support.fixtures"]
@@ -171,10 +172,10 @@ class AveragingPpo(Ppo):
     def step(self, step, rows):
         weights = dict(self.policy.model.named_parameters())
         if step == 1:
-            self.average = {name: weight.detach().clone() for name, weight in weights.items()}
+            self.ema = {name: weight.detach().clone() for name, weight in weights.items()}
         super().step(step, rows)
         for name, weight in weights.items():
-            self.average[name].lerp_(weight.detach(), 1 - self.settings["policy.ema"])
+            self.ema[name].lerp_(weight.detach(), 1 - self.settings["policy.ema"])
 
 
 @pytest.mark.parametrize("lora", [False, True])
@@ -190,7 +191,7 @@ def test_the_average_moves_once_a_step(cli, zoo, tmp_path, lora):
     else:
         assert_run_matches(replay)
     model = replay.policy.model
-    model.load_state_dict(replay.average, strict=False)
+    model.load_state_dict(replay.ema, strict=False)
     saved = load_file(replay.run.folder / "ema" / "model.safetensors")
     for name, weight in (model.merge_and_unload() if lora else model).named_parameters():
         assert_near(saved[name], weight, 2e-6)
