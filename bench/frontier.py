@@ -1,7 +1,7 @@
 """Reward against KL on the sentiment task, as in figure 2 of the DPO paper.
 
 Trains distilgpt2 with each method, evaluates it along the way on prompts that it has not seen, and
-writes a table and frontier.svg. A run that is already in the output folder is not repeated.
+writes a table and frontier.png. A run that is already in the output folder is not repeated.
 """
 
 import argparse
@@ -38,7 +38,7 @@ class Trial:
 
 TRIALS = [
     *(Trial("PPO", "ppo_sentiment", f"rl.kl_coef={coef}") for coef in (0.05, 0.3)),
-    *(Trial("ReMax", "remax_sentiment", f"rl.kl_coef={coef}") for coef in (0.5, 2)),
+    *(Trial("ReMax", "remax_sentiment", f"rl.kl_coef={coef}") for coef in (0.1, 0.5, 2)),
     *(Trial("DPO", "remax_sentiment", f"dpo.beta={beta}") for beta in (0.1, 0.5)),
     Trial("GRPO", "grpo_sentiment", "rl.kl_coef=0.1", steps=40),
     Trial("RLOO", "rloo_sentiment", "rl.kl_coef=0.14", steps=40),
@@ -118,20 +118,19 @@ def plot(curves: dict[Trial, list[Row]], path: Path) -> None:
     figure = Figure(figsize=(7.5, 4.2), layout="constrained")
     axes = figure.subplots()
     methods = list(dict.fromkeys(trial.method for trial in curves))
-    seen = set()
+    styles = {method: iter(["o-", "o--", "o:"]) for method in methods}
     for trial, rows in curves.items():
         axes.plot(
             [row["eval/kl"] for row in rows],
             [row["eval/reward"] for row in rows],
-            "o--" if trial.method in seen else "o-",
+            next(styles[trial.method]),
             color=f"C{methods.index(trial.method)}",
             label=f"{trial.method}, {trial.setting.split('.', 1)[1]}",
         )
-        seen.add(trial.method)
     axes.set(xlabel="KL to distilgpt2, nats a reply", ylabel="Held-out reward")
     axes.grid(alpha=0.3)
     figure.legend(loc="outside right upper", frameon=False)
-    figure.savefig(path, metadata={"Date": None, "Creator": None})
+    figure.savefig(path, dpi=110, metadata={"Software": None})
 
 
 def table(curves: dict[Trial, list[Row]]) -> str:
@@ -154,7 +153,7 @@ def main() -> None:
     args.output.mkdir(parents=True, exist_ok=True)
     held_out = openings(args.sentences, seed=0)[:HELD_OUT_PROMPTS]
     curves = {t: curve(t, args.output, held_out) for t in TRIALS if t.name in args.only}
-    plot(curves, args.output / "frontier.svg")
+    plot(curves, args.output / "frontier.png")
     print(table(curves))
 
 
