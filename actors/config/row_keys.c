@@ -12,7 +12,7 @@ const KeySpec ROW_KEYS[] = {
     {"fields.rejected", TYPE_STRING, IN_CONFIG(data.fields.rejected), NULL,
      "The other reply's field."},
     {"fields.margin", TYPE_STRING, IN_CONFIG(data.fields.margin), NULL,
-     "The field of the amount by which the preferred reply should win.", .algorithms = PAIRWISE},
+     "The field of the amount by which the preferred reply should win.", .algorithms = REWARD_MODEL},
     {"fields.completion", TYPE_STRING, IN_CONFIG(data.fields.completion), NULL,
      "The field of the reply to imitate.", .algorithms = SFT},
     {"fields.messages", TYPE_STRING, IN_CONFIG(data.fields.messages), NULL,

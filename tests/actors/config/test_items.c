@@ -86,6 +86,9 @@ static void unused_keys_warn(void **state UNUSED)
                   "used by dpo: data.lm\n");
     assert_true(config.data.lm.n == 0 && !config.data.train.items[0].revision);
     config_free(&config);
+    assert_ok(load(&(Case){"a", "data.fields.margin=m"}, &config, &err));
+    assert_logged("not used by dpo: data.fields.margin\n");
+    config_free(&config);
 }
 
 int main(void)
