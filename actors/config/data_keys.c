@@ -48,17 +48,31 @@ static const KeySpec SOURCE_TEMPLATE_KEYS[] = {
     {0},
 };
 
+/* These keys' offsets are in Config, so the group's takes that part away again. */
+#define FIELD_KEYS ROW_KEYS, offsetof(DataSource, fields) - IN_CONFIG(data.fields), .only = "fields."
+
 static const ItemSpec SOURCE = {
     "source", sizeof(DataSource), WORDS("path", "hub"),
     (const Group[]){
         {"", SOURCE_KEYS},
         {"", READING_KEYS, offsetof(DataSource, reading), .inherits = "data."},
-        /* These keys' offsets are in Config, so the group's takes that part away again. */
-        {"", ROW_KEYS, offsetof(DataSource, fields) - IN_CONFIG(data.fields), .inherits = "data.",
-         .only = "fields."},
+        {"", FIELD_KEYS, .inherits = "data."},
         {"", SOURCE_TEMPLATE_KEYS, .inherits = "data."},
         {0},
     },
+};
+
+/* Its rows are not the run's prompts, so it takes neither their fields nor their template. */
+static const ItemSpec LM_SOURCE = {
+    "source", sizeof(DataSource), WORDS("path", "hub"),
+    (const Group[]){
+        {"", SOURCE_KEYS},
+        {"", READING_KEYS, offsetof(DataSource, reading), .inherits = "data."},
+        {"", FIELD_KEYS, .acts_as = SFT},
+        {"", SOURCE_TEMPLATE_KEYS},
+        {0},
+    },
+    .is_documented = true,
 };
 
 const KeySpec DATA_KEYS[] = {
@@ -70,8 +84,9 @@ const KeySpec DATA_KEYS[] = {
     {"eval", TYPE_ITEMS, IN_CONFIG(data.eval), NULL, "Held-out rows to evaluate on.",
      .items = &SOURCE, .stand_in = "split"},
     {"lm", TYPE_ITEMS, IN_CONFIG(data.lm), NULL,
-     "Rows as for sft, whose language-model loss is added to each update of the policy.",
-     .items = &SOURCE, .algorithms = ONLINE},
+     "Rows as for sft, whose language-model loss is added to each update of the policy. A "
+     "source takes only its own `fields` and `prompt_template`.",
+     .items = &LM_SOURCE, .algorithms = ONLINE},
     {"shuffle", TYPE_BOOL, IN_CONFIG(data.shuffle), "true",
      "Takes the training rows in a new order each epoch."},
     {0},

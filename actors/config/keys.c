@@ -90,7 +90,7 @@ static void add_key(KeyTable *table, const KeyTable *outer, const Group *group, 
     Key key = {
         .spec = spec,
         .offset = group->offset + spec->offset,
-        .algorithms = algorithms ? algorithms : EVERY_ALGORITHM,
+        .algorithms = algorithms && !(algorithms & group->acts_as) ? algorithms : EVERY_ALGORITHM,
         .parent = spec->same_as ? find_under(table, group->prefix, spec->same_as)
                                 : find_under(outer, group->inherits, spec->name),
         .parent_unless = key_find(outer, group->unless),

@@ -87,6 +87,7 @@ typedef struct {
     const char *inherits; /* The prefix of the keys of the same names that give the defaults, */
     const char *unless;   /* unless this key is set. */
     Condition unused_if;
+    unsigned acts_as; /* The keys of these algorithms are used here under any. */
     const char *only; /* If set, takes the keys whose names start with this. */
 } Group;
 

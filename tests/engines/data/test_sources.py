@@ -1,5 +1,6 @@
 """Folders, blends, splits, and data larger than memory."""
 
+import json
 import os
 import subprocess
 import sys
@@ -181,3 +182,15 @@ def test_a_pipe_is_not_read_twice(rows, tmp_path):
     answers = ("algorithm=sft", "data.eval=/dev/stdin", "eval.answers=true")
     result = rows.command("check", tmp_path / "texts.jsonl", *answers, stdin=texts, status=2)
     assert "/dev/stdin can be read only once" in result.stderr
+
+
+def test_language_model_rows_have_their_own_fields(rows, tmp_path):
+    (tmp_path / "topics.jsonl").write_text('{"topic": "cats"}')
+    (tmp_path / "book.txt").write_text("One line.\n")
+    (tmp_path / "talk.csv").write_text("ask,tell\nWhy?,Because.\n")
+    talk = {"path": str(tmp_path / "talk.csv"), "fields": {"prompt": "ask", "completion": "tell"}}
+    mix = f"data.lm={json.dumps([str(tmp_path / 'book.txt'), talk])}"
+    for setting in ("data.fields.prompt=topic", "data.prompt_template=On {topic}"):
+        run = rows.run(tmp_path / "topics.jsonl", mix, setting)
+        assert logged(run, "train/lm_loss", "metrics.jsonl")[0] > 0
+        assert 'fields.completion: "tell"' in (run / "config.yaml").read_text()
