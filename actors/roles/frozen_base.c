@@ -28,8 +28,10 @@ static Status attach_adapter(Actor *actor, const char *folder, Error *err)
                          "and its base as model",
                          folder);
     Path saved;
-    if (adapter)
+    if (adapter) {
         TRY(adapter_locate(adapter, &saved, err));
+        TRY(adapter_check_model(saved.text, folder, err));
+    }
     LoraSettings settings = {lora->rank, lora->alpha, lora->rslora, lora->targets,
                              adapter ? saved.text : NULL};
     return lora_attach(actor->model, &settings, err);

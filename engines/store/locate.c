@@ -1,7 +1,9 @@
 #include "engines/store/locate.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
+#include "base/memory.h"
 #include "engines/store/hub.h"
 #include "engines/store/layout.h"
 
@@ -88,6 +90,35 @@ Status adapter_locate(const char *name, Path *folder, Error *err)
     if (!has_file(folder->text, ADAPTER_CONFIG))
         return bad_input(err, "%s is no PEFT adapter: it has no " ADAPTER_CONFIG, folder->text);
     return OK;
+}
+
+/* NULL if the folder names none. The caller frees it. */
+static char *base_name(const char *adapter)
+{
+    json_t *config;
+    Error ignored;
+    if (json_read_object(path_join(adapter, ADAPTER_CONFIG).text, &config, &ignored))
+        return NULL;
+    const char *name = json_member_string(config, "base_model_name_or_path");
+    char *copy = name ? string_copy(name) : NULL;
+    json_decref(config);
+    return copy;
+}
+
+Status adapter_check_model(const char *adapter, const char *model, Error *err)
+{
+    bool is_merged = has_file(model, "../config.yaml") && !layout_is_adapter(model);
+    char *wanted = base_name(adapter);
+    char *held = base_name(is_merged ? path_join(model, "../adapter").text : model);
+    bool is_doubled = wanted && string_is(wanted, held);
+    if (is_doubled)
+        error_set(err,
+                  "%s is an adapter of %s, and %s is that model with an adapter in it already; "
+                  "set lora.adapter to null, or model to the base",
+                  adapter, wanted, model);
+    free(wanted);
+    free(held);
+    return is_doubled ? BAD_INPUT : OK;
 }
 
 Status model_base_folder(const char *folder, Path *base, Error *err)

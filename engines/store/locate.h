@@ -12,6 +12,8 @@ Status model_locate(const char *name, const char *revision, ModelNeed need, Path
                     Error *err);
 /* The same for an adapter alone; a run folder stands for its adapter/. */
 Status adapter_locate(const char *name, Path *folder, Error *err);
+/* Refuses a model that is the adapter's base with an adapter in it already, as a LoRA run's is. */
+Status adapter_check_model(const char *adapter, const char *model, Error *err);
 
 /* These take a folder that was located. An adapter's config and weights are its base's, and so is
  * its tokenizer unless it has one. */

@@ -177,3 +177,13 @@ def test_two_labels_have_the_names_that_transformers_gives_them(cli, zoo):
         for label in (load_classifier(model).config.id2label[1], "1", "0")
     ]
     assert rewards[0] == rewards[1] != rewards[2]
+
+
+def test_an_adapter_is_not_added_to_the_model_that_holds_it(cli, troupe, zoo, adapter):
+    changes = {"steps": 1, "policy.lora.adapter": adapter, "data.split": "1,1"}
+    run = cli.train(PAIRS, dpo(zoo.language_model("llama"), changes))
+    config = run.folder / "config.yaml"
+    for model in (run.folder, run.folder / "adapter"):
+        assert "in it already" in troupe("eval", config, f"policy.model={model}", status=2).stderr
+    troupe("eval", config, f"policy.model={run.folder}", "policy.lora.adapter=null")
+    troupe("eval", config, f"policy.lora.adapter={run.folder}")
