@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <spawn.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -23,6 +24,32 @@ static _Noreturn void become(char *const *argv, pid_t parent, const int *ends)
         execvp(argv[0], argv);
     UNUSED ssize_t written = write(ends[EXCUSE], &errno, sizeof errno);
     _exit(127);
+}
+
+/* The kernel kills only our own child when we die. A shell in its group waits for a pipe that only
+ * we hold to close, and then kills the group. */
+static void start_guard(PipedProcess *process)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return;
+    posix_spawn_file_actions_t files;
+    posix_spawn_file_actions_init(&files);
+    posix_spawn_file_actions_adddup2(&files, ends[0], STDIN_FILENO);
+    posix_spawnattr_t group;
+    posix_spawnattr_init(&group);
+    posix_spawnattr_setflags(&group, POSIX_SPAWN_SETPGROUP);
+    posix_spawnattr_setpgroup(&group, process->pid);
+    char *argv[] = {"sh", "-c", "read -r line; kill -s KILL 0", NULL};
+    if (posix_spawn(&process->guard, "/bin/sh", &files, &group, argv, (char *[]){NULL}) == 0) {
+        process->lifeline = ends[1];
+    } else {
+        process->guard = 0;
+        close(ends[1]);
+    }
+    close(ends[0]);
+    posix_spawnattr_destroy(&group);
+    posix_spawn_file_actions_destroy(&files);
 }
 
 Status process_start(PipedProcess *out, char *const *argv, Error *err)
@@ -48,6 +75,7 @@ Status process_start(PipedProcess *out, char *const *argv, Error *err)
     }
     for (int i = 0; i < EXCUSE; i++)
         fcntl(ours[i], F_SETFL, O_NONBLOCK);
+    start_guard(out);
     return OK;
 }
 
@@ -66,6 +94,10 @@ int process_end(PipedProcess *process)
         kill(-process->pid, SIGKILL);
         kill(process->pid, SIGKILL);
         waitpid(process->pid, &status, 0);
+    }
+    if (process->guard) {
+        close(process->lifeline);
+        waitpid(process->guard, NULL, 0);
     }
     for (int i = 0; i < EXCUSE; i++)
         if (process->pipes[i] >= 0)

@@ -11,6 +11,8 @@
 typedef struct {
     pid_t pid;
     int pipes[3]; /* Our ends of its standard streams; none blocks. */
+    pid_t guard;  /* Kills the group once `lifeline` closes; 0 if none could start. */
+    int lifeline;
 } PipedProcess;
 
 /* Searches PATH, and uses no shell. The process is killed when the calling thread ends. */
