@@ -12,10 +12,12 @@ import inspect
 import json
 import math
 import os
+import re
 import sys
 import traceback
 import types
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 Sample = dict[str, Any]
@@ -28,16 +30,28 @@ SIGNATURES = """it must have one of these forms:
   f(prompt, response, label)                                or any of these, and the row's fields"""
 
 
-def load(target: str) -> Any:
-    file, _, name = target.rpartition(":")
+def module_name(file: str) -> str:
+    """A file with relative imports gets a name within its package."""
     folder, base = os.path.split(os.path.abspath(file))
     stem = os.path.splitext(base)[0]
-    spec = importlib.util.spec_from_file_location(
-        "user_" + stem if stem in sys.modules else stem, file
-    )
-    if not spec or not spec.loader or not os.path.isfile(file):
-        sys.exit(f"{file} is not a Python file")
+    if not re.search(rb"(?m)^\s*from\s+\.", Path(file).read_bytes()):
+        return "user_" + stem if stem in sys.modules else stem
+    name = "user_" + stem  # The package may import the file too, and must not find it half loaded.
+    while os.path.basename(folder) and os.path.isfile(os.path.join(folder, "__init__.py")):
+        folder, package = os.path.split(folder)
+        name = f"{package}.{name}"
     sys.path.insert(0, folder)
+    return name
+
+
+def load(target: str) -> Any:
+    file, _, name = target.rpartition(":")
+    spec = os.path.isfile(file) and importlib.util.spec_from_file_location(
+        module_name(file), file, submodule_search_locations=None
+    )
+    if not spec or not spec.loader:
+        sys.exit(f"{file} is not a Python file")
+    sys.path.insert(0, os.path.dirname(os.path.abspath(file)))
     sys.argv = [file]
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
@@ -106,9 +120,11 @@ class Function:
             return self.verl
         if "response" in self.names:
             return self.by_name
-        if len(self.names) >= 3 or self.names[:1] == ["queries"]:
+        # OpenRLHF passes by position, where a function of other things would misread the lists.
+        first, second, *_ = [*self.names, "", ""]
+        if first.startswith("quer") or (second == "prompts" and len(self.names) >= 3):
             return self.openrlhf
-        if self.takes_any:
+        if self.takes_any and len(self.names) < 3:
             return self.trl
         sys.exit(f"cannot tell how to call a function of ({', '.join(self.names)}); {SIGNATURES}")
 

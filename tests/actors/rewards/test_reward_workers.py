@@ -158,6 +158,19 @@ def test_a_function_from_trls_own_package(commands):
     assert rewards(run) == [0] * 6
 
 
+@pytest.mark.parametrize("file", ["mine.py", "__init__.py"])
+def test_a_function_in_a_package_may_import_its_neighbours(commands, tmp_path, file):
+    folder = tmp_path / "project" / "scores"
+    folder.mkdir(parents=True)
+    (folder.parent / "__init__.py").write_text("BASE = 2")
+    (folder / "__init__.py").write_text("from .mine import f")
+    (folder / "beside.py").write_text("BONUS = 0.5")
+    imports = "from .. import BASE\nfrom .beside import BONUS\n"
+    (folder / file).write_text(imports + "def f(response): return BASE + BONUS")
+    run = commands.train(ROWS, settings({"python": f"{folder / file}:f"}, steps=1))
+    assert rewards(run) == [2.5] * 6
+
+
 def test_verl_functions(commands, function, tmp_path):
     (tmp_path / "beside.py").write_text("BONUS = 0.5")
     reward = function("""
@@ -204,6 +217,8 @@ def test_exceptions_reach_the_user_and_cost_one_sample(commands, function):
     [
         ("import absent_module", "No module named 'absent_module'"),
         ("def f(text): return 1", "one of these forms"),
+        ("def f(prompt, completion, answer): return answer in completion", "one of these forms"),
+        ("def f(prompts, responses, labels, **kwargs): return [1]", "one of these forms"),
         ("def f(response): return '1'", "gave '1' as a score"),
         ("def f(completions): return []", "gave 0 scores for 1 samples"),
     ],
@@ -214,7 +229,11 @@ def test_a_wrong_function_is_explained(commands, function, code, message):
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_workers_end_with_the_run(program, command, tmp_path, how):
-    config = settings(command("say(score=os.getpid())"), steps=10**6, threads=1)
+    body = """
+        if s["id"] == 0 and not os.fork(): time.sleep(60); os._exit(0)  # As a process pool does.
+        say(score=os.getpid())
+    """
+    config = settings(command(body), steps=10**6, threads=1)
     config |= {"output": tmp_path / "run", "data.train": "configs/data/tiny_prompts.jsonl"}
     (tmp_path / "run.json").write_text(json.dumps(config, default=str))
     samples = tmp_path / "run" / "samples.jsonl"
@@ -222,7 +241,7 @@ def test_workers_end_with_the_run(program, command, tmp_path, how):
     with subprocess.Popen(arguments, cwd=ROOT, start_new_session=True) as run:
         while run.poll() is None and not (samples.exists() and samples.stat().st_size):
             time.sleep(0.01)
-        children = psutil.Process(run.pid).children()
+        children = psutil.Process(run.pid).children(recursive=True)
         os.killpg(run.pid, how)
     assert run.returncode == (0 if how == signal.SIGINT else -how)
     for _ in range(500):
