@@ -89,15 +89,23 @@ static bool take_decimal(Cursor *cursor, long double *out)
     return true;
 }
 
+/* LaTeX needs no braces around a single digit. */
+static bool take_argument(Cursor *cursor, long double *out)
+{
+    if (!digit_at(cursor, 0))
+        return take(cursor, "{") && take_decimal(cursor, out) && take(cursor, "}");
+    *out = *cursor->at++ - '0';
+    return true;
+}
+
 /* A decimal, a/b or \frac{a}{b}. */
 static bool take_number(Cursor *cursor, long double *out)
 {
     Cursor next = *cursor;
     long double above, below;
     bool negative = take_minus(&next);
-    if ((take(&next, "\\frac{") || take(&next, "\\dfrac{") || take(&next, "\\tfrac{")) &&
-        take_decimal(&next, &above) && take(&next, "}{") && take_decimal(&next, &below) &&
-        take(&next, "}")) {
+    if ((take(&next, "\\frac") || take(&next, "\\dfrac") || take(&next, "\\tfrac")) &&
+        take_argument(&next, &above) && take_argument(&next, &below)) {
         *out = (negative ? -above : above) / below;
         *cursor = next;
         return true;
@@ -120,16 +128,29 @@ static bool next_number(Cursor *cursor, long double *out)
     return false;
 }
 
+/* What follows the number in "#### 2. Add the parts". */
+static bool starts_title(Cursor cursor)
+{
+    if (!(take(&cursor, ". ") || take(&cursor, ") ") || take(&cursor, ": ")))
+        return false;
+    while (take(&cursor, " ") || take(&cursor, "*"))
+        ;
+    return cursor.at < cursor.end && !isspace((unsigned char)*cursor.at);
+}
+
 /* A Markdown heading such as "#### Step 2" marks no answer. */
 static bool after_hashes(Cursor cursor, long double *out)
 {
     bool found = false, marked = false;
-    while (cursor.at < cursor.end) {
+    for (long double number; cursor.at < cursor.end;) {
         if (take(&cursor, "####")) {
             marked = true;
-        } else if (marked && take_number(&cursor, out)) {
-            found = true;
+        } else if (marked && take_number(&cursor, &number)) {
             marked = false;
+            if (starts_title(cursor))
+                continue;
+            found = true;
+            *out = number;
         } else {
             marked = marked && !isalpha((unsigned char)*cursor.at);
             cursor.at++;
@@ -138,11 +159,11 @@ static bool after_hashes(Cursor cursor, long double *out)
     return found;
 }
 
-static bool in_box(Cursor cursor, long double *out)
+static bool last_box(Cursor cursor, Cursor *out)
 {
     const char *content = NULL;
     while (cursor.at < cursor.end) {
-        if (take(&cursor, "\\boxed{"))
+        if (take(&cursor, "\\boxed{") || take(&cursor, "\\boxed {"))
             content = cursor.at;
         else
             cursor.at++;
@@ -152,18 +173,61 @@ static bool in_box(Cursor cursor, long double *out)
     const char *end = content;
     for (int depth = 1; end < cursor.end && depth > 0; end++)
         depth += (*end == '{') - (*end == '}');
-    return next_number(&(Cursor){content, content, end}, out);
+    *out = (Cursor){content, content, end};
+    return true;
+}
+
+static bool is_irrational(Cursor cursor)
+{
+    for (; cursor.at < cursor.end; cursor.at++)
+        if (take(&cursor, "\\sqrt") || take(&cursor, "\\pi"))
+            return true;
+    return false;
+}
+
+/* The 2 of \text{cm}^2 belongs to the unit. */
+static bool take_unit_power(Cursor *cursor)
+{
+    bool found = take(cursor, "}^") || take(cursor, "m^");
+    (void)(found &&
+           (take(cursor, "2") || take(cursor, "3") || take(cursor, "{2}") || take(cursor, "{3}")));
+    return found;
+}
+
+/* NAN for an expression or a list, of which no part is the answer. */
+static bool in_box(Cursor box, long double *out)
+{
+    const char *equals = memrchr(box.at, '=', (size_t)(box.end - box.at));
+    box.at = equals ? equals + 1 : box.at;
+    bool is_more = is_irrational(box);
+    if (!next_number(&box, out))
+        return false;
+    for (long double other; box.at < box.end && !is_more;)
+        if (!take_unit_power(&box) && !(is_more = take_number(&box, &other)))
+            box.at++;
+    *out = is_more ? NAN : *out;
+    return true;
+}
+
+static Cursor word_around(const Cursor *text, const char *end)
+{
+    Cursor word = {text->start, end, end};
+    while (word.at > text->start && !isspace((unsigned char)word.at[-1]))
+        word.at--;
+    while (word.end < text->end && !isspace((unsigned char)*word.end))
+        word.end++;
+    return word;
 }
 
 bool final_number(const Text *text, long double *out)
 {
     if (!text->length)
         return false;
-    Cursor cursor = {text->data, text->data, text->data + text->length};
-    if (after_hashes(cursor, out) || in_box(cursor, out))
+    Cursor cursor = {text->data, text->data, text->data + text->length}, box;
+    if (after_hashes(cursor, out) || (last_box(cursor, &box) && in_box(box, out)))
         return isfinite(*out);
-    bool found = false;
+    const char *end = NULL;
     while (next_number(&cursor, out))
-        found = true;
-    return found && isfinite(*out);
+        end = cursor.at;
+    return end && isfinite(*out) && !is_irrational(word_around(&cursor, end));
 }

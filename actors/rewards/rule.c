@@ -41,8 +41,10 @@ static Status label_number(const Text *label, long double *out, Error *err)
 {
     if (final_number(label, out))
         return OK;
-    return bad_input(err, "the rule `number` finds no number in the label \"%.80s\"",
-                     label->length ? label->data : "");
+    return bad_input(
+        err,
+        "the rule `number` finds no number in the label \"%.80s\"; expressions need reward.python",
+        label->length ? label->data : "");
 }
 
 Status rule_check_number_label(const Text *label, Error *err)
