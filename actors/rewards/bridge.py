@@ -152,9 +152,16 @@ class Function:
         as_messages = self.wants_messages or all(s["has_messages"] for s in samples)
         try:
             answers = self.call_trl(samples, as_messages)
-        except TypeError as error:
+        except IndexError:
+            if as_messages or self.has_answered or all(s["response"] for s in samples):
+                raise
+            # An empty reply fails before it can show that messages are wanted.
+            self.trl([{**samples[0], "response": "1"}])
+            return self.trl(samples)
+        except (TypeError, AttributeError) as error:
             # Scripts for TRL often turn their rows into chats first, and their functions expect so.
-            if as_messages or self.has_answered or "string indices" not in str(error):
+            is_sign = re.search("string indices|'str' object has no attribute 'get'", str(error))
+            if as_messages or self.has_answered or not is_sign:
                 raise
             self.wants_messages = True
             answers = self.call_trl(samples, True)

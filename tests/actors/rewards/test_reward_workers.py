@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import runpy
 import signal
 import subprocess
 import sys
@@ -149,6 +150,18 @@ def test_trl_functions_for_chats(commands, function, prompt):
     run = commands.train([{"prompt": prompt}] * 6, settings(reward, steps=1))
     turns = 2 if prompt is CHAT else 1
     assert rewards(run) == [len(s["response"]) + 100 * turns for s in run.samples]
+
+
+@pytest.mark.parametrize("reply", ["", "good"])
+@pytest.mark.parametrize("read", [lambda c: c[0]["content"], lambda c: c[0].get("content")])
+def test_a_new_worker_finds_that_messages_are_wanted_from_any_reply(monkeypatch, read, reply):
+    monkeypatch.setattr("asyncio.new_event_loop", lambda: None)
+    bridge = runpy.run_path(ROOT / "actors" / "rewards" / "bridge.py")
+    function = bridge["Function"](lambda completions: [len(read(c)) for c in completions])
+    sample = {"prompt": "the cat", "response": reply, "response_ids": [], "row": {}}
+    sample |= {"messages": [CHAT[1], {"role": "assistant", "content": reply}]}
+    sample |= {"has_messages": False, "step": 1, "steps": 1}
+    assert function.score([sample]) == [{"score": len(reply), "scores": {}}]
 
 
 def test_a_function_from_trls_own_package(commands):
