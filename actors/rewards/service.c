@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -116,17 +117,39 @@ bool service_batches(const Service *s, const json_t *question)
     return dialect_batches(s->dialect, question);
 }
 
+/* The length of the key at `at`, or 0. JSON writers may escape its slashes and other marks. */
+static size_t spelled_length(const char *at, size_t length, const char *key)
+{
+    size_t n = 0;
+    for (; *key && n < length; key++) {
+        char coded[sizeof "\\u0000"];
+        if (at[n] == *key) {
+            n++;
+        } else if (at[n] != '\\') {
+            return 0;
+        } else if (n + 1 < length && at[n + 1] == *key) {
+            n += 2;
+        } else {
+            size_t width = (size_t)snprintf(coded, sizeof coded, "\\u%04x", (unsigned char)*key);
+            if (length - n < width || strncasecmp(at + n, coded, width) != 0)
+                return 0;
+            n += width;
+        }
+    }
+    return *key ? 0 : n;
+}
+
 /* False if there were none. */
 static bool hide_keys(const Service *s, char *bytes, size_t length)
 {
     bool found = false;
     for (char **value = s->keys; *value; value++) {
         const char *space = strrchr(*value, ' '), *key = space ? space + 1 : *value; /* "Basic x" */
-        size_t n = strlen(key);
-        char *at = bytes;
-        while (n >= SHORTEST_KEY && (at = memmem(at, (size_t)(bytes + length - at), key, n))) {
-            at = (char *)memset(at, '*', n) + n;
-            found = true;
+        bool is_key = strlen(key) >= SHORTEST_KEY;
+        for (size_t i = 0; i < length && is_key; i++) {
+            size_t n = spelled_length(bytes + i, length - i, key);
+            memset(bytes + i, '*', n);
+            found |= n > 0;
         }
     }
     return found;

@@ -252,3 +252,11 @@ def test_a_journal_replays_scores_and_failures(commands, tmp_path):
         (tmp_path / "newer" / "scores.jsonl").write_text(journal.replace('n": 1', 'n": 2', 1))
         refused = commands.train(ROWS, config | {"output": tmp_path / "newer"}, status=2)
     assert "not a score journal of version 1" in refused.stderr
+
+
+def test_a_key_is_blanked_however_json_spells_it(troupe):
+    with RewardServer(lambda _: Raw(401, r'["ab\/cd\u002Bef\u003d", "ab/cd+ef="]')) as server:
+        reward = f"reward={{url: '{server.url}', token_env: KEY}}"
+        arguments = ["check", "configs/ppo_tiny.yaml", "reward=null", reward]
+        result = troupe(*arguments, env={"KEY": "ab/cd+ef="}, status=2)
+    assert f'["{"*" * 20}", "{"*" * 9}"]' in result.stderr
