@@ -42,9 +42,10 @@ def test_sentiment_recipes(troupe, tmp_path, recipe):
     assert last_metrics(tmp_path / "run")["train/logprob_gap"] == 0
 
 
-def test_pipeline(tmp_path):
+def test_pipeline(program, tmp_path):
     settings = ["steps=1", "batch_size=1", "eval.max_rows=1", "eval.at_start=false"]
     environment = os.environ | {"OUTPUT": "it's: here", "MODEL": "distilbert/distilgpt2"}
+    environment["TROUPE"] = str(program)
     command = [ROOT / "examples" / "pipeline.sh", *settings]
     printed = subprocess.run(
         command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False

@@ -22,12 +22,14 @@ static json_t *to_json(Card *card, int index, int depth)
         return json_string((const char *)node->data.scalar.value);
     if (node->type == YAML_SEQUENCE_NODE) {
         json_t *list = json_array();
-        for (int *item = node->data.sequence.items.start; item < node->data.sequence.items.top; item++)
+        for (int *item = node->data.sequence.items.start; item < node->data.sequence.items.top;
+             item++)
             json_array_append_new(list, to_json(card, *item, depth + 1));
         return list;
     }
     json_t *map = json_object();
-    for (yaml_node_pair_t *pair = node->data.mapping.pairs.start; pair < node->data.mapping.pairs.top; pair++) {
+    for (yaml_node_pair_t *pair = node->data.mapping.pairs.start;
+         pair < node->data.mapping.pairs.top; pair++) {
         json_t *key = to_json(card, pair->key, depth + 1);
         if (depth > 0 || string_is(json_string_value(key), "configs"))
             json_object_set_new(map, json_string_value(key), to_json(card, pair->value, depth + 1));

@@ -39,7 +39,8 @@ static void split_texts(Exchange *exchange, Slice other)
 {
     Slice first = field_text(exchange->replies[0]);
     /* One transcript shows where its prompt ends; other texts do so only together. */
-    size_t n = prompt_length(first, exchange->n_replies == 1 && is_transcript(first) ? first : other);
+    size_t n =
+        prompt_length(first, exchange->n_replies == 1 && is_transcript(first) ? first : other);
     if (!skip_spaces_back(first, n))
         return;
     exchange->prompt.value = json_stringn(first.bytes, n);
@@ -70,7 +71,8 @@ Exchange shape_exchange(const Shape *shape, int better, int worse)
         json_array_remove(exchange.prompt.value, json_array_size(first.value) - 1);
     } else if (json_is_string(first.value)) {
         int other = worse < 0 ? shape->n_replies - 1 : worse;
-        split_texts(&exchange, other == better ? slice_from("") : field_text(shape->replies[other].field));
+        split_texts(&exchange,
+                    other == better ? slice_from("") : field_text(shape->replies[other].field));
     }
     return exchange;
 }

@@ -45,7 +45,8 @@ Share holdout_share(const Holdout *holdout, int64_t row)
 {
     const uint64_t *sizes = holdout->sizes;
     uint64_t held = sizes[SHARE_EVAL] + sizes[SHARE_TEST], run;
-    if (!is_picked(random_bits(holdout->key, 0), held, sizes[SHARE_TRAIN] + held, (uint64_t)row, &run))
+    if (!is_picked(random_bits(holdout->key, 0), held, sizes[SHARE_TRAIN] + held, (uint64_t)row,
+                   &run))
         return SHARE_TRAIN;
     return is_picked(random_bits(holdout->key, 1), sizes[SHARE_TEST], held, run, &run) ? SHARE_TEST
                                                                                        : SHARE_EVAL;

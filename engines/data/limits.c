@@ -37,7 +37,8 @@ static Status refuse_overlong(const Draft *draft, int n_reply, Error *err)
     if (n_reply)
         text_appendf(&reply, " and the %s %d", draft->row.rejected.n ? "longer reply" : "rest",
                      n_reply);
-    error_set(err, "the prompt has %d tokens%s, over the limit (%s); raise it or change data.overlong",
+    error_set(err,
+              "the prompt has %d tokens%s, over the limit (%s); raise it or change data.overlong",
               draft->row.prompt_ids.n, reply.data, limit.data);
     text_free(&reply);
     text_free(&limit);
@@ -128,8 +129,8 @@ static Status cut_row(Draft *draft, int longest_reply, Error *err)
 {
     Row *row = &draft->row;
     int max_length = draft->options->max_length;
-    int limit = MIN(prompt_limit(draft->options),
-                    MAX(max_length - longest_reply, CEIL_DIV(max_length, 2)));
+    int limit =
+        MIN(prompt_limit(draft->options), MAX(max_length - longest_reply, CEIL_DIV(max_length, 2)));
     if (row->prompt_ids.n > limit)
         TRY(cut_prompt(draft, limit, err));
     int room = max_length - row->prompt_ids.n;

@@ -22,8 +22,8 @@ typedef struct {
     const PromptFormat *format;
     const Tokenizer *tokenizer;
     const char *system; /* The row's own, or NULL. */
-    Text text;         /* After encoding, what the model reads. */
-    Conversation chat; /* `messages` is NULL for plain text. */
+    Text text;          /* After encoding, what the model reads. */
+    Conversation chat;  /* `messages` is NULL for plain text. */
     bool is_transcript;
     bool is_rendered; /* The string already had the template's markup, and stays as it is. */
 } Prompt;

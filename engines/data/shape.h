@@ -10,7 +10,7 @@ typedef struct {
 
 /* Owns its values. Each is a string, or a list of messages as messages_read gives it. */
 typedef struct {
-    Field prompt; /* No value if the replies hold it. */
+    Field prompt;   /* No value if the replies hold it. */
     Reply *replies; /* The best first. */
     int n_replies;
     Field whole;       /* Instead of those: a text or conversation to learn all of. */

@@ -20,7 +20,8 @@ char *source_name(const DataSource *source)
     return name.data;
 }
 
-static Status choose_in_folder(const char *folder, const SplitQuery *query, StringList *chosen, Error *err)
+static Status choose_in_folder(const char *folder, const SplitQuery *query, StringList *chosen,
+                               Error *err)
 {
     StringList names = {0};
     Status status = folder_list(folder, &names, err);
@@ -49,13 +50,15 @@ static Status locate_files(const DataSource *source, StringList *files, Error *e
     int cause = errno;
     if (!exists && !strpbrk(path, "*?[")) {
         if (is_hub_name(path) && !file_format_of(path))
-            return bad_input(err, "%s: %s; for a Hub data set, write {hub: %s}", path, strerror(cause), path);
+            return bad_input(err, "%s: %s; for a Hub data set, write {hub: %s}", path,
+                             strerror(cause), path);
         return bad_input(err, "%s: %s", path, strerror(cause));
     }
     if (source->subset || source->split)
         return bad_input(err,
                          "%s: `subset` and `split` choose among the files of a folder or a Hub "
-                         "data set; data.split divides rows", path);
+                         "data set; data.split divides rows",
+                         path);
     if (!exists)
         return match_pattern(path, files, err);
     names_add(files, path);
@@ -73,7 +76,8 @@ Status source_locate(const DataSource *source, bool for_eval, StringList *files,
                         .one_format = source->hub,
                         .format = source->reading.format};
     Path snapshot;
-    TRY(source->hub ? hub_fetch_data(source->hub, source->revision, split_choose, &query, &snapshot, files, err)
+    TRY(source->hub ? hub_fetch_data(source->hub, source->revision, split_choose, &query, &snapshot,
+                                     files, err)
                     : choose_in_folder(source->path, &query, files, err));
     for (int i = 0; i < files->n; i++) {
         Path path = path_join(source->hub ? snapshot.text : source->path, files->items[i]);

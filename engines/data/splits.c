@@ -64,8 +64,8 @@ static bool path_matches(const char *pattern, const char *path)
 
 static bool is_data(const SplitQuery *query, const char *path)
 {
-    static const char *const OTHERS[] = {"README*", "LICEN[CS]E*", "config.json", "state.json",
-                                         "dataset_info*.json", "dataset_dict.json"};
+    static const char *const OTHERS[] = {"README*",    "LICEN[CS]E*",        "config.json",
+                                         "state.json", "dataset_info*.json", "dataset_dict.json"};
     const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
     for (size_t i = 0; i < LENGTH(OTHERS); i++)
         if (fnmatch(OTHERS[i], name, 0) == 0)
@@ -239,7 +239,8 @@ static void warn_of_strays(const Layout *layout)
     json_object_foreach(layout->splits, split, files)
     {
         for (size_t i = 0; i < json_array_size(files); i++)
-            json_object_set_new_nocheck(placed, json_string_value(json_array_get(files, i)), json_null());
+            json_object_set_new_nocheck(placed, json_string_value(json_array_get(files, i)),
+                                        json_null());
     }
     Text strays = {0};
     for (int i = 0, n = 0; i < layout->files.n; i++)
@@ -255,7 +256,8 @@ static void warn_of_strays(const Layout *layout)
 /* Beside other formats, text files are taken for notes. */
 static void keep_formats(const Layout *layout, const json_t *files, StringList *chosen)
 {
-    static const FileFormat BY_RANK[] = {FILE_PARQUET, FILE_JSON, FILE_CSV, FILE_TSV, FILE_TEXT, FILE_AUTO};
+    static const FileFormat BY_RANK[] = {FILE_PARQUET, FILE_JSON, FILE_CSV,
+                                         FILE_TSV,     FILE_TEXT, FILE_AUTO};
     const SplitQuery *query = layout->query;
     size_t n = json_array_size(files), counts[FILE_PARQUET + 1] = {0}, n_left = 0;
     for (size_t i = 0; i < n; i++)
@@ -277,7 +279,8 @@ static void keep_formats(const Layout *layout, const json_t *files, StringList *
         free(path);
     }
     if (n_left)
-        log_warning("%s: not read, being of another format than the rest: %s", query->name, left.data);
+        log_warning("%s: not read, being of another format than the rest: %s", query->name,
+                    left.data);
     text_free(&left);
 }
 

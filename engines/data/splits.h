@@ -7,7 +7,7 @@ typedef struct {
     const char *name;           /* For messages. */
     const char *subset, *split; /* Either may be NULL. */
     bool for_eval;              /* The split is then validation or test by default, not train. */
-    bool one_format; /* Only the commonest, as repositories hold the same rows in several. */
+    bool one_format;   /* Only the commonest, as repositories hold the same rows in several. */
     FileFormat format; /* If it is given, a file's extension need not say. */
 } SplitQuery;
 

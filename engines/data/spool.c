@@ -44,9 +44,13 @@ static Status store(Spool *spool, Error *err)
 {
     int descriptor = spool->n_stored ? spool->descriptor : open_file();
     for (size_t done = 0; done < spool->recent.length;) {
-        ssize_t n = descriptor < 0 ? -1 : write(descriptor, spool->recent.data + done, spool->recent.length - done);
+        ssize_t n = descriptor < 0
+                        ? -1
+                        : write(descriptor, spool->recent.data + done, spool->recent.length - done);
         if (n < 0) {
-            error_set(err, "cannot keep the tokenized rows on disk: %s; set TMPDIR to a folder with room", strerror(errno));
+            error_set(
+                err, "cannot keep the tokenized rows on disk: %s; set TMPDIR to a folder with room",
+                strerror(errno));
             if (!spool->n_stored && descriptor >= 0)
                 close(descriptor);
             return FAILED;

@@ -28,19 +28,21 @@ static void add_entries(json_t *files, const json_t *page)
     for (size_t i = 0; i < json_array_size(page); i++) {
         const json_t *entry = json_array_get(page, i), *large = json_object_get(entry, "lfs");
         if (string_is(json_member_string(entry, "type"), "file"))
-            json_object_set_new(files, json_member_string(entry, "path"),
-                                json_pack("{sO?sO?sO*sO*sO*}", "size", json_object_get(entry, "size"),
-                                          "blob_id", json_object_get(entry, "oid"), "lfs_sha256",
-                                          json_object_get(large, "oid"), "lfs_size",
-                                          json_object_get(large, "size"), "xet_hash",
-                                          json_object_get(entry, "xetHash")));
+            json_object_set_new(
+                files, json_member_string(entry, "path"),
+                json_pack("{sO?sO?sO*sO*sO*}", "size", json_object_get(entry, "size"), "blob_id",
+                          json_object_get(entry, "oid"), "lfs_sha256",
+                          json_object_get(large, "oid"), "lfs_size", json_object_get(large, "size"),
+                          "xet_hash", json_object_get(entry, "xetHash")));
     }
 }
 
-/* Only the query is taken from the link: a mirror's may name another host, and the token follows. */
+/* Only the query is taken from the link: a mirror's may name another host, and the token follows.
+ */
 static char *next_query(const Http *http)
 {
-    const char *link = http_header(http, "link"), *next = link ? strstr(link, "rel=\"next\"") : NULL;
+    const char *link = http_header(http, "link"),
+               *next = link ? strstr(link, "rel=\"next\"") : NULL;
     const char *start = next ? memrchr(link, '<', (size_t)(next - link)) : NULL;
     const char *query = start ? strchr(start, '?') : NULL;
     return query ? text_from(query, strcspn(query, ">")).data : NULL;
@@ -125,7 +127,8 @@ static Status complete(const Snapshot *snapshot, const Request *request, Error *
         if (string_is(names.items[i], "README.md"))
             status = obtain_listed(snapshot, names.items[i], err);
     if (status == OK)
-        status = request->choose(request->context, snapshot->folder.text, &names, request->chosen, err);
+        status =
+            request->choose(request->context, snapshot->folder.text, &names, request->chosen, err);
     for (int i = 0; i < request->chosen->n && status == OK; i++)
         status = obtain_listed(snapshot, request->chosen->items[i], err);
     string_list_free(&names);
@@ -164,7 +167,9 @@ static Status fetch(const HubRepo *repo, const char *revision, const Request *re
         Status status = is_known ? complete(&cached, request, err)
                                  : bad_input(err, "the cache (%s) lacks revision \"%s\"",
                                              repo->cache.text, revision);
-        return status ? error_wrap(status, err, "%s, while HF_HUB_OFFLINE forbids a download", repo->name) : OK;
+        return status ? error_wrap(status, err, "%s, while HF_HUB_OFFLINE forbids a download",
+                                   repo->name)
+                      : OK;
     }
     Status status = from_hub(repo, revision, is_known ? 1 : FIRST_ATTEMPTS, request, err);
     Error ignored;

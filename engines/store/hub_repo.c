@@ -9,7 +9,8 @@ enum { MAX_TOKEN_BYTES = 65536, MAX_LISTING_BYTES = 16 << 20, LONGEST_TIMEOUT = 
 
 static const struct {
     const char *noun, *plural, *url_prefix;
-} KINDS[] = {[REPO_MODEL] = {"model", "models", ""}, [REPO_DATASET] = {"data set", "datasets", "datasets/"}};
+} KINDS[] = {
+    [REPO_MODEL] = {"model", "models", ""}, [REPO_DATASET] = {"data set", "datasets", "datasets/"}};
 
 static const char *variable_or(const char *name, const char *fallback)
 {
@@ -71,9 +72,9 @@ static void place_in_cache(HubRepo *repo, const Path *home)
     Path root = path_variable("HUGGINGFACE_HUB_CACHE", path_join(home->text, "hub"));
     root = path_variable("HF_HUB_CACHE", root);
     const char *slash = strchr(repo->name, '/'), *kind = KINDS[repo->kind].plural;
-    char *folder =
-        slash ? string_format("%s--%.*s--%s", kind, (int)(slash - repo->name), repo->name, slash + 1)
-              : string_format("%s--%s", kind, repo->name);
+    char *folder = slash ? string_format("%s--%.*s--%s", kind, (int)(slash - repo->name),
+                                         repo->name, slash + 1)
+                         : string_format("%s--%s", kind, repo->name);
     repo->cache = path_join(root.text, folder);
     repo->locks = path_join(path_join(root.text, ".locks").text, folder);
     free(folder);
@@ -118,7 +119,8 @@ char *hub_file_url(const HubRepo *repo, const char *revision, const char *file)
 {
     char *escaped = url_escape(revision), *path = url_escape(file);
     Text url = {0};
-    text_appendf(&url, "%s/%s%s/resolve/%s/", repo->endpoint, KINDS[repo->kind].url_prefix, repo->name, escaped);
+    text_appendf(&url, "%s/%s%s/resolve/%s/", repo->endpoint, KINDS[repo->kind].url_prefix,
+                 repo->name, escaped);
     for (const char *at = path; *at; at += starts_with(at, "%2F") ? 3 : 1)
         text_append(&url, starts_with(at, "%2F") ? "/" : at, 1);
     free(path);
@@ -129,7 +131,8 @@ char *hub_file_url(const HubRepo *repo, const char *revision, const char *file)
 char *hub_api_url(const HubRepo *repo, const char *aspect, const char *revision, const char *query)
 {
     char *escaped = url_escape(revision);
-    char *url = string_format("%s/api/%s/%s/%s/%s%s", repo->endpoint, KINDS[repo->kind].plural, repo->name, aspect, escaped, query);
+    char *url = string_format("%s/api/%s/%s/%s/%s%s", repo->endpoint, KINDS[repo->kind].plural,
+                              repo->name, aspect, escaped, query);
     free(escaped);
     return url;
 }
@@ -148,11 +151,13 @@ static Status explain_failure(const HubRepo *repo, const char *revision, Error *
         return bad_input(err, "%s is gated: accept its terms at %s/%s%s, and %s", repo->name,
                          repo->endpoint, KINDS[repo->kind].url_prefix, repo->name, token_advice);
     const char *noun = KINDS[repo->kind].noun;
-    if (string_is(code, "RepoNotFound") || status == 401 || status == 403 || (status == 404 && !code))
+    if (string_is(code, "RepoNotFound") || status == 401 || status == 403 ||
+        (status == 404 && !code))
         return bad_input(err,
                          "%s: %s%s has no such %s or denies access (HTTP status %ld); check the "
                          "spelling, or for a private %s %s",
-                         repo->name, repo->kind == REPO_MODEL ? "no such folder, and " : "", repo->endpoint, noun, status, noun, token_advice);
+                         repo->name, repo->kind == REPO_MODEL ? "no such folder, and " : "",
+                         repo->endpoint, noun, status, noun, token_advice);
     return FAILED;
 }
 
@@ -183,7 +188,8 @@ static void read_metadata(const Http *http, HubFile *file)
     file->size = size ? strtoll(size, NULL, 10) : -1;
 }
 
-static Status send_patiently(const HubRepo *repo, const HttpRequest *request, int attempts, Error *err)
+static Status send_patiently(const HubRepo *repo, const HttpRequest *request, int attempts,
+                             Error *err)
 {
     Status status = http_send(repo->http, request, err);
     for (int n = 1; status && n < attempts && http_wait_to_retry(repo->http, n); n++)
@@ -221,7 +227,8 @@ static Status collect(void *text, int64_t offset, const char *bytes, size_t leng
     return offset < MAX_LISTING_BYTES ? OK : failure(err, "the list of files is too long");
 }
 
-Status hub_get_json(const HubRepo *repo, const char *url, const char *revision, int attempts, json_t **out, Error *err)
+Status hub_get_json(const HubRepo *repo, const char *url, const char *revision, int attempts,
+                    json_t **out, Error *err)
 {
     Text body = text_from("", 0);
     HttpRequest request = {url, repo->token, .stall_seconds = repo->metadata_seconds,
@@ -231,7 +238,8 @@ Status hub_get_json(const HubRepo *repo, const char *url, const char *revision, 
     text_free(&body);
     if (status)
         return explain_failure(repo, revision, err);
-    return *out ? OK : failure(err, "%s gave no JSON; check HF_ENDPOINT and any proxy in between", url);
+    return *out ? OK
+                : failure(err, "%s gave no JSON; check HF_ENDPOINT and any proxy in between", url);
 }
 
 json_t *hub_list(const HubRepo *repo, const char *commit)

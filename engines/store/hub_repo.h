@@ -38,7 +38,8 @@ Status hub_download(const HubRepo *repo, const HubFile *file, const char *snapsh
 /* The API's address for `aspect` of a revision, such as "tree". Free it. */
 char *hub_api_url(const HubRepo *repo, const char *aspect, const char *revision, const char *query);
 /* The caller owns *out. */
-Status hub_get_json(const HubRepo *repo, const char *url, const char *revision, int attempts, json_t **out, Error *err);
+Status hub_get_json(const HubRepo *repo, const char *url, const char *revision, int attempts,
+                    json_t **out, Error *err);
 /* The names of a commit's files, as an array that the caller owns; empty if the Hub won't say. */
 json_t *hub_list(const HubRepo *repo, const char *commit);
 

@@ -60,7 +60,8 @@ bool snapshot_find(const HubRepo *repo, const char *revision, Snapshot *snapshot
 Status snapshot_write_ref(const Snapshot *snapshot, const char *revision, Error *err)
 {
     Snapshot known;
-    if (snapshot_find(snapshot->repo, revision, &known) && string_is(known.commit, snapshot->commit))
+    if (snapshot_find(snapshot->repo, revision, &known) &&
+        string_is(known.commit, snapshot->commit))
         return OK;
     Path ref = ref_path(snapshot->repo, revision), parent = ref;
     *strrchr(parent.text, '/') = '\0';

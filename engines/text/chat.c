@@ -95,9 +95,9 @@ static Status render_to_answer(const Tokenizer *tokenizer, const Conversation *c
 Status chat_encode(const Tokenizer *tokenizer, const Conversation *conversation, ChatEnding ending,
                    Text *text, Tokens *ids, Error *err)
 {
-    TRY(ending == CHAT_TO_ANSWER
-            ? render_to_answer(tokenizer, conversation, text, err)
-            : chat_template_render(tokenizer_chat_template(tokenizer), conversation, false, text, err));
+    TRY(ending == CHAT_TO_ANSWER ? render_to_answer(tokenizer, conversation, text, err)
+                                 : chat_template_render(tokenizer_chat_template(tokenizer),
+                                                        conversation, false, text, err));
     return tokenizer_encode(tokenizer, text, false, ids, err);
 }
 
@@ -121,7 +121,8 @@ Status chat_frame_question(const Tokenizer *tokenizer, const Conversation *conve
     while (n && !message_is_from(json_array_get(conversation->messages, n - 1), "user"))
         n--;
     Conversation marked = {json_deep_copy(conversation->messages), conversation->variables};
-    json_object_set_new(json_array_get(marked.messages, n ? n - 1 : 0), "content", json_string(mark));
+    json_object_set_new(json_array_get(marked.messages, n ? n - 1 : 0), "content",
+                        json_string(mark));
     Status status = render_to_answer(tokenizer, &marked, &frame->text, err);
     json_decref(marked.messages);
     return status ? status : split_at_marker(frame, mark, err);

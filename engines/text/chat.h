@@ -35,7 +35,8 @@ typedef struct {
 Status chat_frame_turn(const Tokenizer *tokenizer, const Conversation *history, const char *role,
                        Frame *frame, Error *err);
 
-/* For the last message of the user, or else the first of all, in a conversation that awaits a reply. */
+/* For the last message of the user, or else the first of all, in a conversation that awaits a
+ * reply. */
 Status chat_frame_question(const Tokenizer *tokenizer, const Conversation *conversation,
                            Frame *frame, Error *err);
 

@@ -46,8 +46,8 @@ static bool loses_reasoning(const Pair *pair, Slice content, Slice rendered)
     Slice reasoning = slice_trimmed(slice_part(content, 0, (size_t)(end - content.bytes)));
     if (slice_starts_with(reasoning, slice_from("<think>")))
         reasoning = slice_trimmed(slice_part(reasoning, strlen("<think>"), reasoning.length));
-    Slice turn =
-        slice_part(rendered, slice_shared_length(rendered, slice_of(&pair->prompt)), rendered.length);
+    Slice turn = slice_part(rendered, slice_shared_length(rendered, slice_of(&pair->prompt)),
+                            rendered.length);
     const char *kept_end = slice_find(turn, slice_from("</think>"));
     return !kept_end ||
            !slice_find(slice_part(turn, 0, (size_t)(kept_end - turn.bytes)), reasoning);
@@ -112,8 +112,8 @@ static Status split_pair(Pair *pair, json_t *const answers[], int n, int32_t eos
 }
 
 Status chat_encode_answers(const Tokenizer *tokenizer, const Conversation *history,
-                        json_t *const answers[], int n, int32_t eos, Tokens *prompt, Tokens replies[],
-                        Error *err)
+                           json_t *const answers[], int n, int32_t eos, Tokens *prompt,
+                           Tokens replies[], Error *err)
 {
     Pair pair = {tokenizer, history};
     Status status = split_pair(&pair, answers, n, eos, prompt, replies, err);

@@ -22,7 +22,8 @@ bool message_is_trained(const json_t *message)
     const json_t *weight = json_object_get(message, "weight");
     bool has_words = slice_trimmed(message_content(message)).length ||
                      json_array_size(json_object_get(message, "tool_calls"));
-    return message_is_from(message, "assistant") && has_words && (!weight || json_number_value(weight) != 0);
+    return message_is_from(message, "assistant") && has_words &&
+           (!weight || json_number_value(weight) != 0);
 }
 
 /* The template's own text, up to the next answer. */
@@ -87,8 +88,8 @@ static Status count_tokens(Turns *turns, size_t byte, int *n, Error *err)
            ids.ids[shared] == turns->ids->ids[turns->anchor_index + shared])
         shared++;
     *n = turns->anchor_index + shared;
-    Slice token = turns->end_id < 0 ? (Slice){0}
-                                    : tokenizer_token_text(turns->tokenizer, turns->end_id);
+    Slice token =
+        turns->end_id < 0 ? (Slice){0} : tokenizer_token_text(turns->tokenizer, turns->end_id);
     if (shared && shared == ids.n && ids.ids[shared - 1] == turns->end_id &&
         slice_ends_with(slice_of(&part), token)) {
         turns->anchor = byte - token.length;

@@ -17,7 +17,7 @@ Slice slice_part(Slice slice, size_t start, size_t end);
 bool slice_starts_with(Slice slice, Slice prefix);
 bool slice_ends_with(Slice slice, Slice suffix);
 const char *slice_find(Slice slice, Slice part); /* NULL if it is absent. */
-size_t slice_shared_length(Slice a, Slice b);   /* Of the start that both have. */
+size_t slice_shared_length(Slice a, Slice b);    /* Of the start that both have. */
 Slice slice_trimmed(Slice text);                 /* Without white space at either end. */
 void slice_append(Text *out, Slice slice);
 

@@ -206,8 +206,10 @@ static void end_query(Parquet *parquet)
     parquet->duck.destroy_prepare(&parquet->statement);
 }
 
-/* The file goes by its descriptor: DuckDB would take a name for a pattern, an address or columns. */
-static Status select_from_file(RowReader *reader, const char *columns, const char *limit, Error *err)
+/* The file goes by its descriptor: DuckDB would take a name for a pattern, an address or columns.
+ */
+static Status select_from_file(RowReader *reader, const char *columns, const char *limit,
+                               Error *err)
 {
     Parquet *parquet = reader->state;
     const DuckDb *duck = &parquet->duck;

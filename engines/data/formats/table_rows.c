@@ -212,7 +212,8 @@ static Status name_columns(RowReader *reader, const Table *table, Error *err)
                              reader->where.data);
         json_array_append_new(reader->columns, name);
         if (json_object_get(reader->row, json_string_value(name)))
-            return bad_input(err, "%s: two columns are named \"%.60s\"; rename one, or set "
+            return bad_input(err,
+                             "%s: two columns are named \"%.60s\"; rename one, or set "
                              "`header` to false if this line is a row",
                              reader->where.data, json_string_value(name));
         json_object_set_new(reader->row, json_string_value(name), json_null());
@@ -225,8 +226,10 @@ static Status open_table(RowReader *reader, Error *err)
     Table *table = reader->state;
     const char *delimiter = reader->options.delimiter;
     if (delimiter && (strlen(delimiter) != 1 || strchr("\"\r\n", delimiter[0])))
-        return bad_input(err, "%s: `delimiter` must be one ASCII character other than a quote or "
-                         "a line ending, such as \";\" or \"\\t\"", reader->name);
+        return bad_input(err,
+                         "%s: `delimiter` must be one ASCII character other than a quote or "
+                         "a line ending, such as \";\" or \"\\t\"",
+                         reader->name);
     stream_skip_bom(&reader->stream);
     table->cells = json_array();
     table->delimiter = find_delimiter(reader);
@@ -243,10 +246,11 @@ static Status open_table(RowReader *reader, Error *err)
 static Status refuse_width(const RowReader *reader, const Table *table, Error *err)
 {
     size_t n = json_array_size(table->cells), width = json_array_size(reader->columns);
-    const char *advice = n < width ? "is a delimiter missing, or a line break outside quotes?"
-                         : reader->n_rows == 0 && width == 1
-                             ? "remove any title above the header, and quote cells that hold the delimiter"
-                             : "quote cells that hold the delimiter";
+    const char *advice =
+        n < width ? "is a delimiter missing, or a line break outside quotes?"
+        : reader->n_rows == 0 && width == 1
+            ? "remove any title above the header, and quote cells that hold the delimiter"
+            : "quote cells that hold the delimiter";
     char shown[] = {'"', table->delimiter, '"', '\0'};
     return bad_input(err, "%s: split at %s, the row has %zu cell%s, but the first line has %zu; %s",
                      reader->where.data, table->delimiter == '\t' ? "tabs" : shown, n,

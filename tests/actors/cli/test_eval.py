@@ -99,7 +99,8 @@ def test_the_policy_takes_no_more_than_its_weights(troupe, tmp_path):
     (model / "config.json").write_text(json.dumps(config | sizes))
     pairs.write_text('[{"prompt": "good", "chosen": " good", "rejected": " good good"}]')
     settings = [f"policy.model={model}", "policy.init=random", f"data.train={pairs}"]
-    result = troupe("eval", "configs/dpo.yaml", *settings, f"data.eval={pairs}", status=2)
+    settings += [f"data={{eval: {pairs}, split: null}}"]
+    result = troupe("eval", "configs/dpo.yaml", *settings, status=2)
     state = planned(result.stderr)
     assert state["policy"] == state["reference"] > 1000
     assert "the weights need" in result.stderr

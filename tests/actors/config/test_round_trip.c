@@ -95,8 +95,8 @@ static void append_reward_source(Text *out, int kind)
         "rule: length, weight: -0.1",
         "command: [@, @], timeout: 0.3, concurrency: 2, max_attempts: 1, on_null: skip",
         "python: a.py:f, interpreter: @, batch_size: 3, max_reply_bytes: 999",
-        "url: [http://a, http://b], protocol: vllm, served_model: @, token_env: @, headers_env: "
-        "{A: @}",
+        ("url: [http://a, http://b], protocol: vllm, served_model: @, token_env: @, "
+         "headers_env: {A: @}"),
         "url: http://a, protocol: custom, pointer: /a, body: {x: [{y: '{texts}'}, 1, @], z: '1'}",
     };
     for (const char *at = FORMS[kind]; *at; at++) {

@@ -88,7 +88,7 @@ def test_it_counts_rows_marks_trained_tokens_and_writes_nothing(troupe, zoo, tmp
     data = tmp_path / "pairs.jsonl"
     data.write_text("".join(json.dumps(row) + "\n" for row in rows) + "{broken\n")
     words = ["check", "configs/dpo.yaml", f"data.train={data}", f"output={tmp_path / 'run'}"]
-    words += [f"policy.model={zoo.language_model('gpt2')}"]
+    words += [f"policy.model={zoo.language_model('gpt2')}", "data={split: null, chat: auto}"]
     assert "pairs.jsonl:3" in troupe(*words, status=2).stderr
 
     words += ["data.on_invalid=skip"]

@@ -21,6 +21,7 @@ static Status summarize(RowReader *reader, Text *out, Error *err)
 static Status read_bytes(const char *name, const char *bytes, size_t length, Text *out, Error *err)
 {
     RowReader *reader;
+    *out = (Text){0};
     put_bytes(name, bytes, length);
     TRY(row_reader_open(&reader, path_join(scratch.text, name).text, err));
     *out = text_from("", 0);

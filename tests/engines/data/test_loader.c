@@ -22,11 +22,11 @@ static Status load(const char *folder, const char *path, DataOptions options, Ro
 
 static Status print_row(void *context UNUSED, Row *row, Error *err UNUSED)
 {
-    json_t *line = json_pack(
-        "{sosososososs?sf}", "prompt", json_from_tokens(&row->prompt_ids), "chosen",
-        json_from_tokens(&row->chosen), "rejected", json_from_tokens(&row->rejected), "trained",
-        json_from_tokens(&row->trained), "extra", json_from_text(&row->extra), "label",
-        row->label.data, "margin", row->margin);
+    json_t *line =
+        json_pack("{sosososososs?sf}", "prompt", json_from_tokens(&row->prompt_ids), "chosen",
+                  json_from_tokens(&row->chosen), "rejected", json_from_tokens(&row->rejected),
+                  "trained", json_from_tokens(&row->trained), "extra", json_from_text(&row->extra),
+                  "label", row->label.data, "margin", row->margin);
     json_write_line(stdout, line);
     json_decref(line);
     row_free(row);
