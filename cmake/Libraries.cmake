@@ -13,14 +13,20 @@ pkg_check_modules(packages REQUIRED IMPORTED_TARGET
 # Generated while configuring, so that the linters find the headers without a build.
 find_program(PROTOC_C protoc-c REQUIRED)
 set(generated ${PROJECT_BINARY_DIR}/generated)
-file(MAKE_DIRECTORY ${generated})
+file(MAKE_DIRECTORY ${generated}/fresh)
 foreach(proto actors/telemetry/tensorboard.proto actors/telemetry/wandb/records.proto)
   get_filename_component(folder ${proto} DIRECTORY)
-  execute_process(COMMAND ${PROTOC_C} --proto_path=${folder} --c_out=${generated} ${proto}
+  execute_process(COMMAND ${PROTOC_C} --proto_path=${folder} --c_out=${generated}/fresh ${proto}
                   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} RESULT_VARIABLE failed)
   if(failed)
     message(FATAL_ERROR "protoc-c could not compile ${proto}")
   endif()
+  # Copied only if changed, so that configuring again rebuilds nothing.
+  get_filename_component(name ${proto} NAME_WE)
+  foreach(file ${name}.pb-c.c ${name}.pb-c.h)
+    execute_process(COMMAND ${CMAKE_COMMAND} -E copy_if_different fresh/${file} ${file}
+                    WORKING_DIRECTORY ${generated})
+  endforeach()
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${proto})
 endforeach()
 add_library(troupe_protos STATIC ${generated}/tensorboard.pb-c.c ${generated}/records.pb-c.c)

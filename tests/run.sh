@@ -9,7 +9,7 @@ Installs what is missing (apt packages; once, a Python environment with PyTorch)
 given stages, or all of them:
   lint      clang-format, clang-tidy, ruff, mypy and shellcheck
   test      the C and Python tests, on build/
-  sanitize  the same tests under the address and undefined-behaviour sanitizers, on build-sanitize/
+  sanitize  most of those tests under the address and undefined-behaviour sanitizers, on build-sanitize/
 
 The Python environment lives in ~/.cache/troupe, or in $TROUPE_VENV if that is set.
 The CUDA toolkit is optional: without nvcc on PATH, the kernels are tested under emulation alone.
@@ -18,14 +18,22 @@ END
 
 TEST_OPTIONS=(-DTROUPE_TESTS=ON -DTROUPE_WERROR=ON)
 
+# Slow tests of figures and scripts. Quicker ones take the same C code through the sanitizers.
+NOT_SANITIZED=(-m 'not real_models' --ignore tests/bench --ignore tests/cuda
+    --ignore tests/actors/algorithms/test_known_optimum.py
+    --ignore tests/actors/algorithms/test_losses_follow_trl.py)
+
 # run_tests FOLDER [CMAKE_OPTION...]
 run_tests() {
+    local selection=()
+    [[ $1 == build ]] || selection=("${NOT_SANITIZED[@]}")
     build_troupe "$@" "${TEST_OPTIONS[@]}"
     say "Running the C tests in $1/"
     (cd "$1" && ctest --output-on-failure --no-tests=error --parallel "$(nproc)")
     say "Running the Python tests on $1/troupe"
     scripts/duckdb.sh || say "The Parquet tests will skip"
-    TROUPE=$1/troupe python -m pytest --quiet --numprocesses "$(nproc)" --dist loadfile
+    TROUPE=$1/troupe python -m pytest --quiet --numprocesses "$(nproc)" --dist loadfile \
+        "${selection[@]}"
 }
 
 packages=(g++ python3-venv libcmocka-dev libsimde-dev jq openssl patchelf binutils)

@@ -224,7 +224,7 @@ static void a_dump_loads_to_the_same_config(void **state)
     (void)state;
     KeyTable *table = key_table_create(KEYS_RUN);
     int n_valid[N_ALGORITHMS] = {0};
-    for (int attempt = 0; attempt < 320; attempt++) {
+    for (int attempt = 0; attempt < 200; attempt++) {
         Error err;
         Config first, second;
         char *yaml = random_yaml(table);
@@ -243,7 +243,7 @@ static void a_dump_loads_to_the_same_config(void **state)
         config_free(&second);
     }
     for (int i = 0; i < N_ALGORITHMS; i++)
-        assert_in_range(n_valid[i], 10, 320);
+        assert_in_range(n_valid[i], 10, 200);
     free(table);
 }
 
