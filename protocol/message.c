@@ -10,6 +10,21 @@ const char *role_name(Role role)
     return names[role];
 }
 
+PublishedWeights published_copy(const PublishedWeights *weights)
+{
+    PublishedWeights copy = *weights;
+    copy.address = text_from(weights->address.data, weights->address.length);
+    copy.host_file = text_from(weights->host_file.data, weights->host_file.length);
+    return copy;
+}
+
+void published_free(PublishedWeights *weights)
+{
+    text_free(&weights->address);
+    text_free(&weights->host_file);
+    *weights = (PublishedWeights){0};
+}
+
 #define OF_MESSAGE(member, ...)                         \
     {                                                   \
 #member, offsetof(Message, member), __VA_ARGS__ \
@@ -21,6 +36,17 @@ static const Field message_fields[] = {
     OF_MESSAGE(version, FIELD_INT64),
     OF_MESSAGE(answered, FIELD_BOOL),
     OF_MESSAGE(progress, FIELD_UINT64),
+    OF_MESSAGE(leaving, FIELD_BOOL),
+    OF_MESSAGE(hello.role, FIELD_INT, .max = N_ROLES - 1),
+    OF_MESSAGE(hello.pid, FIELD_INT),
+    OF_MESSAGE(hello.threads, FIELD_INT, .max = 1024),
+    OF_MESSAGE(hello.host, FIELD_TEXT),
+    OF_MESSAGE(hello.program_version, FIELD_TEXT),
+    OF_MESSAGE(piece.name, FIELD_TEXT),
+    OF_MESSAGE(piece.offset, FIELD_INT64),
+    OF_MESSAGE(piece.bytes, FIELD_TEXT),
+    OF_MESSAGE(text, FIELD_TEXT),
+    OF_MESSAGE(checkpoint, FIELD_TEXT),
     OF_MESSAGE(config, FIELD_TEXT),
     OF_MESSAGE(folder, FIELD_TEXT),
     OF_MESSAGE(max_length, FIELD_INT, .max = 1 << 24),
@@ -35,6 +61,8 @@ static const Field message_fields[] = {
     OF_MESSAGE(weights.address, FIELD_TEXT),
     OF_MESSAGE(weights.bytes, FIELD_INT64),
     OF_MESSAGE(weights.checksum, FIELD_UINT64),
+    OF_MESSAGE(weights.host_file, FIELD_TEXT),
+    OF_MESSAGE(to_host, FIELD_BOOL),
     OF_MESSAGE(sampling.max_new_tokens, FIELD_INT),
     OF_MESSAGE(sampling.min_new_tokens, FIELD_INT),
     OF_MESSAGE(sampling.top_k, FIELD_INT),
@@ -67,6 +95,7 @@ static const Field message_fields[] = {
     OF_MESSAGE(ends_step, FIELD_BOOL),
     OF_MESSAGE(status, FIELD_INT, .max = BAD_INPUT),
     OF_MESSAGE(error, FIELD_TEXT),
+    OF_MESSAGE(unreachable, FIELD_BOOL),
     OF_MESSAGE(stats.loss, FIELD_DOUBLE),
     OF_MESSAGE(stats.clipped_tokens, FIELD_DOUBLE),
     OF_MESSAGE(stats.accuracy, FIELD_DOUBLE),

@@ -13,13 +13,22 @@ const char *role_name(Role role);
 
 typedef enum {
     /* From an actor. */
-    MESSAGE_HEARTBEAT, /* ticket, answered, progress. The first one joins the run. */
-    MESSAGE_REPLY,     /* ticket, status, error, flops, and the results named below. */
+    MESSAGE_HEARTBEAT, /* ticket, answered, progress, leaving. Until its first request, also hello,
+                        * by which it joins the run. */
+    MESSAGE_REPLY,     /* ticket, status, error, unreachable, flops, and the results named below. */
     MESSAGE_FINISHED,  /* ticket, batch: replies that are done, ahead of the whole. May be lost. */
+    MESSAGE_FETCH,     /* piece, without its bytes. Answered by MESSAGE_PIECE, or not at all. */
+    /* From the command line. */
+    MESSAGE_COMMAND, /* text, a JSON object -> a MESSAGE_REPLY's text. Safe to repeat. */
+    /* From the scheduler, with no ticket and no reply. */
+    MESSAGE_PIECE,  /* piece, or status and error */
+    MESSAGE_STOP,   /* status, error: how the actor is to exit, and why */
+    MESSAGE_REJOIN, /* The run has given the actor up, or never knew it: it is to start afresh. */
     /* Requests, each with a ticket. */
     MESSAGE_LOAD,         /* config, folder, max_length, unit_samples, by_text, planned_bytes,
                            * base_use, a borrower's weights, and backward if the run trains
-                           * -> a lender's weights */
+                           * -> a lender's weights. A trainer may get a checkpoint, with its
+                           * version; a guest gets the catalogue as text. */
     MESSAGE_LOAD_FURTHER, /* source, folder, max_length, by_text, planned_bytes: a reward model */
     MESSAGE_GENERATE,     /* version, weights, sampling, streams, batch -> batch */
     MESSAGE_READ_OUT, /* version, temperature, column, batch -> batch; log-probabilities or values
@@ -28,10 +37,10 @@ typedef enum {
     MESSAGE_LOSS,     /* version, loss, backward, batch -> stats */
     MESSAGE_STEP, /* version, lr_scale, ends_step -> grad_norm, loss_scale, rescaled; makes version
                      + 1 */
-    MESSAGE_PUBLISH, /* version -> weights */
-    MESSAGE_SAVE,    /* version, folder, saved */
-    MESSAGE_SLEEP,   /* Frees its GPU memory until the next request. */
-    MESSAGE_STOP,    /* Has no reply. */
+    MESSAGE_PUBLISH, /* version, to_host -> weights; a version still kept may be asked for again */
+    MESSAGE_CHECKPOINT, /* version, checkpoint: writes the role's files into that folder */
+    MESSAGE_SAVE,       /* version, folder, saved */
+    MESSAGE_SLEEP,      /* Frees its GPU memory until the next request. */
     N_MESSAGE_TYPES,
 } MessageType;
 
@@ -60,7 +69,22 @@ typedef struct {
     Text address;
     int64_t bytes;
     uint64_t checksum;
+    Text host_file; /* Holds the same bytes for any process of this host; may be empty on a GPU. */
 } PublishedWeights;
+
+typedef struct {
+    Role role;
+    int pid;
+    int threads; /* As its command line sets them; 0 if it does not. */
+    Text host, program_version;
+} Hello;
+
+/* Part of a file in the run's catalogue, or of a published version of the weights. */
+typedef struct {
+    Text name; /* Empty for weights, which the message's version names. */
+    int64_t offset;
+    Text bytes;
+} FilePiece;
 
 typedef struct {
     MessageType type;
@@ -69,7 +93,12 @@ typedef struct {
     bool answered;
     uint64_t progress;
 
-    Text config, folder;
+    bool leaving; /* Asks to be drained. */
+    Hello hello;
+    FilePiece piece;
+    Text text;
+
+    Text config, folder, checkpoint;
     int max_length, unit_samples;
     bool by_text;
     int source;            /* Of the reward. */
@@ -80,6 +109,7 @@ typedef struct {
     Batch batch;
     int parts;
     PublishedWeights weights;
+    bool to_host; /* Asks for weights.host_file. */
     Sampling sampling;
     bool streams; /* Asks for MESSAGE_FINISHED. */
     Loss loss;
@@ -90,12 +120,16 @@ typedef struct {
 
     Status status;
     Text error;
+    bool unreachable; /* The failure was to get another process's weights, so it may pass. */
     LossStats stats;
     double grad_norm, flops;
     double loss_scale; /* After the step; 0 unless the precision is fp16. */
     bool rescaled;     /* The gradient overflowed, and the scale was lowered. */
     int cut_samples;
 } Message;
+
+PublishedWeights published_copy(const PublishedWeights *weights);
+void published_free(PublishedWeights *weights);
 
 /* The message may borrow what it points to. */
 Text message_encode(const Message *message);

@@ -78,9 +78,11 @@ const KeySpec RL_KEYS[] = {
      .algorithms = PPO},
     {"recompute_logprobs", TYPE_CHOICE, IN_CONFIG(rl.recompute_logprobs), "auto",
      "The policy recomputes the old log-probabilities, and the loss uses truncated importance "
-     "weights; `auto` does so if the generator has another device, GPU model or precision.",
+     "weights; `auto` does so if the generator runs ahead, or has another device, GPU model or "
+     "precision.",
      .choices = WORDS("auto", "false", "true")},
-    UNSUPPORTED("max_staleness", "0"),
+    {"max_staleness", TYPE_INT, IN_CONFIG(rl.max_staleness), "0",
+     "Steps by which generation runs ahead of training.", .range = {0, MAX_STALENESS}},
     {0},
 };
 

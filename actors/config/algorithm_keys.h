@@ -3,6 +3,8 @@
 
 #include "protocol/loss.h"
 
+enum { MAX_STALENESS = 8 };
+
 typedef enum { SWITCH_AUTO, SWITCH_OFF, SWITCH_ON } Switch;
 typedef enum { KL_IN_REWARD, KL_IN_LOSS } KlPlace;
 typedef enum { ESTIMATOR_AUTO, ESTIMATOR_K1, ESTIMATOR_K2, ESTIMATOR_K3 } EstimatorChoice;
@@ -15,7 +17,7 @@ typedef enum {
 } LossAverage;
 
 typedef struct {
-    int passes, minibatch_size, samples_per_prompt, critic_warmup;
+    int passes, minibatch_size, samples_per_prompt, critic_warmup, max_staleness;
     double kl_coef, kl_target, kl_horizon, kl_stop;
     KlPlace kl_in;
     EstimatorChoice kl_estimator;

@@ -22,7 +22,6 @@ typedef enum {
 } AlgorithmKind;
 enum { N_ALGORITHMS = ALGORITHM_REWARD_MODEL + 1 };
 typedef enum { BEST_AUTO, BEST_MAX, BEST_MIN } BestMode;
-typedef enum { RESUME_AUTO, RESUME_NEVER } Resume;
 
 typedef struct {
     AlgorithmKind algorithm;
@@ -34,7 +33,7 @@ typedef struct {
     DeviceChoice device;
     Precision precision;
     int threads;
-    Resume resume;
+    char *resume; /* "auto", "force", "never" or a checkpoint's path. */
 
     DataConfig data;
 
@@ -66,9 +65,13 @@ typedef struct {
             char *metric;
             BestMode mode;
         } best;
+        int every, keep;
+        double minutes;
     } checkpoint;
     struct {
         double heartbeat_timeout, stall_timeout;
+        int max_restarts;
+        char *listen, *key_file;
     } cluster;
 } Config;
 

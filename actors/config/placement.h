@@ -10,6 +10,8 @@ typedef enum { OFFLOAD_AUTO, OFFLOAD_NONE, OFFLOAD_IDLE } Offload;
 /* What the words `auto` and `all` stand for in an integer key. */
 enum { AUTO = 0, ALL = INT32_MAX };
 
+enum { MAX_REPLICAS = 1024 };
+
 /* GPUs of this host. A count of 0 is not set. */
 typedef struct {
     int first, count;
@@ -24,6 +26,7 @@ typedef struct {
     int micro_batch_tokens; /* Or AUTO. */
     GpuRange devices;
     Offload offload;
+    int replicas; /* Of a generator, reference or reward. */
 } Placement;
 
 const char *precision_name(Precision precision);

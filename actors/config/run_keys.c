@@ -11,10 +11,9 @@ const KeySpec RUN_KEYS[] = {
      .required = true, .choices = ALGORITHMS,
      .unsupported_choices = WORDS("pretrain", "distill", "mlm", "classify")},
     {"output", TYPE_PATH, IN_CONFIG(output), NULL, "The run folder.", .required = true},
-    {"resume", TYPE_CHOICE, IN_CONFIG(resume), "auto",
-     "If the folder already holds a run, `auto` refuses to start and `never` moves it aside.",
-     .choices = WORDS("auto", "never"), .unsupported_choices = WORDS("force"),
-     .unsupported_forms = "a checkpoint's path is not supported by this version"},
+    {"resume", TYPE_PATH, IN_CONFIG(resume), "auto",
+     "`auto` continues from the folder's newest good checkpoint, `force` does so though settings or "
+     "files have changed, `never` moves the folder aside, and a checkpoint's path forks from it."},
     {"steps", TYPE_INT, IN_CONFIG(steps), NULL,
      "Ends the run after this many steps. With neither steps nor epochs, it runs one epoch.",
      .range = {1, MAX_COUNT}},
@@ -50,10 +49,16 @@ const KeySpec PLACEMENT_KEYS[] = {
      "The GPU to compute on; if `auto` or not set, the plan chooses. Roles that share one take turns.",
      .unsupported_forms = "several GPUs for one role, and other nodes than 0, are not supported by "
                           "this version", .unused_if = {"device", "cpu"}},
-    UNSUPPORTED("replicas", "1"),
     UNSUPPORTED("parallel.data", "1"), UNSUPPORTED("parallel.tensor", "1"),
     UNSUPPORTED("parallel.pipeline", "1"), UNSUPPORTED("parallel.context", "1"),
     UNSUPPORTED("parallel.expert", "1"), UNSUPPORTED("parallel.zero", "0"),
+    {0},
+};
+
+const KeySpec REPLICA_KEYS[] = {
+    {"replicas", TYPE_INT, offsetof(Placement, replicas), "1",
+     "Processes that the scheduler runs for this role; with 0 it waits for others to join.",
+     .range = {0, MAX_REPLICAS}},
     {0},
 };
 
@@ -116,14 +121,27 @@ const KeySpec OPERATION_KEYS[] = {
     {"cluster.stall_timeout", TYPE_NUMBER, IN_CONFIG(cluster.stall_timeout), "300",
      "Seconds after which a busy actor that makes no progress counts as hung.",
      .range = {0, 1000000, .above_min = true}},
-    UNSUPPORTED("cluster.launcher", "local"), UNSUPPORTED("cluster.listen", NULL),
-    UNSUPPORTED("cluster.key_file", NULL),
+    {"cluster.max_restarts", TYPE_INT, IN_CONFIG(cluster.max_restarts), "10",
+     "Restarts of one actor before the run fails. Ten good minutes and a new step clear the count.",
+     .range = {0, MAX_COUNT}},
+    {"cluster.listen", TYPE_STRING, IN_CONFIG(cluster.listen), NULL,
+     "HOST:PORT on which actors of other hosts may join, such as `0.0.0.0:7000`; port 0 is any free one."},
+    {"cluster.key_file", TYPE_PATH, IN_CONFIG(cluster.key_file), NULL,
+     "The key that those actors need; made if missing. If not set, cluster.key in the run folder."},
+    UNSUPPORTED("cluster.launcher", "local"),
     {"checkpoint.best.metric", TYPE_STRING, IN_CONFIG(checkpoint.best.metric), NULL,
      "Keeps in best/ the policy that did best on this metric, such as `eval/reward`."},
     {"checkpoint.best.mode", TYPE_CHOICE, IN_CONFIG(checkpoint.best.mode), "auto",
      "Which end is best; `auto` is `min` for loss, perplexity, KL and the truncated share.",
      .choices = WORDS("auto", "max", "min"), .unused_if = {"checkpoint.best.metric", "null"}},
-    UNSUPPORTED("checkpoint.every", "0"), UNSUPPORTED("checkpoint.keep", NULL),
+    {"checkpoint.keep", TYPE_INT, IN_CONFIG(checkpoint.keep), "3",
+     "How many checkpoints stay; with 0, none is written.", .range = {0, MAX_COUNT}, .word = "all"},
+    {"checkpoint.every", TYPE_INT, IN_CONFIG(checkpoint.every), "0",
+     "Steps between checkpoints; 0 is off. One is also written when the run stops or ends.",
+     .range = {0, MAX_COUNT}, .unused_if = {"checkpoint.keep", "0"}},
+    {"checkpoint.minutes", TYPE_NUMBER, IN_CONFIG(checkpoint.minutes), "15",
+     "A step that ends this long after the last checkpoint is saved too; 0 is off.", AT_LEAST(0),
+     .unused_if = {"checkpoint.keep", "0"}},
     {0},
 };
 /* clang-format on */

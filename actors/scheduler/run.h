@@ -2,7 +2,7 @@
  * results are in place after the next wait. */
 #pragma once
 
-#include "actors/scheduler/cluster.h"
+#include "actors/cluster/cluster.h"
 #include "actors/scheduler/inputs.h"
 #include "actors/scheduler/schedule.h"
 #include "actors/scheduler/scoring.h"

@@ -110,7 +110,7 @@ Status run_folder_open(RunFolder *out, const Config *config, const char *const *
     TRY(check_not_foreign(output, err));
     TRY(lock(out, output, err));
     if (has_results(output)) {
-        if (config->resume != RESUME_NEVER)
+        if (!string_is(config->resume, "never"))
             return bad_input(err,
                              "output: %s holds an earlier run, with no checkpoint to resume from; "
                              "pass resume=never to move it aside, or choose another folder",

@@ -162,14 +162,11 @@ static void unsupported_settings_are_refused_by_name(void **state)
     (void)state;
     static char *const CASES[][2] = {
         {"algorithm=distill", "algorithm: distill is"},
-        {"resume=force", "resume: force is"},
-        {"resume=out/checkpoint-5", "a checkpoint's path is"},
         {"policy.offload=optimizer", "policy.offload: optimizer is"},
         {"policy.devices=0:0-3", "several GPUs for one role"},
         {"policy.devices=[0, 1]", "several GPUs for one role"},
         {"critic.devices=['1:0']", "other nodes than 0"},
         {"policy.parallel={tensor: 2}", "policy.parallel.tensor other than 1 is"},
-        {"checkpoint.keep=3", "checkpoint.keep is"},
     };
     for (size_t i = 0; i < LENGTH(CASES); i++) {
         assert_refused(LOAD(PPO, CASES[i][0]), CASES[i][1]);

@@ -1,4 +1,4 @@
-#include "actors/scheduler/cluster.h"
+#include "actors/cluster/cluster.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -9,7 +9,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "actors/scheduler/launcher.h"
+#include "actors/cluster/launcher.h"
 #include "actors/telemetry/trace.h"
 #include "base/files.h"
 #include "base/log.h"

@@ -1,4 +1,4 @@
-#include "actors/scheduler/dispatch.h"
+#include "actors/cluster/dispatch.h"
 
 #include <stdlib.h>
 #include <string.h>

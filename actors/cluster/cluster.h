@@ -1,7 +1,7 @@
 /* The shell around dispatch: it owns the socket, the clock and the actors' processes. */
 #pragma once
 
-#include "actors/scheduler/dispatch.h"
+#include "actors/cluster/dispatch.h"
 
 typedef struct Cluster Cluster;
 

@@ -1,6 +1,6 @@
 #include <stdlib.h>
 
-#include "actors/scheduler/dispatch.h"
+#include "actors/cluster/dispatch.h"
 #include "base/memory.h"
 #include "base/random.h"
 #include "tests/unit.h"

@@ -1,4 +1,4 @@
-#include "actors/scheduler/launcher.h"
+#include "actors/cluster/launcher.h"
 
 #include <errno.h>
 #include <omp.h>
