@@ -1,6 +1,7 @@
 #include "base/files.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <ftw.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -96,4 +97,54 @@ static int remove_entry(const char *path, const struct stat *info, int type, str
 void folder_remove(const char *path)
 {
     nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+}
+
+Status folder_create_empty(const char *path, Error *err)
+{
+    folder_remove(path);
+    if (is_folder(path))
+        return failure(err, "cannot remove %s, which an earlier save left; remove it", path);
+    return folder_create(path, err);
+}
+
+Status path_sync(const char *path, Error *err)
+{
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    /* EINVAL: this file system has nothing to flush. */
+    bool synced = file >= 0 && (fsync(file) == 0 || errno == EINVAL);
+    Status status = synced ? OK : failure(err, "cannot write %s: %s", path, strerror(errno));
+    if (file >= 0)
+        close(file);
+    return status;
+}
+
+static Path replaced_path(const char *path)
+{
+    Path old;
+    snprintf(old.text, sizeof old.text, "%s" REPLACED_SUFFIX, path);
+    return old;
+}
+
+void folder_recover(const char *path)
+{
+    Path old = replaced_path(path);
+    if (is_folder(path))
+        folder_remove(old.text);
+    else if (is_folder(old.text))
+        rename(old.text, path);
+}
+
+Status folder_replace(const char *from, const char *to, Error *err)
+{
+    folder_recover(to);
+    bool exists = is_folder(to);
+    if (exists && renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_EXCHANGE) == 0) {
+        folder_remove(from);
+        return OK;
+    }
+    bool moved = (!exists || rename(to, replaced_path(to).text) == 0) && rename(from, to) == 0;
+    Status status =
+        moved ? OK : failure(err, "cannot rename %s to %s: %s", from, to, strerror(errno));
+    folder_recover(to);
+    return status;
 }
