@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "actors/config/reward_checks.h"
+#include "base/log.h"
 #include "base/memory.h"
 #include "base/spelling.h"
 
@@ -76,6 +77,9 @@ static Status check_unsupported(const Key *key, const Setting *setting, Error *e
     bool exact = string_is(key->name, setting->key);
     if (setting->shape == SHAPE_NULL || (exact && value_is_harmless(key->spec, setting)))
         return OK;
+    if (key->spec->unsupported_forms)
+        return bad_input(err, "%s must be %s: %s", key->name, key->spec->fallback,
+                         key->spec->unsupported_forms);
     if (key->spec->fallback)
         return bad_input(err, "%s other than %s is not supported by this version", key->name,
                          key->spec->fallback);
@@ -173,6 +177,10 @@ static Status check_rl(const Context *context, const Config *config)
         return conflict(context, "rl.", "kl_estimator",
                         "as a loss, k1 has no expected gradient and holds nothing back; choose k2 "
                         "or k3, or rl.kl_in=reward");
+    if (rl->max_staleness && rl->recompute_logprobs == SWITCH_OFF)
+        return conflict(context, "rl.", "max_staleness",
+                        "with rl.max_staleness older weights draw the replies, so the policy must "
+                        "recompute their log-probabilities; set rl.recompute_logprobs=auto");
     if (rl->dual_clip > 0 && rl->dual_clip <= 1)
         return conflict(context, "rl.", "dual_clip", "rl.dual_clip must be above 1, or 0 for off");
     if (rl->overlong_buffer > config->generator.sampling.max_new_tokens)
@@ -245,6 +253,37 @@ static Status check_split(const Context *context, const DataConfig *data)
     return OK;
 }
 
+static Status check_one_gpu(const Context *context, const char *section, const Placement *p)
+{
+    if (p->devices.count > 1)
+        return conflict(context, section, "devices",
+                        "%sdevices names %d GPUs, and this version cannot split a model over "
+                        "them; name one",
+                        section, p->devices.count);
+    return OK;
+}
+
+/* A run's config.yaml always sets `replicas`, and lists GPUs for more of them. */
+static void warn_of_spare_gpus(const Context *context, const char *role, const Placement *p)
+{
+    char key[MAX_KEY_NAME];
+    snprintf(key, sizeof key, "%s.replicas", role);
+    if (p->devices.count > 1 && !settings_find(context->settings, key))
+        log_warning("%s.devices names %d GPUs and one replica takes only the first; set %s=%d to "
+                    "use them all",
+                    role, p->devices.count, key, p->devices.count);
+}
+
+static Status check_devices(const Context *context, const Config *config)
+{
+    TRY(check_one_gpu(context, "policy.", &config->policy.placement));
+    TRY(check_one_gpu(context, "critic.", &config->critic.placement));
+    warn_of_spare_gpus(context, "generator", &config->generator.placement);
+    warn_of_spare_gpus(context, "reference", &config->reference.placement);
+    warn_of_spare_gpus(context, "reward", &config->reward.placement);
+    return OK;
+}
+
 Status check_run(const Config *config, const Settings *settings, const char *source, Error *err)
 {
     const Context *context = &(Context){settings, source, err};
@@ -253,6 +292,7 @@ Status check_run(const Config *config, const Settings *settings, const char *sou
     TRY(check_schedule(context, "critic.", &config->critic));
     TRY(check_reward(&config->reward, settings, source, err));
     TRY(check_best(context, config));
+    TRY(check_devices(context, config));
     if (config->eval.answers && !config_evaluates(config))
         return conflict(context, "eval.", "answers",
                         "eval.answers needs held-out rows; set data.eval or data.split");
@@ -275,6 +315,7 @@ Status check_run(const Config *config, const Settings *settings, const char *sou
 
 Status check_generate(const Config *config, const Settings *settings, Error *err)
 {
-    return check_sampling(&(Context){settings, "overrides", err}, "", &config->generator.sampling,
-                          ALL);
+    const Context *context = &(Context){settings, "overrides", err};
+    TRY(check_one_gpu(context, "", &config->generator.placement));
+    return check_sampling(context, "", &config->generator.sampling, ALL);
 }

@@ -20,17 +20,48 @@ static bool take_mark(const char **text, char mark)
     return found;
 }
 
-bool gpu_range_parse(const char *text, GpuRange *out)
+bool gpu_range_append(GpuRange *gpus, int gpu)
 {
-    *out = (GpuRange){0};
+    if (gpus->count == MAX_LISTED_GPUS)
+        return false;
+    if (gpus->count)
+        gpus->later[gpus->count - 1] = (int16_t)gpu;
+    else
+        gpus->first = gpu;
+    gpus->count++;
+    return true;
+}
+
+bool gpu_range_parse(const char *text, int index, GpuRange *gpus)
+{
     if (strcasecmp(text, "auto") == 0)
-        return true;
+        return index == 0;
+    if (index > 0 && !gpus->count)
+        return false;
     int node = 0, first = take_number(&text);
     if (take_mark(&text, ':')) {
         node = first;
         first = take_number(&text);
     }
     int last = take_mark(&text, '-') ? take_number(&text) : first;
-    *out = (GpuRange){first, 1};
-    return !*text && node == 0 && first >= 0 && last == first;
+    bool valid = !*text && node == 0 && first >= 0 && last >= first;
+    for (int gpu = first; gpu <= last && valid; gpu++)
+        valid = gpu_range_append(gpus, gpu);
+    return valid;
+}
+
+void gpu_range_format(const GpuRange *gpus, Text *out)
+{
+    text_appendf(out, "[");
+    for (int i = 0, length; i < gpus->count; i += length) {
+        int first = gpu_range_at(gpus, i);
+        for (length = 1; i + length < gpus->count; length++)
+            if (gpu_range_at(gpus, i + length) != first + length)
+                break;
+        text_appendf(out, "%s\"0:%d", i ? ", " : "", first);
+        if (length > 1)
+            text_appendf(out, "-%d", first + length - 1);
+        text_appendf(out, "\"");
+    }
+    text_appendf(out, "]");
 }

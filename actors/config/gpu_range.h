@@ -1,7 +1,9 @@
-/* An item of the key `devices`: "NODE:GPU" or "NODE:FIRST-LAST", where "0:" may be left out. */
+/* The key `devices`. Each item is "NODE:GPU" or "NODE:FIRST-LAST", where "0:" may be left out. */
 #pragma once
 
 #include "actors/config/config.h"
 
-/* False for all but a single GPU of node 0, or "auto", which is no GPU at all. */
-bool gpu_range_parse(const char *text, GpuRange *out);
+bool gpu_range_append(GpuRange *gpus, int gpu); /* False if the list is full. */
+/* Adds item `index` of the key. False for other nodes than 0, and for "auto" beside a GPU. */
+bool gpu_range_parse(const char *text, int index, GpuRange *gpus);
+void gpu_range_format(const GpuRange *gpus, Text *out); /* As a YAML list. */

@@ -82,6 +82,9 @@ const KeySpec TRAINER_KEYS[] = {
      "The largest gradient norm; 0 is off.", AT_LEAST(0)},
     {"recompute", TYPE_BOOL, IN_TRAINER(recompute), "false",
      "Computes each layer again in the backward pass instead of keeping its activations."},
+    {"replicas", TYPE_UNSUPPORTED, .fallback = "1",
+     .unsupported_forms = "a role that trains holds the one copy of its weights and optimizer; "
+                          "only generator, reference and reward have replicas"},
     {0},
 };
 /* clang-format on */

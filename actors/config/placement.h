@@ -10,12 +10,19 @@ typedef enum { OFFLOAD_AUTO, OFFLOAD_NONE, OFFLOAD_IDLE } Offload;
 /* What the words `auto` and `all` stand for in an integer key. */
 enum { AUTO = 0, ALL = INT32_MAX };
 
-enum { MAX_REPLICAS = 1024 };
+enum { MAX_REPLICAS = 1024, MAX_LISTED_GPUS = 64 };
 
-/* GPUs of this host. A count of 0 is not set. */
+/* GPUs of this host, which replicas take in turn. A count of 0 is not set. */
 typedef struct {
     int first, count;
+    int16_t later[MAX_LISTED_GPUS - 1];
 } GpuRange;
+
+static inline int gpu_range_at(const GpuRange *gpus, int replica)
+{
+    int index = gpus->count ? replica % gpus->count : 0;
+    return index ? gpus->later[index - 1] : gpus->first;
+}
 
 /* What every role has. After loading, device, precision and threads hold the role's own value or
  * else the run's. */

@@ -35,7 +35,8 @@ const KeySpec SEED_KEYS[] = {
      "Where to compute; `auto` takes a GPU if there is one.", .choices = WORDS("auto", "cpu", "cuda")}, \
     {"precision", TYPE_CHOICE, offsetof(Owner, precision), "auto", \
      "The number format; `auto` is bf16 on a GPU. The CPU has only fp32.", .choices = PRECISIONS}, \
-    {"threads", TYPE_INT, offsetof(Owner, threads), "auto", "CPU threads; `auto` is every core, or OMP_NUM_THREADS.", \
+    {"threads", TYPE_INT, offsetof(Owner, threads), "auto", \
+     "CPU threads; `auto` is every core, or OMP_NUM_THREADS, divided among a role's replicas.", \
      .range = {1, 1024}, .word = "auto"}
 
 const KeySpec HARDWARE_KEYS[] = {DEVICE_KEYS(Config), {0}};
@@ -46,9 +47,10 @@ const KeySpec PLACEMENT_KEYS[] = {
      "Tokens in one pass through the model; fewer need less memory and change only rounding.",
      .range = {1, MAX_TOKENS}, .word = "auto"},
     {"devices", TYPE_GPUS, offsetof(Placement, devices), NULL,
-     "The GPU to compute on; if `auto` or not set, the plan chooses. Roles that share one take turns.",
-     .unsupported_forms = "several GPUs for one role, and other nodes than 0, are not supported by "
-                          "this version", .unused_if = {"device", "cpu"}},
+     "The GPU to compute on, or several that replicas take in turn; if `auto` or not set, the plan "
+     "chooses. Actors that share one take turns.",
+     .unsupported_forms = "this version takes up to 64 GPUs, and no other nodes than 0",
+     .unused_if = {"device", "cpu"}},
     UNSUPPORTED("parallel.data", "1"), UNSUPPORTED("parallel.tensor", "1"),
     UNSUPPORTED("parallel.pipeline", "1"), UNSUPPORTED("parallel.context", "1"),
     UNSUPPORTED("parallel.expert", "1"), UNSUPPORTED("parallel.zero", "0"),

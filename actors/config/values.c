@@ -105,7 +105,7 @@ static bool store_item(const KeySpec *spec, const char *text, int index, void *f
     case TYPE_TOKENS:
         tokens_push(field, (int32_t)parse_integer(spec, text));
         return parse_integer(spec, text) >= 0;
-    case TYPE_GPUS: return gpu_range_parse(text, field);
+    case TYPE_GPUS: return gpu_range_parse(text, index, field);
     default: return false;
     }
 }
@@ -124,7 +124,7 @@ size_t field_size(KeyType type)
     case TYPE_PATH: return sizeof(char *);
     case TYPE_STRINGS: return sizeof(StringList);
     case TYPE_TOKENS: return sizeof(Tokens);
-    case TYPE_GPUS: return sizeof(GpuRange);
+    case TYPE_GPUS: return offsetof(GpuRange, later); /* The count says what follows. */
     case TYPE_ITEMS: return sizeof(ItemList);
     default: return 0;
     }
@@ -168,8 +168,6 @@ static Status check_shape(const Key *key, const Setting *setting, Error *err)
     if (setting->shape == SHAPE_LIST && !is_list(spec))
         return refuse_value(key, "", is_text ? "a list (quote text that starts with [)" : "a list",
                             err);
-    if (spec->type == TYPE_GPUS && setting->values.n > 1)
-        return refuse_value(key, "", "several", err);
     if (setting->values.n > MAX_LIST_ITEMS)
         return bad_input(err, "%s has more than the limit of %d items", key->name, MAX_LIST_ITEMS);
     return OK;

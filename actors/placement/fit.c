@@ -2,8 +2,9 @@
 
 #include <stdlib.h>
 
+#include "actors/placement/cards.h"
 #include "actors/placement/footprint.h"
-#include "actors/roles/weight_sync.h"
+#include "actors/placement/totals.h"
 
 /* Micro-batches shrink to this size before the cache shrinks at all. */
 enum { EFFICIENT_TOKENS = 2048, MAX_CACHE_TOKENS = 1000000000 };
@@ -11,13 +12,10 @@ enum { EFFICIENT_TOKENS = 2048, MAX_CACHE_TOKENS = 1000000000 };
 /* What a card gave up in order to fit, from the least harm to speed to the most. */
 typedef enum { AT_EASE, SQUEEZED, OFFLOADED, STARVED, TOO_SMALL } Strain;
 
-typedef enum { OTHERS_AWAY, GENERATOR_AWAY, OTHERS_ANYWHERE, N_LAYOUTS } Layout;
-
 typedef struct {
     Role role;
     int micro_batch_tokens, cache_tokens;
-    SyncRoute route;
-    BaseUse base_use;
+    SeatKind kind;
     Footprint memory;
 } Measurement;
 
@@ -29,32 +27,64 @@ typedef struct {
     Error *err;
 } Search;
 
-static void measure(Search *s, Plan *plan, Role role)
+static void measure_kind(Search *s, Plan *plan, Role role, SeatKind kind)
 {
+    Footprint *memory = &plan->actors[role].kinds[kind.base_use][kind.apart];
     Measurement wanted = {role, plan_placement(plan, role)->micro_batch_tokens,
-                          role == GENERATOR ? plan->config.generator.cache_tokens : 0,
-                          sync_route(&plan->config, plan->purpose), plan_base_use(plan, role)};
+                          role == GENERATOR ? plan->config.generator.cache_tokens : 0, kind};
     for (size_t i = 0; i < s->n_known; i++) {
         const Measurement *m = &s->known[i];
         if (m->role == role && m->micro_batch_tokens == wanted.micro_batch_tokens &&
-            m->cache_tokens == wanted.cache_tokens && m->route == wanted.route &&
-            m->base_use == wanted.base_use) {
-            plan->actors[role].memory = m->memory;
+            m->cache_tokens == wanted.cache_tokens && m->kind.apart == kind.apart &&
+            m->kind.base_use == kind.base_use) {
+            *memory = m->memory;
             return;
         }
     }
     if (s->status == OK)
-        s->status = footprint_measure(plan, role, s->err);
-    wanted.memory = plan->actors[role].memory;
+        s->status = footprint_measure(plan, role, kind, memory, s->err);
+    wanted.memory = *memory;
     RESERVE(s->known, s->capacity, s->n_known + 1);
     s->known[s->n_known++] = wanted;
 }
 
+/* Beyond these, replicas are of kinds that came before. */
+static int distinct_seats(const Plan *plan, Role role)
+{
+    return 1 + MAX(1, role_placement(&plan->config, role)->devices.count);
+}
+
+static void measure(Search *s, Plan *plan, Role role)
+{
+    int seats = MIN(MAX(1, plan_replicas(plan, role)), distinct_seats(plan, role));
+    for (int replica = 0; replica < seats; replica++)
+        measure_kind(s, plan, role, seat_kind(plan, role, replica));
+}
+
 static void measure_all(Search *s, Plan *plan)
 {
+    plan_choose_lenders(plan);
     for (Role role = 0; role < N_ROLES; role++)
         if (plan->actors[role].has_model)
             measure(s, plan, role);
+}
+
+/* So that a live run can scale without reading a file. A lender may have left by then. */
+static void measure_for_growth(Search *s, Plan *plan, Role role)
+{
+    for (int replica = 0; replica < distinct_seats(plan, role); replica++) {
+        SeatKind kind = seat_kind(plan, role, replica);
+        measure_kind(s, plan, role, kind);
+        measure_kind(s, plan, role, (SeatKind){BASE_OWN, kind.apart});
+    }
+}
+
+Status fit_measure(Plan *plan, Error *err)
+{
+    Search search = {.err = err};
+    measure_all(&search, plan);
+    free(search.known);
+    return search.status;
 }
 
 static bool fits(const Plan *plan, int gpu)
@@ -76,16 +106,18 @@ static bool halve_until_it_fits(Search *s, Plan *plan, int gpu, int least)
         Role chosen = N_ROLES;
         size_t most = 0, resident = plan_gpu_resident(plan, gpu);
         for (Role role = 0; role < N_ROLES; role++) {
-            bool in_the_way =
-                !plan_sleeps(plan, role) ||
-                resident + plan_actor_room(plan, role) > machine_gpu_budget(plan->machine, gpu);
-            if (plan_gpu(plan, role) == gpu && in_the_way &&
-                role_placement(s->asked, role)->micro_batch_tokens == AUTO &&
+            int replica = largest_seat_on(plan, role, gpu);
+            if (replica < 0)
+                continue;
+            size_t working = seat_memory(plan, role, replica).working;
+            bool in_the_way = !plan_sleeps(plan, role) ||
+                              resident + largest_room_on(plan, role, gpu) > plan_budget(plan, gpu);
+            if (in_the_way && role_placement(s->asked, role)->micro_batch_tokens == AUTO &&
                 plan_placement(plan, role)->micro_batch_tokens >
                     MAX(least, least_micro_batch(plan, role)) &&
-                plan->actors[role].memory.working > most) {
+                working > most) {
                 chosen = role;
-                most = plan->actors[role].memory.working;
+                most = working;
             }
         }
         if (chosen == N_ROLES)
@@ -99,20 +131,33 @@ static bool halve_until_it_fits(Search *s, Plan *plan, int gpu, int least)
 
 static bool sizes_cache(const Search *s, const Plan *plan, int gpu)
 {
-    return plan_gpu(plan, GENERATOR) == gpu && s->asked->generator.cache_tokens == AUTO;
+    return seats_on(plan, GENERATOR, gpu) && s->asked->generator.cache_tokens == AUTO;
+}
+
+static int sequence_tokens(const Plan *plan)
+{
+    return ROUND_UP(plan->actors[GENERATOR].max_length, PAGE_TOKENS);
+}
+
+/* All replicas have one size of cache, so a card keeps within what an earlier card allowed. */
+static int cached_sequences(const Plan *plan)
+{
+    int tokens = plan->config.generator.cache_tokens;
+    return tokens == AUTO ? plan->config.generator.max_sequences
+                          : CEIL_DIV(tokens, sequence_tokens(plan));
 }
 
 static void set_cache(Search *s, Plan *plan, int sequences)
 {
-    int64_t each = ROUND_UP(plan->actors[GENERATOR].max_length, PAGE_TOKENS);
-    plan->config.generator.cache_tokens = (int)MIN(each * sequences, MAX_CACHE_TOKENS);
+    int64_t tokens = (int64_t)sequence_tokens(plan) * sequences;
+    plan->config.generator.cache_tokens = (int)MIN(tokens, MAX_CACHE_TOKENS);
     measure(s, plan, GENERATOR);
 }
 
-/* From `fitting` sequences, which fit, to as many as do. */
-static void grow_cache(Search *s, Plan *plan, int gpu, int fitting)
+/* From `fitting` sequences, which fit, to as many as do, up to `most`. */
+static void grow_cache(Search *s, Plan *plan, int gpu, int fitting, int most)
 {
-    for (int too_many = plan->config.generator.max_sequences + 1; too_many - fitting > 1;) {
+    for (int too_many = most + 1; too_many - fitting > 1;) {
         int middle = (fitting + too_many) / 2;
         set_cache(s, plan, middle);
         *(fits(plan, gpu) ? &fitting : &too_many) = middle;
@@ -124,32 +169,36 @@ static void grow_cache(Search *s, Plan *plan, int gpu, int fitting)
 static Strain shrink(Search *s, Plan *plan, int gpu, int sequences)
 {
     bool own_cache = sizes_cache(s, plan, gpu);
+    int most = own_cache ? cached_sequences(plan) : 0, least = MIN(sequences, most);
     if (own_cache)
-        set_cache(s, plan, plan->config.generator.max_sequences);
+        set_cache(s, plan, most);
     if (halve_until_it_fits(s, plan, gpu, EFFICIENT_TOKENS))
         return AT_EASE;
     if (own_cache)
-        set_cache(s, plan, sequences);
+        set_cache(s, plan, least);
     if (!halve_until_it_fits(s, plan, gpu, 1))
         return TOO_SMALL;
     if (own_cache)
-        grow_cache(s, plan, gpu, sequences);
+        grow_cache(s, plan, gpu, least, most);
     return SQUEEZED;
 }
 
-/* Lets one more actor sleep: the one with the least to move. */
+/* Lets one more role sleep: the one with the least to move. */
 static bool add_sleeper(Plan *plan, int gpu)
 {
     Role chosen = N_ROLES;
+    size_t least = SIZE_MAX;
     int neighbours = 0;
     for (Role role = 0; role < N_ROLES; role++) {
-        if (plan_gpu(plan, role) != gpu)
+        int replica = largest_seat_on(plan, role, gpu);
+        if (replica < 0)
             continue;
-        neighbours++;
-        if (plan_placement(plan, role)->offload == OFFLOAD_AUTO &&
-            (chosen == N_ROLES ||
-             plan->actors[role].memory.state < plan->actors[chosen].memory.state))
+        neighbours += seats_on(plan, role, gpu);
+        size_t moved = seat_memory(plan, role, replica).state;
+        if (plan_placement(plan, role)->offload == OFFLOAD_AUTO && moved < least) {
             chosen = role;
+            least = moved;
+        }
     }
     if (chosen == N_ROLES || neighbours < 2)
         return false;
@@ -176,84 +225,79 @@ static Strain fit_card(Search *s, Plan *plan, int gpu)
     return TOO_SMALL;
 }
 
-/* The card that would be the least full with the role's state on it; `avoided` only if no other. */
-static int emptiest_card(const Plan *plan, Role role, int avoided)
-{
-    int best = -1;
-    double least = 0;
-    for (int gpu = 0; gpu < plan->machine->list.count; gpu++) {
-        if (gpu == avoided || !machine_can_use(plan->machine, gpu))
-            continue;
-        size_t bytes = 0;
-        for (Role other = 0; other < N_ROLES; other++)
-            if (other == role || plan_gpu(plan, other) == gpu)
-                bytes += plan_actor_bytes(plan, other) - plan->actors[other].memory.working;
-        double load = (double)bytes / (double)plan->machine->list.gpus[gpu].bytes;
-        if (best < 0 || load < least) {
-            best = gpu;
-            least = load;
-        }
-    }
-    return best < 0 ? avoided : best;
-}
-
-static void assign_cards(Plan *plan, Layout layout)
-{
-    static const Role order[] = {POLICY, GENERATOR, CRITIC, REFERENCE, REWARD};
-    for (size_t i = 0; i < LENGTH(order); i++) {
-        Role role = order[i];
-        Placement *p = plan_placement(plan, role);
-        if (!plan->actors[role].has_model || p->device != DEVICE_CUDA || p->devices.count)
-            continue;
-        int gpu;
-        if (role == POLICY || role == GENERATOR) {
-            int partner = plan_gpu(plan, role == POLICY ? GENERATOR : POLICY);
-            gpu = partner >= 0 && layout != GENERATOR_AWAY ? partner
-                                                           : emptiest_card(plan, role, partner);
-        } else {
-            gpu =
-                emptiest_card(plan, role, layout == OTHERS_ANYWHERE ? -1 : plan_gpu(plan, POLICY));
-        }
-        p->devices = (GpuRange){gpu, 1};
-    }
-}
-
 typedef struct {
     Strain strain;  /* The worst card's. */
     size_t missing; /* Over all cards. */
 } Outcome;
 
-static Outcome try_layout(Search *s, Plan *plan, Layout layout)
+static Outcome try_layout(Search *s, Plan *plan, Layout layout, bool spill)
 {
     Outcome outcome = {AT_EASE};
-    assign_cards(plan, layout);
+    assign_cards(plan, layout, spill);
     measure_all(s, plan);
     for (int gpu = 0; gpu < plan->machine->list.count; gpu++) {
         Strain strain = fit_card(s, plan, gpu);
         outcome.strain = MAX(outcome.strain, strain);
         if (strain == TOO_SMALL)
-            outcome.missing += plan_gpu_peak(plan, gpu) - machine_gpu_budget(plan->machine, gpu);
+            outcome.missing += plan_gpu_peak(plan, gpu) - plan_budget(plan, gpu);
     }
+    /* Training while the generator samples gains more than smaller sizes lose. */
+    bool overlaps =
+        plan->config.rl.max_staleness && !seats_on(plan, GENERATOR, plan_gpu(plan, POLICY));
+    if (overlaps && outcome.strain == SQUEEZED)
+        outcome.strain = AT_EASE;
     return outcome;
+}
+
+/* Of equally good layouts the first is taken. */
+static void choose_layout(Search *s, Plan *plan)
+{
+    static const Layout in_step[] = {OTHERS_AWAY, GENERATOR_AWAY, OTHERS_ANYWHERE, N_LAYOUTS},
+                        ahead[] = {GENERATOR_ALONE, GENERATOR_AWAY, OTHERS_AWAY, OTHERS_ANYWHERE,
+                                   N_LAYOUTS};
+    const Plan start = *plan;
+    Outcome best = {TOO_SMALL, SIZE_MAX};
+    const Layout *layout = plan->config.rl.max_staleness ? ahead : in_step;
+    for (; *layout != N_LAYOUTS; layout++) {
+        for (int spill = 1; spill >= 0 && best.strain != AT_EASE && s->status == OK; spill--) {
+            Plan trial = start;
+            Outcome outcome = try_layout(s, &trial, *layout, spill);
+            if (outcome.strain < best.strain || outcome.missing < best.missing) {
+                best = outcome;
+                *plan = trial;
+            }
+        }
+    }
+}
+
+/* A role that only others serve gets the sizes of one replica alone on a card like ours. */
+static void size_for_guests(Search *s, Plan *plan, Role role)
+{
+    Plan alone = *plan;
+    for (Role other = 0; other < N_ROLES; other++)
+        alone.actors[other].runs = other == role;
+    plan_placement(&alone, role)->replicas = 1;
+    measure_all(s, &alone);
+    fit_card(s, &alone, plan_gpu(plan, role));
+    plan_placement(plan, role)->micro_batch_tokens =
+        plan_placement(&alone, role)->micro_batch_tokens;
+    if (role == GENERATOR)
+        plan->config.generator.cache_tokens = alone.config.generator.cache_tokens;
 }
 
 Status fit_plan(Plan *plan, const Config *asked, Error *err)
 {
     Search search = {.asked = asked, .err = err};
     measure_all(&search, plan);
-    const Plan start = *plan;
-    Outcome best = {AT_EASE};
-    for (Layout layout = 0; layout < N_LAYOUTS && search.status == OK; layout++) {
-        Plan trial = start;
-        Outcome outcome = try_layout(&search, &trial, layout);
-        if (layout == 0 || outcome.strain < best.strain || outcome.missing < best.missing) {
-            best = outcome;
-            *plan = trial;
-        }
-    }
-    for (Role role = 0; role < N_ROLES; role++)
+    choose_layout(&search, plan);
+    for (Role role = 0; role < N_ROLES; role++) {
         if (plan_placement(plan, role)->offload == OFFLOAD_AUTO)
             plan_placement(plan, role)->offload = OFFLOAD_NONE;
+        if (plan_gpu(plan, role) != HOST && !plan_replicas(plan, role))
+            size_for_guests(&search, plan, role);
+        if (plan->actors[role].has_model && role_has_replicas(role))
+            measure_for_growth(&search, plan, role);
+    }
     free(search.known);
     return search.status;
 }

@@ -7,5 +7,6 @@
  * `asked` leaves to `auto`, and measures every actor. If nothing fits, it leaves the nearest miss.
  */
 Status fit_plan(Plan *plan, const Config *asked, Error *err);
+Status fit_measure(Plan *plan, Error *err); /* Again, after a change to its settings. */
 /* Below this, a smaller micro-batch saves nothing. */
 int least_micro_batch(const Plan *plan, Role role);

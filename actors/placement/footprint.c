@@ -22,7 +22,7 @@ static size_t cpu_scratch_bytes(const Actor *actor, const ActorPlan *planned)
 {
     const Placement *p = role_placement(&actor->config, actor->role);
     const Model *model = actor->model;
-    size_t threads = (size_t)(p->threads ? p->threads : available_cores());
+    size_t threads = (size_t)(planned->threads ? planned->threads : available_cores());
     size_t keys = size_product((size_t)planned->max_length, (size_t)model->shape.heads.width);
     size_t floats = threads * MAX(ATTENTION_COPIES * keys, (size_t)model->shape.vocabulary);
     int rows = MAX(p->micro_batch_tokens, planned->unit_samples * planned->max_length), widest = 0;
@@ -64,33 +64,33 @@ static Footprint count(const Actor *actor, const Plan *plan)
         .host_process = on_gpu ? base + GPU_PROCESS_HOST_BYTES : 0,
         .parameters = parameters,
     };
-    /* The policy makes the copy, but where the generator computes from it, it counts as its
-     * weights.
-     */
     SyncRoute route = sync_route(&actor->config, actor->purpose);
-    if (route != SYNC_NONE && role == (route == SYNC_MAPPED ? GENERATOR : POLICY))
-        *(on_gpu && route == SYNC_HOST ? &m.host_published : &m.published) =
-            sync_published_bytes(actor);
-    /* To map that copy, a generator on another GPU may need a context on this one too. */
-    if (route == SYNC_COPIED && role == POLICY)
-        m.process += device->kernels->own_bytes;
+    if (route == SYNC_NONE || role != POLICY)
+        return m;
+    size_t copies =
+        size_product(sync_published_bytes(actor), (size_t)actor->config.rl.max_staleness + 1);
+    bool on_host = on_gpu && route == SYNC_HOST;
+    m.published = on_host ? 0 : copies;
+    /* Generators of other hosts are sent a copy that the host holds. */
+    m.host_published = on_host || (on_gpu && actor->config.cluster.listen) ? copies : 0;
     return m;
 }
 
-Status footprint_measure(Plan *plan, Role role, Error *err)
+Status footprint_measure(const Plan *plan, Role role, SeatKind kind, Footprint *out, Error *err)
 {
-    ActorPlan *planned = &plan->actors[role];
-    Actor actor = {.role = role,
-                   .purpose = plan->purpose,
-                   .config = plan->config,
-                   .base_use = plan_base_use(plan, role)};
-    TRY(hardware_open_shapes(&actor.device, plan_placement(plan, role), err));
+    const ActorPlan *planned = &plan->actors[role];
+    Actor actor = {
+        .role = role, .purpose = plan->purpose, .config = plan->config, .base_use = kind.base_use};
+    /* Of the generator's GPU, only whether it is the policy's makes a difference. */
+    actor.config.generator.placement.devices.first =
+        actor.config.policy.placement.devices.first + kind.apart;
+    TRY(hardware_open_shapes(&actor.device, role_placement(&plan->config, role), err));
     Status status = actor_reserve(&actor, plan->inputs->folders[role].text, planned->max_length,
                                   planned->unit_samples, err);
     if (status == OK)
         status = reserve_further_models(&actor, plan->inputs, err);
     if (status == OK)
-        planned->memory = count(&actor, plan);
+        *out = count(&actor, plan);
     actor_unreserve(&actor);
     device_destroy(actor.device);
     return status ? error_wrap(status, err, "%s", role_name(role)) : OK;

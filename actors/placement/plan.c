@@ -2,123 +2,9 @@
 
 #include "actors/placement/fit.h"
 #include "actors/placement/footprint.h"
-#include "actors/roles/frozen_base.h"
+#include "actors/placement/seat.h"
 #include "actors/roles/weight_sync.h"
-
-Placement *plan_placement(Plan *plan, Role role)
-{
-    return (Placement *)role_placement(&plan->config, role);
-}
-
-int plan_gpu(const Plan *plan, Role role)
-{
-    const Placement *p = role_placement(&plan->config, role);
-    return plan->actors[role].has_model && p->devices.count ? p->devices.first : -1;
-}
-
-/* A run without LoRA shares nothing, so that all its actors can offload whole. */
-static bool may_share_base(const Plan *plan, Role role)
-{
-    const Config *c = &plan->config;
-    const Placement *p = role_placement(c, role);
-    if (!plan->actors[role].has_model || (p->device == DEVICE_CUDA && !p->devices.count))
-        return false;
-    if (role == REFERENCE || role == REWARD)
-        return role_has_adapter(c, POLICY) || role_has_adapter(c, CRITIC);
-    return role_has_adapter(c, role);
-}
-
-static bool have_one_base(const Plan *plan, Role a, Role b)
-{
-    const Config *c = &plan->config;
-    return may_share_base(plan, a) && may_share_base(plan, b) &&
-           plan_gpu(plan, a) == plan_gpu(plan, b) &&
-           role_placement(c, a)->precision == role_placement(c, b)->precision &&
-           role_model(c, a)->init == role_model(c, b)->init &&
-           string_is(plan->inputs->folders[a].text, plan->inputs->folders[b].text);
-}
-
-Role plan_lender(const Plan *plan, Role role)
-{
-    /* The critic comes last, because its base lacks the language model's head. */
-    static const Role order[] = {POLICY, GENERATOR, REFERENCE, REWARD, CRITIC};
-    for (size_t i = 0; i < LENGTH(order); i++)
-        if (have_one_base(plan, order[i], role))
-            return order[i];
-    return role;
-}
-
-BaseUse plan_base_use(const Plan *plan, Role role)
-{
-    if (plan_lender(plan, role) != role)
-        return BASE_BORROWED;
-    for (Role other = 0; other < N_ROLES; other++)
-        if (other != role && plan_lender(plan, other) == role)
-            return BASE_LENT;
-    return BASE_OWN;
-}
-
-bool plan_sleeps(const Plan *plan, Role role)
-{
-    return plan_gpu(plan, role) >= 0 &&
-           role_placement(&plan->config, role)->offload == OFFLOAD_IDLE;
-}
-
-size_t plan_actor_bytes(const Plan *plan, Role role)
-{
-    const Footprint *m = &plan->actors[role].memory;
-    return m->state + m->working + m->published + m->lent + m->process;
-}
-
-size_t plan_actor_room(const Plan *plan, Role role)
-{
-    const Footprint *m = &plan->actors[role].memory;
-    return plan_sleeps(plan, role) ? m->state + m->working : 0;
-}
-
-size_t plan_actor_host_bytes(const Plan *plan, Role role)
-{
-    const Footprint *m = &plan->actors[role].memory;
-    return m->host_published + m->host_process + (plan_sleeps(plan, role) ? m->state : 0);
-}
-
-size_t plan_gpu_resident(const Plan *plan, int gpu)
-{
-    size_t bytes = 0;
-    for (Role role = 0; role < N_ROLES; role++)
-        if (plan_gpu(plan, role) == gpu)
-            bytes += plan_actor_bytes(plan, role) - plan_actor_room(plan, role);
-    return bytes;
-}
-
-size_t plan_gpu_peak(const Plan *plan, int gpu)
-{
-    size_t largest = 0;
-    for (Role role = 0; role < N_ROLES; role++)
-        if (plan_gpu(plan, role) == gpu)
-            largest = MAX(largest, plan_actor_room(plan, role));
-    return plan_gpu_resident(plan, gpu) + largest;
-}
-
-size_t plan_host_peak(const Plan *plan)
-{
-    size_t bytes = footprint_of_scheduler(plan->inputs);
-    for (Role role = 0; role < N_ROLES; role++)
-        bytes += plan_gpu(plan, role) < 0 ? plan_actor_bytes(plan, role)
-                                          : plan_actor_host_bytes(plan, role);
-    return bytes;
-}
-
-size_t plan_host_certain(const Plan *plan)
-{
-    size_t bytes = 0;
-    for (Role role = 0; role < N_ROLES; role++) {
-        const Footprint *m = &plan->actors[role].memory;
-        bytes += plan_gpu(plan, role) < 0 ? m->state + m->published + m->lent
-                                          : plan_actor_host_bytes(plan, role) - m->host_process;
-    }
-    return bytes;
-}
+#include "base/log.h"
 
 /* The most samples that one request to the role holds. */
 static int64_t request_samples(const Plan *plan, const Algorithm *algorithm, Role role)
@@ -150,30 +36,76 @@ static Status choose_sizes(Plan *plan, const Algorithm *algorithm, Role role, Er
     return OK;
 }
 
+static Status settle(Plan *plan, Role role, Machine *machine, Error *err)
+{
+    Placement *p = plan_placement(plan, role);
+    char section[16];
+    snprintf(section, sizeof section, "%s.", role_name(role));
+    bool asks_for_gpu = p->device == DEVICE_CUDA && !p->devices.count;
+    Status status = hardware_settle(p, section, machine, err);
+    if (status && asks_for_gpu && !plan_replicas(plan, role)) {
+        Machine elsewhere; /* Those that join bring the GPUs. */
+        machine_imagine(&elsewhere, 1, 0);
+        return hardware_settle(p, section, &elsewhere, err);
+    }
+    TRY(status);
+    /* hardware_settle knows only the first. */
+    for (int i = 1; i < p->devices.count; i++) {
+        Placement later = *p;
+        later.devices = (GpuRange){gpu_range_at(&p->devices, i), 1};
+        TRY(hardware_settle(&later, section, machine, err));
+    }
+    return OK;
+}
+
 static Status plan_role(Plan *plan, const Algorithm *algorithm, Role role, Machine *machine,
                         Error *err)
 {
     const RunInputs *inputs = plan->inputs;
-    plan->actors[role] = (ActorPlan){
+    ActorPlan *actor = &plan->actors[role];
+    *actor = (ActorPlan){
         .runs = true,
         .has_model = true,
         .max_length = role == REWARD ? inputs->reward_models->max_length : inputs->longest,
         .unit_samples = role == POLICY ? algorithm->unit_samples : 1,
+        .threads = plan_placement(plan, role)->threads,
     };
-    char section[16];
-    snprintf(section, sizeof section, "%s.", role_name(role));
-    TRY(hardware_settle(plan_placement(plan, role), section, machine, err));
+    if (actor->threads == AUTO && plan_replicas(plan, role) > 1)
+        actor->threads = MAX(1, available_cores() / plan_replicas(plan, role));
+    TRY(settle(plan, role, machine, err));
     return choose_sizes(plan, algorithm, role, err);
+}
+
+/* The first of the role's GPUs that is of another model than `gpu`, or else `gpu`. */
+static int first_unlike(const Plan *plan, Role role, int gpu)
+{
+    const GpuInfo *gpus = plan->machine->list.gpus;
+    for (int i = 0; i < role_placement(&plan->config, role)->devices.count; i++)
+        if (!string_is(gpus[seat_gpu(plan, role, i)].name, gpus[gpu].name))
+            return seat_gpu(plan, role, i);
+    return gpu;
+}
+
+static void warn_of_unlike_gpus(const Plan *plan, Role role)
+{
+    const GpuInfo *gpus = plan->machine->list.gpus;
+    int first = plan_gpu(plan, role),
+        other = first == HOST ? HOST : first_unlike(plan, role, first);
+    if (other != first)
+        log_warning("%s.devices has GPU %d (%s) and GPU %d (%s), which round differently; results "
+                    "will depend on which replica serves a sample, so the run will not repeat",
+                    role_name(role), first, gpus[first].name, other, gpus[other].name);
 }
 
 /* Whether the generator's log-probabilities are the policy's to the bit. */
 static bool samples_exactly(const Plan *plan)
 {
     SyncRoute route = sync_route(&plan->config, plan->purpose);
-    const GpuInfo *gpus = plan->machine->list.gpus;
-    if (route != SYNC_COPIED)
-        return route != SYNC_HOST;
-    return string_is(gpus[plan_gpu(plan, POLICY)].name, gpus[plan_gpu(plan, GENERATOR)].name);
+    int gpu = plan_gpu(plan, POLICY);
+    if (route == SYNC_NONE)
+        return true;
+    return route != SYNC_HOST && !plan->config.rl.max_staleness &&
+           (gpu == HOST || first_unlike(plan, GENERATOR, gpu) == gpu);
 }
 
 /* An evaluation asks nothing of the critic, and of the policy only what no generator gives. */
@@ -188,14 +120,23 @@ Status plan_make(Plan *out, const Config *config, const Algorithm *algorithm, Pu
 {
     *out = (Plan){.config = *config, .purpose = purpose, .inputs = inputs, .machine = machine};
     for (Role role = 0; role < N_ROLES; role++) {
-        if (!is_needed(config, algorithm, purpose, role))
+        bool needed = is_needed(config, algorithm, purpose, role);
+        int *replicas = &plan_placement(out, role)->replicas;
+        /* Nobody can join an evaluation. */
+        if (role_has_replicas(role) && (!needed || (purpose == FOR_EVALUATION && !*replicas)))
+            *replicas = 1;
+        if (!needed)
             continue;
         if (inputs->shapes[role].family)
             TRY(plan_role(out, algorithm, role, machine, err));
         else
-            out->actors[role] = (ActorPlan){.runs = true, .memory.process = PROCESS_BYTES};
+            out->actors[role] = (ActorPlan){.runs = true, .kinds[0][0].process = PROCESS_BYTES};
     }
     TRY(fit_plan(out, config, err));
+    for (Role role = 0; role < N_ROLES; role++) {
+        warn_of_unlike_gpus(out, role);
+        out->actors[role].memory = seat_memory(out, role, 0);
+    }
     Config *chosen = &out->config;
     chosen->device = chosen->policy.placement.device;
     chosen->precision = chosen->policy.placement.precision;

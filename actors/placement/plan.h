@@ -9,17 +9,28 @@
 typedef struct {
     size_t state;     /* Weights, gradients and moments, which go to the host in sleep. */
     size_t working;   /* Activations, logits and the KV cache, which are dropped in sleep. */
-    size_t published; /* The copy of the policy's weights that the generator reads. */
+    size_t published; /* The copies of the policy's weights that generators read. */
     size_t lent;      /* A frozen base that others map too, and that never sleeps. */
     size_t process;   /* An allowance for the process and its kernels' own scratch. */
     size_t host_published, host_process; /* What an actor on a GPU takes of the host as well. */
     int64_t parameters;
 } Footprint;
 
+/* All that makes the memory of one replica differ from another's. */
+typedef struct {
+    BaseUse base_use;
+    bool apart; /* A generator on another GPU than the policy's. */
+} SeatKind;
+
+enum { N_BASE_USES = BASE_BORROWED + 1 };
+
 typedef struct {
     bool runs, has_model;
+    bool lends; /* Others may map the frozen base of replica 0. */
     int max_length, unit_samples;
-    Footprint memory;
+    int threads; /* Of each replica, or AUTO. */
+    Footprint kinds[N_BASE_USES][2];
+    Footprint memory; /* Of replica 0. */
 } ActorPlan;
 
 /* Owns nothing, so a copy can try a change. */
@@ -31,25 +42,40 @@ typedef struct {
     ActorPlan actors[N_ROLES];
 } Plan;
 
+/* What the scheduler needs to start one replica. */
+typedef struct {
+    Config config; /* The plan's, with this replica's `devices` and `threads`. Borrows strings. */
+    int gpu;       /* -1: none. */
+    int cores;     /* That it computes on; 0 on a GPU or with no model. */
+    BaseUse base_use;
+    Role lender;                     /* For BASE_BORROWED: replica 0 of that role lends. */
+    size_t tensor_bytes;             /* MESSAGE_LOAD's planned_bytes. */
+    size_t room, moved, shared_room; /* As in Needs. */
+} Seat;
+
 /* Makes the best plan that the config allows, whether or not it fits. */
 Status plan_make(Plan *out, const Config *config, const Algorithm *algorithm, Purpose purpose,
                  const RunInputs *inputs, Machine *machine, Error *err);
 
+/* How many the scheduler runs: 1 of a trainer, 0 of a role that does not run. */
+int plan_replicas(const Plan *plan, Role role);
+/* Also of a replica that the scheduler does not run yet. */
+Seat plan_seat(const Plan *plan, Role role, int replica);
+/* Adds replicas to a live run, or removes the highest, and reads no file. The seats that stay keep
+ * all but their shared_room. A refusal changes nothing. */
+Status plan_rescale(Plan *plan, Role role, int replicas, Error *err);
+
 Placement *plan_placement(Plan *plan, Role role);
-int plan_gpu(const Plan *plan, Role role); /* -1 if it has none. */
-/* The role whose frozen base this one maps, or else the role itself. */
+int plan_gpu(const Plan *plan, Role role); /* Of replica 0; -1 if it has none. */
 Role plan_lender(const Plan *plan, Role role);
 BaseUse plan_base_use(const Plan *plan, Role role);
-bool plan_sleeps(const Plan *plan, Role role);
+size_t plan_actor_room(const Plan *plan, Role role);
+size_t plan_gpu_resident(const Plan *plan, int gpu); /* What never leaves the card. */
 
-size_t plan_actor_bytes(const Plan *plan, Role role);      /* On its device, while awake. */
-size_t plan_actor_room(const Plan *plan, Role role);       /* What it gives up in sleep. */
-size_t plan_actor_host_bytes(const Plan *plan, Role role); /* Beside a GPU, its sleep included. */
-size_t plan_gpu_resident(const Plan *plan, int gpu);       /* What never leaves the card. */
-size_t plan_gpu_peak(const Plan *plan, int gpu);           /* The least that the card must have. */
-size_t plan_host_peak(const Plan *plan);
-/* Pages that a run never touches cost nothing, but these it does touch. */
-size_t plan_host_certain(const Plan *plan);
+static inline bool role_has_replicas(Role role)
+{
+    return role != POLICY && role != CRITIC;
+}
 
 static inline double gigabytes(size_t bytes)
 {

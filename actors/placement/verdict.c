@@ -1,11 +1,9 @@
 #include "actors/placement/verdict.h"
 
 #include "actors/placement/fit.h"
-#include "actors/placement/footprint.h"
+#include "actors/placement/totals.h"
 #include "actors/roles/frozen_base.h"
 #include "base/log.h"
-
-enum { HOST = -1 };
 
 /* Changes the role's settings and names the change, or does nothing where it does not apply. */
 typedef void (*Remedy)(Plan *plan, Role role, Text *name);
@@ -84,21 +82,36 @@ static void halve_length(Plan *plan, Role role, Text *name)
         text_appendf(name, " and a lower generator.max_new_tokens");
 }
 
-static size_t peak_of(const Plan *plan, int place)
-{
-    return place == HOST ? plan_host_peak(plan) : plan_gpu_peak(plan, place);
-}
-
 static void apply(Plan *plan, int place, Remedy remedy, Text *name)
 {
     Error ignored; /* The same files were read a moment ago, and a failure changes no figure. */
-    for (Role role = 0; role < N_ROLES; role++) {
-        if (plan->actors[role].has_model && plan_gpu(plan, role) == place)
-            remedy(plan, role, name);
-    }
     for (Role role = 0; role < N_ROLES; role++)
-        if (plan->actors[role].has_model && plan_gpu(plan, role) == place)
-            footprint_measure(plan, role, &ignored);
+        if (plan->actors[role].has_model && seats_on(plan, role, place))
+            remedy(plan, role, name);
+    fit_measure(plan, &ignored);
+}
+
+/* Keeps the most replicas with which the place has enough, or else one. */
+static void drop_replicas(Plan *plan, int place, Role role)
+{
+    Error ignored;
+    int *replicas = &plan_placement(plan, role)->replicas, kept = 1;
+    for (int too_many = *replicas; too_many - kept > 1;) {
+        *replicas = (kept + too_many) / 2;
+        *(plan_peak(plan, place) <= plan_budget(plan, place) ? &kept : &too_many) = *replicas;
+    }
+    *replicas = kept;
+    fit_measure(plan, &ignored);
+}
+
+static bool list_if_it_helps(const Plan *plan, const Plan *changed, int place, const Text *name,
+                             Text *out)
+{
+    const size_t visible = 10000000; /* In two decimals of a gigabyte. */
+    if (!name->length || plan_peak(changed, place) + visible > plan_peak(plan, place))
+        return false;
+    text_appendf(out, "\n  %.2f GB with%s", gigabytes(plan_peak(changed, place)), name->data);
+    return true;
 }
 
 /* A line for each remedy that helps, with the memory that the place would then need. */
@@ -106,43 +119,59 @@ static void list_remedies(const Plan *plan, int place, Text *out)
 {
     static const Remedy remedies[] = {
         recompute, shrink_micro_batch, offload, shrink_cache, halve_length, use_sgd, use_lora};
-    const size_t visible = 10000000; /* In two decimals of a gigabyte. */
     Plan all = *plan;
     int n_listed = 0;
+    for (Role role = 0; role < N_ROLES; role++) {
+        if (plan_replicas(plan, role) < 2)
+            continue;
+        Plan changed = *plan;
+        Text name = {0};
+        drop_replicas(&changed, place, role);
+        text_appendf(&name, " %s.replicas=%d", role_name(role), plan_replicas(&changed, role));
+        if (list_if_it_helps(plan, &changed, place, &name, out)) {
+            plan_placement(&all, role)->replicas = plan_replicas(&changed, role);
+            n_listed++;
+        }
+        text_free(&name);
+    }
     for (size_t i = 0; i < LENGTH(remedies); i++) {
         Plan changed = *plan;
         Text name = {0};
         apply(&changed, place, remedies[i], &name);
-        if (name.length && peak_of(&changed, place) + visible <= peak_of(plan, place)) {
-            text_appendf(out, "\n  %.2f GB with%s", gigabytes(peak_of(&changed, place)), name.data);
+        if (list_if_it_helps(plan, &changed, place, &name, out)) {
             apply(&all, place, remedies[i], &name);
             n_listed++;
         }
         text_free(&name);
     }
     if (n_listed > 1)
-        text_appendf(out, "\n  %.2f GB with all of these", gigabytes(peak_of(&all, place)));
+        text_appendf(out, "\n  %.2f GB with all of these", gigabytes(plan_peak(&all, place)));
 }
 
 static Status refuse_gpu(const Plan *plan, int gpu, Error *err)
 {
     Role largest = N_ROLES;
+    size_t alone = 0, working = 0;
     int sharing = 0;
     for (Role role = 0; role < N_ROLES; role++) {
-        if (plan_gpu(plan, role) != gpu)
-            continue;
-        if (!sharing++ || plan_actor_bytes(plan, role) > plan_actor_bytes(plan, largest))
+        int replica = largest_seat_on(plan, role, gpu);
+        sharing += seats_on(plan, role, gpu);
+        if (replica >= 0 && seat_bytes(plan, role, replica) > alone) {
             largest = role;
+            alone = seat_bytes(plan, role, replica);
+            working = seat_memory(plan, role, replica).working;
+        }
     }
     size_t budget = machine_gpu_budget(plan->machine, gpu);
     Text advice = text_from("", 0);
     list_remedies(plan, gpu, &advice);
-    size_t alone = plan_actor_bytes(plan, largest);
-    /* Wherever the generator goes, the published weights and a context to map them stay here. */
-    const Footprint *generator = &plan->actors[GENERATOR].memory;
-    if (largest == POLICY && generator->published)
-        alone += generator->published + generator->process;
-    size_t fixed = alone - plan->actors[largest].memory.working;
+    /* Wherever generators go, the published weights and their contexts to map them stay here. */
+    if (largest == POLICY && plan_gpu(plan, GENERATOR) != HOST) {
+        Plan moved = *plan;
+        plan_placement(&moved, GENERATOR)->devices = (GpuRange){gpu + 1, 1};
+        alone = seat_bytes(&moved, POLICY, 0);
+    }
+    size_t fixed = alone - working;
     if (sharing > 1 && alone < plan_gpu_peak(plan, gpu))
         text_appendf(&advice,
                      "\n  %.2f GB with the %s alone on it, by more GPUs or other `devices`",
@@ -162,20 +191,23 @@ static Status refuse_gpu(const Plan *plan, int gpu, Error *err)
 static Status judge_host(const Plan *plan, Error *err)
 {
     size_t available = host_memory_bytes();
-    bool offloads = false;
-    for (Role role = 0; role < N_ROLES; role++)
+    bool offloads = false, replicates = false;
+    for (Role role = 0; role < N_ROLES; role++) {
         offloads |= plan_sleeps(plan, role);
+        replicates |= plan_replicas(plan, role) > 1;
+    }
+    const char *or_fewer = replicates ? ", or fewer replicas" : "";
     if (plan_host_certain(plan) > available && plan->purpose == FOR_EVALUATION)
         return bad_input(
-            err, "the weights need %.1f GB, and this machine has %.1f GB; choose smaller models",
-            gigabytes(plan_host_certain(plan)), gigabytes(available));
+            err, "the weights need %.1f GB, and this machine has %.1f GB; choose smaller models%s",
+            gigabytes(plan_host_certain(plan)), gigabytes(available), or_fewer);
     if (plan_host_certain(plan) > available)
         return bad_input(
             err,
             "weights, gradients and optimizer state need %.1f GB, and this machine has "
-            "%.1f GB; choose a smaller model than %s, or optimizer.name=sgd, or lora.rank=16%s",
+            "%.1f GB; choose a smaller model than %s, or optimizer.name=sgd, or lora.rank=16%s%s",
             gigabytes(plan_host_certain(plan)), gigabytes(available),
-            plan->config.policy.model.name,
+            plan->config.policy.model.name, or_fewer,
             offloads ? ", or add GPUs so that less is offloaded" : "");
     if (plan_host_peak(plan) <= available)
         return OK;
