@@ -12,5 +12,6 @@ Status command_chat(int argc, char **argv, Error *err);
 Status command_score(int argc, char **argv, Error *err);
 Status command_actor(int argc, char **argv, Error *err);
 Status command_tokenize(int argc, char **argv, Error *err);
+Status command_export(int argc, char **argv, Error *err);
 Status command_report(int argc, char **argv, Error *err);
 Status command_doctor(int argc, char **argv, Error *err);

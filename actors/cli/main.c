@@ -22,6 +22,7 @@ static const Command COMMANDS[] = {
     {"chat", command_chat, "Talk to a model in the terminal"},
     {"score", command_score, "Print a model's log-probabilities or logits for each row of a file"},
     {"tokenize", command_tokenize, "Print the token ids of each row of a file"},
+    {"export", command_export, "Write a checkpoint as a Hugging Face folder"},
     {"report", command_report, "Write a page of a run's curves and samples, or compare runs"},
     {"doctor", command_doctor, "List devices and libraries, and check every kernel"},
     {"actor", command_actor, "Serve one role; `troupe run` starts these itself"},

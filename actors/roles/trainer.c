@@ -1,13 +1,33 @@
 /* The policy and the critic: the two roles whose weights change. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "actors/roles/weight_sync.h"
 #include "engines/models/weights.h"
+#include "engines/store/hub_repo.h"
+#include "engines/train/state.h"
+
+static Path role_folder(const Actor *actor, const Message *request)
+{
+    return path_join(request->checkpoint.data, role_name(actor->role));
+}
+
+static Status restore(Actor *actor, const Message *request, Error *err)
+{
+    Path folder = role_folder(actor, request);
+    if (actor->model->base.size)
+        TRY(actor_fill_model(actor, err));
+    TRY(state_restore(actor->model, actor->optimizer, folder.text, err));
+    actor->version = request->version;
+    return OK;
+}
 
 static Status load(Actor *actor, Message *request, Message *reply UNUSED, Error *err)
 {
     actor->source = opendir(actor->folder);
     TRY(actor_take_memory(actor, request, err));
+    if (request->checkpoint.length)
+        return restore(actor, request, err);
     TRY(actor_fill_model(actor, err));
     if (actor->optimizer)
         optimizer_start_average(actor->optimizer);
@@ -44,17 +64,32 @@ static Status publish(Actor *actor, Message *request, Message *reply, Error *err
     return sync_publish(actor, &reply->weights, err);
 }
 
-/* A base in a folder is named by its full path, so that the adapter works from anywhere. */
+static Path source_folder(const Actor *actor)
+{
+    Path source;
+    if (actor->source)
+        snprintf(source.text, sizeof source.text, "/proc/self/fd/%d", dirfd(actor->source));
+    else
+        snprintf(source.text, sizeof source.text, "%s", actor->folder);
+    return source;
+}
+
+/* A base in a folder is named by its full path, so that an adapter works from anywhere. */
+static Path base_name(const Actor *actor)
+{
+    const char *name = role_model(&actor->config, actor->role)->name;
+    Path path;
+    if (!is_folder(name) || !realpath(source_folder(actor).text, path.text))
+        snprintf(path.text, sizeof path.text, "%s", name);
+    return path;
+}
+
 static Status save_adapter(const Actor *actor, const char *source, const char *folder, Error *err)
 {
     if (!actor->model->lora.rank)
         return failure(err, "asked to save an adapter, but has none");
-    const ModelSource *base = role_model(&actor->config, actor->role);
-    char *path = is_folder(base->name) ? realpath(source, NULL) : NULL;
-    Status status = weights_export_adapter(actor->model, source, path ? path : base->name,
-                                           base->revision, folder, err);
-    free(path);
-    return status;
+    return weights_export_adapter(actor->model, source, base_name(actor).text,
+                                  role_model(&actor->config, actor->role)->revision, folder, err);
 }
 
 static Status save_average(const Actor *actor, const char *source, const char *folder, Error *err)
@@ -70,9 +105,8 @@ static Status save(Actor *actor, Message *request, Message *reply UNUSED, Error 
     TRY(actor_check_version(actor, request, err));
     if (!request->folder.length)
         return failure(err, "asked to save, but not where");
-    char held[32];
-    snprintf(held, sizeof held, "/proc/self/fd/%d", actor->source ? dirfd(actor->source) : -1);
-    const char *source = actor->source ? held : actor->folder, *folder = request->folder.data;
+    Path held = source_folder(actor);
+    const char *source = held.text, *folder = request->folder.data;
     if (request->saved == SAVE_ADAPTER)
         return save_adapter(actor, source, folder, err);
     if (request->saved == SAVE_AVERAGE)
@@ -80,9 +114,35 @@ static Status save(Actor *actor, Message *request, Message *reply UNUSED, Error 
     return weights_export(actor->model, source, folder, err);
 }
 
+/* The Hub's cache names a model's folder after its commit, which a branch may have left since. */
+static const char *base_commit(const Actor *actor)
+{
+    const ModelSource *base = role_model(&actor->config, actor->role);
+    const char *last = strrchr(actor->folder, '/');
+    bool is_cached = last && !is_folder(base->name) && is_hex(last + 1, SHA1_DIGITS);
+    return is_cached ? last + 1 : base->revision;
+}
+
+static Status checkpoint(Actor *actor, Message *request, Message *reply UNUSED, Error *err)
+{
+    TRY(actor_check_version(actor, request, err));
+    if (!actor->optimizer)
+        return failure(err, "asked for a checkpoint, but was loaded only to evaluate");
+    if (!request->checkpoint.length)
+        return failure(err, "asked for a checkpoint, but not where");
+    Path source = source_folder(actor), base = base_name(actor);
+    ModelOrigin origin = {.folder = source.text,
+                          .name = base.text,
+                          .revision = base_commit(actor),
+                          .is_random = role_model(&actor->config, actor->role)->init == INIT_RANDOM,
+                          .seed = (uint64_t)actor->config.seed};
+    return state_save(actor->model, actor->optimizer, &origin, role_folder(actor, request).text,
+                      err);
+}
+
 #define TRAINER_HANDLERS                                                               \
     [MESSAGE_LOAD] = load, [MESSAGE_READ_OUT] = actor_read_out, [MESSAGE_LOSS] = loss, \
-    [MESSAGE_STEP] = step, [MESSAGE_SAVE] = save
+    [MESSAGE_STEP] = step, [MESSAGE_CHECKPOINT] = checkpoint, [MESSAGE_SAVE] = save
 
 const Handlers policy_handlers = {TRAINER_HANDLERS, [MESSAGE_PUBLISH] = publish};
 const Handlers critic_handlers = {TRAINER_HANDLERS};

@@ -246,8 +246,6 @@ json_t *architecture_export(const Architecture *shape)
     json_t *config = json_deep_copy(shape->config);
     const char *name = shape->labels ? shape->family->classifier : shape->family->language_model;
     json_object_set_new(config, "architectures", json_pack("[s]", name));
-    json_object_set_new(config, "dtype", json_string("float32"));
-    json_object_set_new(config, "torch_dtype", json_string("float32"));
     if (shape->new_head) {
         json_object_del(config, "num_labels");
         json_object_set_new(config, "id2label", json_pack("{ss}", "0", "LABEL_0"));

@@ -46,5 +46,5 @@ Status architecture_check_ids(const Architecture *shape, const Tokens *ids, Erro
 /* The output with this name or number; `label` may be NULL if there is only one. */
 Status architecture_find_label(const Architecture *shape, const char *label, int *index,
                                Error *err);
-/* The config.json of these weights saved in fp32. The caller owns it. */
+/* The config.json of these weights, but for their type. The caller owns it. */
 json_t *architecture_export(const Architecture *shape);

@@ -16,3 +16,22 @@ Status weights_export(const Model *model, const char *source, const char *folder
 /* The same for the adapter alone, in PEFT's format. `revision`, of its base, may be NULL. */
 Status weights_export_adapter(const Model *model, const char *source, const char *base_name,
                               const char *revision, const char *folder, Error *err);
+
+/* The parts of those two, for checkpoints. */
+typedef struct {
+    const char *source;
+    bool adapter_only;
+    const char *base_name, *revision; /* Of the adapter. */
+    DType dtype;
+    bool unsynced;    /* Leaves it to the caller to flush to disk. */
+    bool only_finite; /* Fails if a value is not. */
+} ExportSettings;
+
+/* Writes into a folder that exists. */
+Status weights_write_folder(const Model *model, const ExportSettings *settings, const char *folder,
+                            Error *err);
+Status weights_write_file(const Model *model, const ExportSettings *settings, Path path,
+                          Error *err);
+/* Reads all that is not frozen from such a file, which must hold just that. Takes any value, and
+ * does not round the master. */
+Status weights_read_file(const Model *model, const char *path, Error *err);

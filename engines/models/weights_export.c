@@ -1,6 +1,4 @@
-#include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/files.h"
 #include "engines/models/low_rank.h"
@@ -12,22 +10,23 @@
 
 typedef struct {
     const Model *model;
-    const char *source;
-    bool adapter_only;
-    const char *base_name, *revision; /* Of the adapter. */
+    const ExportSettings *settings;
     ArchiveWriter *writer;
-    LowRank change; /* To the tensor being written. */
+    const char *name; /* Of the tensor being written. */
+    LowRank change;   /* To it. */
 } Export;
 
 static bool is_exported(const Export *e, const Param *param)
 {
-    return e->adapter_only ? !param->frozen : !param->is_factor;
+    return e->settings->adapter_only ? !param->frozen : !param->is_factor;
 }
 
 static Status append(void *context, size_t first, size_t count, float *values, Error *err)
 {
     const Export *e = context;
     low_rank_add(&e->change, first, count, values);
+    if (e->settings->only_finite && !all_finite(values, count))
+        return failure(err, "training has left NaN or infinite values in %s", e->name);
     return archive_writer_append(e->writer, values, count, err);
 }
 
@@ -51,6 +50,7 @@ static Status append_all(Export *e, Error *err)
     for (size_t i = 0; i < model->n_params; i++) {
         const Param *param = model->params[i];
         for (int s = 0; s < param->n_segments && is_exported(e, param); s++) {
+            e->name = param->segments[s].name;
             e->change = change_to(model, param, &param->segments[s]);
             Status status = segment_export(model, param, &param->segments[s], append, e, err);
             low_rank_destroy(&e->change);
@@ -58,24 +58,24 @@ static Status append_all(Export *e, Error *err)
         }
     }
     TRY(device_finish(model->device, err));
-    return archive_writer_commit(e->writer, err);
+    return (e->settings->unsynced ? archive_writer_commit_unsynced
+                                  : archive_writer_commit)(e->writer, err);
 }
 
-static Status write_tensors(Export *e, const char *folder, Error *err)
+Status weights_write_file(const Model *model, const ExportSettings *settings, Path path, Error *err)
 {
-    const Model *model = e->model;
+    Export *e = &(Export){model, settings};
     TensorInfo *tensors = NEW(TensorInfo, model->n_params * MAX_SEGMENTS);
     int n = 0;
     for (size_t i = 0; i < model->n_params; i++) {
         const Param *param = model->params[i];
-        const char *prefix = e->adapter_only && !param->is_factor ? PEFT_PREFIX : "";
+        const char *prefix = e->settings->adapter_only && !param->is_factor ? PEFT_PREFIX : "";
         for (int s = 0; s < param->n_segments && is_exported(e, param); s++, n++) {
             tensors[n] = segment_info(param, &param->segments[s]);
             tensors[n].name = string_format("%s%s", prefix, tensors[n].name);
         }
     }
-    Path path = path_join(folder, e->adapter_only ? ADAPTER_WEIGHTS : WEIGHTS_FILE);
-    Status status = archive_writer_open_file(&e->writer, path, tensors, n, err);
+    Status status = archive_writer_open_file(&e->writer, path, settings->dtype, tensors, n, err);
     if (status == OK) {
         status = append_all(e, err);
         archive_writer_close(e->writer);
@@ -112,10 +112,10 @@ static json_t *adapter_config(const Export *e)
     bool classifies = e->model->shape.labels;
     json_t *config = json_deep_copy(e->model->lora.config);
     json_object_update_new(
-        config,
-        json_pack("{ss? ss? ss so? sb}", "base_model_name_or_path", e->base_name, "revision",
-                  e->revision, "task_type", classifies ? "SEQ_CLS" : "CAUSAL_LM", "modules_to_save",
-                  classifies ? json_pack("[s]", "score") : NULL, "inference_mode", true));
+        config, json_pack("{ss? ss? ss so? sb}", "base_model_name_or_path", e->settings->base_name,
+                          "revision", e->settings->revision, "task_type",
+                          classifies ? "SEQ_CLS" : "CAUSAL_LM", "modules_to_save",
+                          classifies ? json_pack("[s]", "score") : NULL, "inference_mode", true));
     return config;
 }
 
@@ -123,59 +123,63 @@ static Status copy_generation_config(const Export *e, const char *folder, Error 
 {
     Path base;
     Error ignored; /* The weights are worth saving without it. */
-    if (e->adapter_only || e->model->shape.labels || model_base_folder(e->source, &base, &ignored))
+    if (e->settings->adapter_only || e->model->shape.labels ||
+        model_base_folder(e->settings->source, &base, &ignored))
         return OK;
     Path from = path_join(base.text, "generation_config.json");
     Path to = path_join(folder, "generation_config.json");
     return is_file(from.text) ? file_copy(from.text, to.text, err) : OK;
 }
 
-static Status write_folder(Export *e, const char *folder, Error *err)
+static json_t *model_config(const Export *e)
 {
-    TRY(folder_create(folder, err));
-    TRY(write_tensors(e, folder, err));
-    TRY(tokenizer_copy_files(model_tokenizer_folder(e->source).text, folder, err));
-    TRY(name_pad_token(e->model, folder, err));
-    TRY(copy_generation_config(e, folder, err));
-    json_t *config = e->adapter_only ? adapter_config(e) : architecture_export(&e->model->shape);
-    Path path = path_join(folder, e->adapter_only ? ADAPTER_CONFIG : "config.json");
+    static const char *const names[] = {[F32] = "float32", [BF16] = "bfloat16", [F16] = "float16"};
+    json_t *config = architecture_export(&e->model->shape);
+    json_object_set_new(config, "dtype", json_string(names[e->settings->dtype]));
+    json_object_set_new(config, "torch_dtype", json_string(names[e->settings->dtype]));
+    return config;
+}
+
+Status weights_write_folder(const Model *model, const ExportSettings *settings, const char *folder,
+                            Error *err)
+{
+    const Export e = {model, settings};
+    bool adapter = settings->adapter_only;
+    TRY(weights_write_file(model, settings,
+                           path_join(folder, adapter ? ADAPTER_WEIGHTS : WEIGHTS_FILE), err));
+    TRY(tokenizer_copy_files(model_tokenizer_folder(settings->source).text, folder, err));
+    TRY(name_pad_token(model, folder, err));
+    TRY(copy_generation_config(&e, folder, err));
+    json_t *config = adapter ? adapter_config(&e) : model_config(&e);
+    Path path = path_join(folder, adapter ? ADAPTER_CONFIG : "config.json");
     Status status = json_write_object(path.text, config, err);
     json_decref(config);
     return status;
 }
 
-/* An earlier save is removed only once the new one has its name. */
-static Status replace_folder(const char *from, const char *to, Error *err)
+static Status write_and_rename(const Model *model, const ExportSettings *settings,
+                               const char *folder, Error *err)
 {
-    char *old = string_format("%s.replaced", to);
-    folder_remove(old);
-    bool moved = (!is_folder(to) || rename(to, old) == 0) && rename(from, to) == 0;
-    Status status =
-        moved ? OK : failure(err, "cannot rename %s to %s: %s", from, to, strerror(errno));
-    if (moved)
-        folder_remove(old);
-    free(old);
-    return status;
-}
-
-static Status write_and_rename(Export *e, const char *folder, Error *err)
-{
+    folder_recover(folder);
     char *partial = string_format("%s.partial", folder);
-    Status status = write_folder(e, partial, err);
+    Status status = folder_create_empty(partial, err);
     if (status == OK)
-        status = replace_folder(partial, folder, err);
+        status = weights_write_folder(model, settings, partial, err);
+    if (status == OK)
+        status = folder_replace(partial, folder, err);
     free(partial);
     return status;
 }
 
 Status weights_export(const Model *model, const char *source, const char *folder, Error *err)
 {
-    return write_and_rename(&(Export){model, source}, folder, err);
+    return write_and_rename(model, &(ExportSettings){source}, folder, err);
 }
 
 Status weights_export_adapter(const Model *model, const char *source, const char *base_name,
                               const char *revision, const char *folder, Error *err)
 {
     assert(model->lora.rank);
-    return write_and_rename(&(Export){model, source, true, base_name, revision}, folder, err);
+    return write_and_rename(model, &(ExportSettings){source, true, base_name, revision}, folder,
+                            err);
 }

@@ -7,6 +7,7 @@
 #define WEIGHTS_INDEX "model.safetensors.index.json"
 #define ADAPTER_CONFIG "adapter_config.json"
 #define ADAPTER_WEIGHTS "adapter_model.safetensors"
+#define OPTIMIZER_FOLDER "optimizer" /* In a checkpoint. */
 
 /* Whether a name from outside can be joined to a folder or a URL without leaving it. */
 bool is_plain_name(const char *name);

@@ -3,24 +3,60 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/log.h"
 #include "base/memory.h"
+#include "engines/store/checkpoint.h"
 #include "engines/store/hub.h"
 #include "engines/store/layout.h"
+#include "engines/store/manifest.h"
 
 static bool has_file(const char *folder, const char *file)
 {
     return is_file(path_join(folder, file).text);
 }
 
+static bool is_of_policy(const char *name)
+{
+    return starts_with(name, "policy/") && !starts_with(name, "policy/" OPTIMIZER_FOLDER "/");
+}
+
+static bool describes_policy(const char *name)
+{
+    return is_of_policy(name) && !ends_with(name, ".safetensors");
+}
+
+/* Checks only the files that will be read. */
+static Status locate_policy(const char *checkpoint, ModelNeed need, Path *folder, Error *err)
+{
+    int64_t step;
+    *folder = path_join(checkpoint, "policy");
+    Status status = manifest_verify(
+        checkpoint, need == NEED_WEIGHTS ? is_of_policy : describes_policy, &step, err);
+    return status == FAILED ? error_wrap(BAD_INPUT, err, "the checkpoint is damaged") : status;
+}
+
+static Status locate_saved_model(const char *run, Path *folder, Error *err)
+{
+    *folder = path_join(run, "model");
+    if (!is_folder(folder->text))
+        *folder = path_join(run, "model" REPLACED_SUFFIX);
+    if (is_folder(folder->text))
+        return OK;
+    CheckpointList list = checkpoint_list(run);
+    error_set(err, "%s: this run has not saved a model (it has no model/)%s%s", run,
+              list.n ? "; name a checkpoint, such as " : "",
+              list.n ? checkpoint_path(run, list.steps[0]).text : "");
+    free(list.steps);
+    return BAD_INPUT;
+}
+
 static Status locate_folder(const char *name, ModelNeed need, Path *folder, Error *err)
 {
     snprintf(folder->text, sizeof folder->text, "%s", name);
-    if (has_file(name, "config.yaml") && !has_file(name, "config.json")) {
-        Path saved = path_join(name, "model");
-        if (!is_folder(saved.text))
-            return bad_input(err, "%s: this run has not saved a model (it has no model/)", name);
-        *folder = saved;
-    }
+    if (is_checkpoint(name))
+        TRY(locate_policy(name, need, folder, err));
+    else if (has_file(name, "config.yaml") && !has_file(name, "config.json"))
+        TRY(locate_saved_model(name, folder, err));
     if (need >= NEED_CONFIG && !has_file(folder->text, "config.json") &&
         !layout_is_adapter(folder->text))
         return layout_refuse_folder(folder->text, "config.json", err);
@@ -83,7 +119,9 @@ Status model_locate(const char *name, const char *revision, ModelNeed need, Path
 
 Status adapter_locate(const char *name, Path *folder, Error *err)
 {
-    if (has_file(name, "config.yaml") && !has_file(name, ADAPTER_CONFIG))
+    if (is_checkpoint(name))
+        TRY(locate_policy(name, NEED_WEIGHTS, folder, err));
+    else if (has_file(name, "config.yaml") && !has_file(name, ADAPTER_CONFIG))
         *folder = path_join(name, "adapter");
     else
         TRY(locate(name, NULL, is_folder(name) ? NEED_TOKENIZER : NEED_WEIGHTS, folder, err));
@@ -135,4 +173,30 @@ Path model_tokenizer_folder(const char *folder)
         locate_base(folder, NEED_TOKENIZER, true, &found, &ignored))
         snprintf(found.text, sizeof found.text, "%s", folder);
     return found;
+}
+
+static Status locate_newest(const char *run, CheckpointList list, Path *folder, int64_t *step,
+                            Error *err)
+{
+    if (!list.n)
+        return bad_input(err, "%s is neither a checkpoint nor a run folder that holds one", run);
+    for (int i = 0;; i++) {
+        *folder = checkpoint_path(run, list.steps[i]);
+        Status status = checkpoint_verify(folder->text, step, err);
+        if (status != FAILED || i == list.n - 1)
+            return status;
+        log_warning("%s is damaged: %s", folder->text, err->message);
+    }
+}
+
+Status checkpoint_locate(const char *name, Path *folder, int64_t *step, Error *err)
+{
+    if (!is_folder(name))
+        return bad_input(err, "%s: no such folder", name);
+    snprintf(folder->text, sizeof folder->text, "%s", name);
+    CheckpointList list = checkpoint_list(name);
+    Status status = is_checkpoint(name) ? checkpoint_verify(name, step, err)
+                                        : locate_newest(name, list, folder, step, err);
+    free(list.steps);
+    return status == FAILED ? error_wrap(BAD_INPUT, err, "the checkpoint is damaged") : status;
 }

@@ -159,15 +159,20 @@ Status archive_read(const Archive *archive, int index, size_t first, size_t coun
     return shard_read(entry->shard, entry->tensor, first, count, out, err);
 }
 
+bool all_finite(const float *values, size_t count)
+{
+    int finite = 1;
+#pragma omp simd reduction(& : finite)
+    for (size_t i = 0; i < count; i++)
+        finite &= values[i] * 0 == 0;
+    return finite;
+}
+
 Status archive_read_finite(const Archive *archive, int index, size_t first, size_t count,
                            float *out, Error *err)
 {
     TRY(archive_read(archive, index, first, count, out, err));
-    int finite = 1;
-#pragma omp simd reduction(& : finite)
-    for (size_t i = 0; i < count; i++)
-        finite &= out[i] * 0 == 0;
-    if (finite)
+    if (all_finite(out, count))
         return OK;
     return bad_input(err, "%s: tensor %s holds NaN or infinite values",
                      archive_file(archive, index), archive_info(archive, index)->name);

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "base/files.h"
+#include "kernels/tensor.h"
 
 enum { MAX_TENSOR_RANK = 8 };
 
@@ -15,6 +16,7 @@ typedef struct {
 } TensorInfo;
 
 size_t tensor_info_count(TensorInfo info);
+bool all_finite(const float *values, size_t count);
 
 typedef struct Archive Archive;
 
@@ -43,9 +45,11 @@ typedef struct ArchiveWriter ArchiveWriter;
 
 Status archive_writer_open(ArchiveWriter **out, const char *folder, const TensorInfo *tensors,
                            int n_tensors, Error *err);
-Status archive_writer_open_file(ArchiveWriter **out, Path path, const TensorInfo *tensors,
-                                int n_tensors, Error *err);
+/* With BF16 or F16, appending rounds, and refuses a value that is too large for the type. */
+Status archive_writer_open_file(ArchiveWriter **out, Path path, DType dtype,
+                                const TensorInfo *tensors, int n_tensors, Error *err);
 Status archive_writer_append(ArchiveWriter *writer, const float *values, size_t count, Error *err);
 /* Flushes to disk and gives the file its name. */
 Status archive_writer_commit(ArchiveWriter *writer, Error *err);
+Status archive_writer_commit_unsynced(ArchiveWriter *writer, Error *err); /* Only names it. */
 void archive_writer_close(ArchiveWriter *writer); /* Removes the file unless committed. */

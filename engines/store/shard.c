@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/memory.h"
+#include "engines/store/halves.h"
 
 enum { MAX_HEADER_BYTES = 100000000, WIDEN_CHUNK = 16384 };
 
@@ -187,35 +188,6 @@ void shard_close(Shard *shard)
     free(shard->path);
 }
 
-typedef union {
-    uint32_t bits;
-    float value;
-} Word;
-
-static void widen_bf16(const uint16_t *in, size_t count, float *out)
-{
-#pragma omp simd
-    for (size_t i = 0; i < count; i++)
-        out[i] = (Word){.bits = (uint32_t)in[i] << 16}.value;
-}
-
-/* Subnormals go through an integer, so no operand or result is a float32 subnormal, which the
- * flush-to-zero modes would lose. Masks stand in for branches so that the loop vectorizes. */
-static void widen_f16(const uint16_t *in, size_t count, float *out)
-{
-    const uint32_t rebias = (127 - 15) << 23;
-#pragma omp simd
-    for (size_t i = 0; i < count; i++) {
-        int32_t magnitude = in[i] & 0x7FFF;
-        uint32_t sign = (uint32_t)(in[i] & 0x8000) << 16;
-        uint32_t is_tiny = -(uint32_t)(magnitude < 0x400);
-        uint32_t is_special = -(uint32_t)(magnitude >= 0x7C00);
-        uint32_t tiny = (Word){.value = (float)magnitude * 0x1p-24F}.bits;
-        uint32_t normal = ((uint32_t)magnitude << 13) + rebias + (is_special & rebias);
-        out[i] = (Word){.bits = sign | (is_tiny & tiny) | (~is_tiny & normal)}.value;
-    }
-}
-
 static Status read_elements(const Shard *shard, const StoredTensor *tensor, size_t first,
                             size_t count, float *out, Error *err)
 {
@@ -227,13 +199,13 @@ static Status read_elements(const Shard *shard, const StoredTensor *tensor, size
     if (size == sizeof *out)
         return read_at(shard->fd, offset, count * size, out, err);
 
-    bool is_bf16 = string_is(tensor->dtype, "BF16");
+    DType dtype = string_is(tensor->dtype, "BF16") ? BF16 : F16;
     uint16_t *narrow = NEW(uint16_t, MIN(count, WIDEN_CHUNK));
     Status status = OK;
     for (size_t done = 0; done < count && status == OK; done += WIDEN_CHUNK) {
         size_t n = MIN(count - done, WIDEN_CHUNK);
         status = read_at(shard->fd, offset + done * size, n * size, narrow, err);
-        (is_bf16 ? widen_bf16 : widen_f16)(narrow, n, out + done);
+        halves_widen(dtype, narrow, n, out + done);
     }
     free(narrow);
     return status;

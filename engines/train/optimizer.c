@@ -11,9 +11,9 @@ enum { FIRST_LOSS_SCALE = 1 << 16, MAX_LOSS_SCALE = 1 << 24, STEPS_TO_GROW = 200
 struct Optimizer {
     Model *model;
     OptimizerSettings settings;
-    int steps, steps_at_scale;
-    Tensor gradients, mean, variance, average; /* Each mirrors the weights. */
-    Tensor mask; /* With LoRA: 0 between the blocks of a B, where it must not learn. */
+    OptimizerState state;
+    Tensor gradients; /* Mirrors the weights. */
+    Tensor mask;      /* With LoRA: 0 between the blocks of a B, where it must not learn. */
     Tensor squared_norm;
 };
 
@@ -37,9 +37,9 @@ static Status allocate(Optimizer *optimizer, Error *err)
 {
     const Model *model = optimizer->model;
     TRY(mirror(model, true, &optimizer->gradients, err));
-    TRY(mirror(model, optimizer->settings.adam, &optimizer->mean, err));
-    TRY(mirror(model, optimizer->settings.adam, &optimizer->variance, err));
-    TRY(mirror(model, optimizer->settings.ema > 0, &optimizer->average, err));
+    TRY(mirror(model, optimizer->settings.adam, &optimizer->state.mean, err));
+    TRY(mirror(model, optimizer->settings.adam, &optimizer->state.variance, err));
+    TRY(mirror(model, optimizer->settings.ema > 0, &optimizer->state.average, err));
     TRY(mirror(model, model->lora.rank, &optimizer->mask, err));
     Model mask = model_with_values(model, optimizer->mask);
     for (size_t i = 0; i < model->n_params; i++) {
@@ -75,9 +75,9 @@ void optimizer_destroy(Optimizer *optimizer)
         return;
     Device *device = optimizer->model->device;
     device_release(device, &optimizer->gradients);
-    device_release(device, &optimizer->mean);
-    device_release(device, &optimizer->variance);
-    device_release(device, &optimizer->average);
+    device_release(device, &optimizer->state.mean);
+    device_release(device, &optimizer->state.variance);
+    device_release(device, &optimizer->state.average);
     device_release(device, &optimizer->mask);
     device_release(device, &optimizer->squared_norm);
     free(optimizer);
@@ -105,10 +105,10 @@ static double take_gradient_norm(Optimizer *optimizer)
 static void adapt_loss_scale(Optimizer *optimizer, bool overflowed)
 {
     float *scale = &optimizer->model->loss_scale;
-    if (!overflowed && ++optimizer->steps_at_scale < STEPS_TO_GROW)
+    if (!overflowed && ++optimizer->state.steps_at_scale < STEPS_TO_GROW)
         return;
     *scale = overflowed ? fmaxf(1, *scale / 2) : fminf(MAX_LOSS_SCALE, *scale * 2);
-    optimizer->steps_at_scale = 0;
+    optimizer->state.steps_at_scale = 0;
 }
 
 double optimizer_step_with(Optimizer *optimizer, double lr, double factors_lr)
@@ -127,7 +127,7 @@ double optimizer_step_with(Optimizer *optimizer, double lr, double factors_lr)
         .beta1 = s->beta1,
         .beta2 = s->beta2,
         .eps = s->eps,
-        .step = ++optimizer->steps,
+        .step = ++optimizer->state.steps,
     };
     for (size_t i = 0; i < model->n_params; i++) {
         const Param *param = model->params[i];
@@ -139,8 +139,9 @@ double optimizer_step_with(Optimizer *optimizer, double lr, double factors_lr)
         if (model->master.size)
             update.rounded = param->var.value;
         if (s->adam)
-            LAUNCH(model->device, adamw, exact, param->var.grad, param_in(param, optimizer->mean),
-                   param_in(param, optimizer->variance), &update);
+            LAUNCH(model->device, adamw, exact, param->var.grad,
+                   param_in(param, optimizer->state.mean),
+                   param_in(param, optimizer->state.variance), &update);
         else
             LAUNCH(model->device, sgd, exact, param->var.grad, &update);
     }
@@ -150,8 +151,8 @@ double optimizer_step_with(Optimizer *optimizer, double lr, double factors_lr)
 void optimizer_start_average(Optimizer *optimizer)
 {
     const Model *model = optimizer->model;
-    if (optimizer->average.size)
-        LAUNCH(model->device, copy, optimizer->average, model_exact_weights(model));
+    if (optimizer->state.average.size)
+        LAUNCH(model->device, copy, optimizer->state.average, model_exact_weights(model));
 }
 
 void optimizer_update_average(Optimizer *optimizer)
@@ -160,11 +161,16 @@ void optimizer_update_average(Optimizer *optimizer)
     const Model *model = optimizer->model;
     Update update = {
         .lr = (float)(1 - optimizer->settings.ema), .weight_decay = 1, .gradient_scale = -1};
-    if (optimizer->average.size)
-        LAUNCH(model->device, sgd, optimizer->average, model_exact_weights(model), &update);
+    if (optimizer->state.average.size)
+        LAUNCH(model->device, sgd, optimizer->state.average, model_exact_weights(model), &update);
 }
 
 Tensor optimizer_average(const Optimizer *optimizer)
 {
-    return optimizer->average;
+    return optimizer->state.average;
+}
+
+OptimizerState *optimizer_state(Optimizer *optimizer)
+{
+    return &optimizer->state;
 }

@@ -32,3 +32,12 @@ static inline double optimizer_step(Optimizer *optimizer, double lr)
 void optimizer_start_average(Optimizer *optimizer);
 void optimizer_update_average(Optimizer *optimizer);
 Tensor optimizer_average(const Optimizer *optimizer);
+
+/* With the model's loss scale, all that one step leaves for the next. */
+typedef struct {
+    int steps;                      /* That were applied. */
+    int steps_at_scale;             /* Since the loss scale last changed. */
+    Tensor mean, variance, average; /* Each mirrors the weights in F32, or is "none". */
+} OptimizerState;
+
+OptimizerState *optimizer_state(Optimizer *optimizer);

@@ -1,0 +1,110 @@
+#include "engines/train/state_export.h"
+
+#include <stdlib.h>
+
+#include "engines/models/lora.h"
+#include "engines/models/segment.h"
+#include "engines/models/weights.h"
+#include "engines/store/halves.h"
+#include "engines/store/layout.h"
+#include "engines/store/locate.h"
+#include "engines/train/state.h"
+
+typedef struct {
+    Device *device;
+    const char *folder;
+    const StateExport *request;
+    SavedState saved;
+    Model *model;
+} Source;
+
+/* The adapter has learned beside the base as the trainer held it. */
+static void round_base(const Model *model, DType dtype)
+{
+    for (size_t i = 0; i < model->n_params; i++) {
+        const Param *param = model->params[i];
+        for (int s = 0; s < param->n_segments && param->frozen; s++) {
+            size_t count = tensor_info_count(segment_info(param, &param->segments[s]));
+            float *values = NEW(float, count);
+            uint16_t *narrow = NEW(uint16_t, count);
+            segment_read(model, param, &param->segments[s], values);
+            halves_narrow(dtype, values, count, narrow);
+            halves_widen(dtype, narrow, count, values);
+            segment_write(model, param, &param->segments[s], values);
+            free(narrow);
+            free(values);
+        }
+    }
+}
+
+static Status fill_base(const Source *source, const char *base, Error *err)
+{
+    TRY(model_allocate_base(source->model, err));
+    if (source->saved.base_is_random)
+        weights_randomize(source->model, source->saved.base_seed);
+    else
+        TRY(weights_load(source->model, base, err));
+    if (source->saved.dtype != F32)
+        round_base(source->model, source->saved.dtype);
+    return OK;
+}
+
+static Status find_use(const Source *source, ModelUse *use, Error *err)
+{
+    Peft peft;
+    Status status = peft_open(&peft, source->folder, err);
+    *use = source->request->is_critic           ? USE_AS_CRITIC
+           : status == OK && peft_labels(&peft) ? USE_AS_REWARD_MODEL
+                                                : USE_AS_LANGUAGE_MODEL;
+    peft_close(&peft);
+    return status;
+}
+
+static Status open_adapted(Source *source, Error *err)
+{
+    bool merges = !source->request->adapter_only;
+    ModelNeed need = merges && !source->saved.base_is_random ? NEED_WEIGHTS : NEED_CONFIG;
+    Path adapter, base;
+    ModelUse use;
+    TRY(model_locate(source->folder, NULL, need, &adapter, err));
+    TRY(model_base_folder(adapter.text, &base, err));
+    TRY(find_use(source, &use, err));
+    TRY(model_create(&source->model, source->device, base.text, use, err));
+    TRY(lora_attach(source->model, &(LoraSettings){.saved = source->folder}, err));
+    TRY(model_allocate(source->model, err));
+    return merges ? fill_base(source, base.text, err) : OK;
+}
+
+static Status open_whole(Source *source, Error *err)
+{
+    TRY(model_create(&source->model, source->device, source->folder, USE_AS_STORED, err));
+    return model_allocate(source->model, err);
+}
+
+static Status convert(Source *source, const char *to, Error *err)
+{
+    const StateExport *request = source->request;
+    const char *from = source->folder;
+    TRY(state_describe(from, &source->saved, err));
+    if (request->average && !source->saved.has_average)
+        return bad_input(err, "%s has no moving average: its run did not set policy.ema", from);
+    if (request->adapter_only && !layout_is_adapter(from))
+        return bad_input(err, "%s has no adapter: its run did not set policy.lora", from);
+    TRY(layout_is_adapter(from) ? open_adapted(source, err) : open_whole(source, err));
+    Path weights = request->average ? state_average_path(from) : state_weights_path(from);
+    TRY(weights_read_file(source->model, weights.text, err));
+    const json_t *lora = source->model->lora.config;
+    ExportSettings settings = {from, request->adapter_only,
+                               json_member_string(lora, "base_model_name_or_path"),
+                               json_member_string(lora, "revision"), request->dtype};
+    return weights_write_folder(source->model, &settings, to, err);
+}
+
+Status state_export(Device *device, const char *from, const StateExport *request, const char *to,
+                    Error *err)
+{
+    Source source = {device, from, request};
+    Status status = convert(&source, to, err);
+    model_destroy(source.model);
+    return status;
+}

@@ -1,0 +1,15 @@
+/* From a trainer's saved state to the folder that the run itself would have saved at that step. */
+#pragma once
+
+#include "engines/models/model.h"
+
+typedef struct {
+    DType dtype;
+    bool is_critic;
+    bool average;      /* In place of the weights. */
+    bool adapter_only; /* Otherwise an adapter is merged into its base, which is located by name. */
+} StateExport;
+
+/* `to` exists. The model passes through the memory of `device`, which computes in F32. */
+Status state_export(Device *device, const char *from, const StateExport *request, const char *to,
+                    Error *err);
