@@ -6,6 +6,7 @@
 
 #include "base/memory.h"
 #include "base/random.h"
+#include "engines/store/halves.h"
 #include "engines/store/layout.h"
 #include "engines/store/safetensors.h"
 #include "tests/engines/store/scratch.h"
@@ -158,6 +159,34 @@ static void every_half_widens_exactly(void **state)
     check_all_values("{" TENSOR("a", "BF16", "65536", 0, 131072) "}", 7);
 }
 
+static void check_narrowed(DType dtype, float value, int wanted, bool fits)
+{
+    uint16_t halves[2];
+    assert_int_equal(halves_narrow(dtype, (float[]){value, -value}, 2, halves), fits);
+    assert_int_equal(halves[0], wanted);
+    assert_int_equal(halves[1], wanted | 0x8000);
+}
+
+static void narrowing_takes_the_nearest_half_and_ties_to_even(void **state)
+{
+    (void)state;
+    for (DType dtype = BF16; dtype <= F16; dtype++) {
+        int fraction_bits = dtype == BF16 ? 7 : 10, infinity = dtype == BF16 ? 0x7F80 : 0x7C00;
+        for (int bits = 0; bits < infinity; bits++) {
+            bool is_last = bits + 1 == infinity;
+            float low = value_of(bits, fraction_bits);
+            float middle =
+                low + fabsf(value_of(is_last ? bits - 1 : bits + 1, fraction_bits) - low) / 2;
+            check_narrowed(dtype, low, bits, true);
+            check_narrowed(dtype, nextafterf(middle, 0), bits, true);
+            check_narrowed(dtype, middle, bits + bits % 2, !is_last);
+            check_narrowed(dtype, nextafterf(middle, INFINITY), bits + 1, !is_last);
+        }
+        check_narrowed(dtype, INFINITY, infinity, true);
+        check_narrowed(dtype, NAN, 0x7FFF, true);
+    }
+}
+
 static void other_types_are_listed_but_not_read(void **state)
 {
     (void)state;
@@ -272,6 +301,7 @@ int main(void)
         SCRATCH_TEST(written_tensors_come_back),
         SCRATCH_TEST(an_abandoned_write_leaves_nothing),
         SCRATCH_TEST(every_half_widens_exactly),
+        cmocka_unit_test(narrowing_takes_the_nearest_half_and_ties_to_even),
         SCRATCH_TEST(other_types_are_listed_but_not_read),
         SCRATCH_TEST(damaged_headers_are_refused),
         SCRATCH_TEST(cut_or_altered_files_never_overrun),
