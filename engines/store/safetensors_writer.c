@@ -26,7 +26,7 @@ static Status write_failure(const ArchiveWriter *writer, Error *err)
 /* Advances *offset past the tensor. */
 static json_t *describe(const TensorInfo *tensor, DType dtype, size_t *offset)
 {
-    static const char *const names[] = {[F32] = "F32", [BF16] = "BF16", [F16] = "F16"};
+    const char *name = dtype == BF16 ? "BF16" : dtype == F16 ? "F16" : "F32";
     json_t *shape = json_array();
     size_t begin = *offset, bytes = dtype_bytes(dtype);
     for (int i = 0; i < tensor->rank; i++) {
@@ -34,7 +34,7 @@ static json_t *describe(const TensorInfo *tensor, DType dtype, size_t *offset)
         bytes = size_product(bytes, (size_t)tensor->shape[i]);
     }
     *offset += bytes;
-    return json_pack("{s:s, s:o, s:[I,I]}", "dtype", names[dtype], "shape", shape, "data_offsets",
+    return json_pack("{s:s, s:o, s:[I,I]}", "dtype", name, "shape", shape, "data_offsets",
                      (json_int_t)begin, (json_int_t)*offset);
 }
 
