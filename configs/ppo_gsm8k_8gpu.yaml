@@ -1,5 +1,5 @@
 # Qwen2.5-1.5B-Instruct learns grade-school arithmetic on a host with eight GPUs of 80 GB.
-# An actor takes one GPU, so this run uses four; a second, with another seed, fits on the others.
+# Policy and critic take one each, two references share the scoring and four generators the sampling.
 algorithm: ppo
 output: runs/ppo_gsm8k
 epochs: 4
@@ -15,8 +15,8 @@ data:
 
 policy: {model: Qwen/Qwen2.5-1.5B-Instruct, lr: 1.0e-6, devices: ["0:0"]}
 critic: {lr: 1.0e-5, devices: ["0:1"]}
-generator: {max_new_tokens: 512, devices: ["0:2"]}
-reference: {devices: ["0:3"]}
+reference: {replicas: 2, devices: ["0:2-3"]}
+generator: {max_new_tokens: 512, replicas: 4, devices: ["0:4-7"]}
 reward: {rule: number}
 rl: {minibatch_size: 64, kl_coef: 0.001, lambda: 1}
 

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "actors/config/cluster_checks.h"
 #include "actors/config/reward_checks.h"
-#include "base/log.h"
 #include "base/memory.h"
 #include "base/spelling.h"
 
@@ -117,25 +117,6 @@ Status check_names(const KeyTable *table, const Settings *settings, Error *err)
             return error_wrap(BAD_INPUT, err, "%s", settings->items[i].where);
     return OK;
 }
-
-typedef struct {
-    const Settings *settings;
-    const char *source;
-    Error *err;
-} Context;
-
-/* Where section + name was set. */
-static const char *place_of(const Context *context, const char *section, const char *name)
-{
-    char key[MAX_KEY_NAME];
-    snprintf(key, sizeof key, "%s%s", section, name);
-    const Setting *setting = settings_find(context->settings, key);
-    return setting ? setting->where : context->source;
-}
-
-#define conflict(context, section, name, ...) \
-    (error_set((context)->err, __VA_ARGS__),  \
-     error_wrap(BAD_INPUT, (context)->err, "%s", place_of(context, section, name)))
 
 static Status check_sampling(const Context *context, const char *section, const Sampling *sampling,
                              int max_length)
@@ -253,38 +234,7 @@ static Status check_split(const Context *context, const DataConfig *data)
     return OK;
 }
 
-static Status check_one_gpu(const Context *context, const char *section, const Placement *p)
-{
-    if (p->devices.count > 1)
-        return conflict(context, section, "devices",
-                        "%sdevices names %d GPUs, and this version cannot split a model over "
-                        "them; name one",
-                        section, p->devices.count);
-    return OK;
-}
-
-/* A run's config.yaml always sets `replicas`, and lists GPUs for more of them. */
-static void warn_of_spare_gpus(const Context *context, const char *role, const Placement *p)
-{
-    char key[MAX_KEY_NAME];
-    snprintf(key, sizeof key, "%s.replicas", role);
-    if (p->devices.count > 1 && !settings_find(context->settings, key))
-        log_warning("%s.devices names %d GPUs and one replica takes only the first; set %s=%d to "
-                    "use them all",
-                    role, p->devices.count, key, p->devices.count);
-}
-
-static Status check_devices(const Context *context, const Config *config)
-{
-    TRY(check_one_gpu(context, "policy.", &config->policy.placement));
-    TRY(check_one_gpu(context, "critic.", &config->critic.placement));
-    warn_of_spare_gpus(context, "generator", &config->generator.placement);
-    warn_of_spare_gpus(context, "reference", &config->reference.placement);
-    warn_of_spare_gpus(context, "reward", &config->reward.placement);
-    return OK;
-}
-
-Status check_run(const Config *config, const Settings *settings, const char *source, Error *err)
+Status check_run(Config *config, const Settings *settings, const char *source, Error *err)
 {
     const Context *context = &(Context){settings, source, err};
     TRY(check_split(context, &config->data));
@@ -292,7 +242,7 @@ Status check_run(const Config *config, const Settings *settings, const char *sou
     TRY(check_schedule(context, "critic.", &config->critic));
     TRY(check_reward(&config->reward, settings, source, err));
     TRY(check_best(context, config));
-    TRY(check_devices(context, config));
+    TRY(check_cluster(context, config));
     if (config->eval.answers && !config_evaluates(config))
         return conflict(context, "eval.", "answers",
                         "eval.answers needs held-out rows; set data.eval or data.split");

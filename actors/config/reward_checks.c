@@ -172,9 +172,6 @@ Status check_reward(const RewardConfig *reward, const Settings *settings, const 
     if (!reward_first_model(reward)->model.name && (p->devices.count || p->micro_batch_tokens))
         log_warning(
             "not used while no source is a model: reward.devices, reward.micro_batch_tokens");
-    if (reward_is_set(reward) && !reward_needs_actor(reward) && p->replicas != 1)
-        log_warning("not used while every source is a service or a worker: reward.replicas; a "
-                    "source's `concurrency` says how many of its calls run at once");
     return OK;
 }
 

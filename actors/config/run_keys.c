@@ -49,7 +49,7 @@ const KeySpec PLACEMENT_KEYS[] = {
     {"devices", TYPE_GPUS, offsetof(Placement, devices), NULL,
      "The GPU to compute on, or several that replicas take in turn; if `auto` or not set, the plan "
      "chooses. Actors that share one take turns.",
-     .unsupported_forms = "this version takes up to 64 GPUs, and no other nodes than 0",
+     .unsupported_forms = "over 64 GPUs, and other nodes than 0, are not supported by this version",
      .unused_if = {"device", "cpu"}},
     UNSUPPORTED("parallel.data", "1"), UNSUPPORTED("parallel.tensor", "1"),
     UNSUPPORTED("parallel.pipeline", "1"), UNSUPPORTED("parallel.context", "1"),

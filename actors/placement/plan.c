@@ -120,13 +120,11 @@ Status plan_make(Plan *out, const Config *config, const Algorithm *algorithm, Pu
 {
     *out = (Plan){.config = *config, .purpose = purpose, .inputs = inputs, .machine = machine};
     for (Role role = 0; role < N_ROLES; role++) {
-        bool needed = is_needed(config, algorithm, purpose, role);
-        int *replicas = &plan_placement(out, role)->replicas;
-        /* Nobody can join an evaluation. */
-        if (role_has_replicas(role) && (!needed || (purpose == FOR_EVALUATION && !*replicas)))
-            *replicas = 1;
-        if (!needed)
+        if (!is_needed(config, algorithm, purpose, role))
             continue;
+        int *replicas = &plan_placement(out, role)->replicas;
+        if (purpose == FOR_EVALUATION && role_has_replicas(role))
+            *replicas = MAX(*replicas, 1); /* Nobody can join an evaluation. */
         if (inputs->shapes[role].family)
             TRY(plan_role(out, algorithm, role, machine, err));
         else

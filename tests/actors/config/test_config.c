@@ -112,13 +112,47 @@ static void a_gpu_is_named_in_several_ways(void **state)
     static char *const BAD[] = {"policy.devices=-1", "policy.devices='0:'", "policy.devices=cuda:0",
                                 "policy.devices=1.5", "policy.devices=99999999999"};
     for (size_t i = 0; i < LENGTH(BAD); i++)
-        assert_refused(LOAD(PPO, BAD[i]), "policy.devices must be auto or one GPU");
+        assert_refused(LOAD(PPO, BAD[i]), "policy.devices must be auto or ");
     assert_refused(LOAD(PPO, "policy.devices=[0: 1]"), "quote each text");
     assert_ok(
         LOAD(PPO, "device=cpu", "policy.devices=1", "policy.offload=idle", "reward.devices=0"));
     assert_logged("not used while policy.device is cpu: policy.devices, policy.offload\n");
     assert_logged("not used while reward.model is not set: reward.devices\n");
     assert_int_equal(config.policy.placement.devices.count, 0);
+}
+
+static void replicas_take_several_gpus_in_turn(void **state)
+{
+    (void)state;
+    assert_ok(LOAD(PPO, "generator={replicas: 2, devices: ['0:5-7', 1, '0:1']}"));
+    assert_logged(NULL);
+    static const int EXPECTED[] = {5, 6, 7, 1, 1, 5, 6};
+    for (int i = 0; i < (int)LENGTH(EXPECTED); i++)
+        assert_int_equal(gpu_range_at(&config.generator.placement.devices, i), EXPECTED[i]);
+    assert_ok(LOAD(PPO, "reference.devices=0:0-3"));
+    assert_logged("set reference.replicas=4");
+    static char *const BAD[] = {"generator.devices=3-1", "generator.devices=[auto, 1]",
+                                "generator.devices=[1, auto]", "generator.devices=0-64"};
+    for (size_t i = 0; i < LENGTH(BAD); i++)
+        assert_refused(LOAD(PPO, BAD[i]), "generator.devices must be");
+    config_free(&config);
+    assert_refused(config_for_command(&config, false, (char *[]){"devices=0-1"}, 1, &err),
+                   "devices names 2 GPUs");
+}
+
+static void keys_of_the_cluster_take_what_they_can_use(void **state)
+{
+    (void)state;
+    assert_ok(LOAD(PPO "cluster: {listen: '[::]:0', key_file: k}", "checkpoint.keep=all",
+                   "policy.replicas=1", "reward.replicas=2", "rl.max_staleness=2"));
+    assert_logged(NULL);
+    assert_true(config.checkpoint.keep == ALL && config.reward.placement.replicas == 2);
+    assert_ok(LOAD(PPO "cluster:\n  listen: 10.0.0.1:22", "checkpoint={keep: 0, every: 5}"));
+    assert_string_equal(config.cluster.listen, "10.0.0.1:22");
+    assert_logged("not used while checkpoint.keep is 0: checkpoint.every\n");
+    assert_ok(LOAD(PPO, "reward={rule: null, url: 'http://127.0.0.1', replicas: 4}"));
+    assert_logged("reward.replicas; a source's `concurrency`");
+    assert_int_equal(config.reward.placement.replicas, 1);
 }
 
 static void anchors_and_merges_work(void **state)
@@ -163,8 +197,6 @@ static void unsupported_settings_are_refused_by_name(void **state)
     static char *const CASES[][2] = {
         {"algorithm=distill", "algorithm: distill is"},
         {"policy.offload=optimizer", "policy.offload: optimizer is"},
-        {"policy.devices=0:0-3", "several GPUs for one role"},
-        {"policy.devices=[0, 1]", "several GPUs for one role"},
         {"critic.devices=['1:0']", "other nodes than 0"},
         {"policy.parallel={tensor: 2}", "policy.parallel.tensor other than 1 is"},
     };
@@ -231,6 +263,17 @@ static void bad_overrides_are_explained(void **state)
         {"rl.dual_clip=0.5", "above 1"},
         {"rl.overlong_buffer=300", "exceeds generator.max_new_tokens (256)"},
         {"checkpoint.best.metric=eval/reward", "needs held-out rows"},
+        {"checkpoint.keep=-1", "all or an integer"},
+        {"policy.devices=0:0-3", "policy.devices names 4 GPUs"},
+        {"critic.devices=[0, 1]", "cannot split a model"},
+        {"critic.replicas=2", "critic.replicas must be 1: a role that trains"},
+        {"rl={max_staleness: 1, recompute_logprobs: false}", "set rl.recompute_logprobs=auto"},
+        {"cluster.listen=7000", "0.0.0.0:7000 listens on all"},
+        {"cluster.listen=:0", "0.0.0.0:0 listens on all"},
+        {"cluster.listen=true", "must be HOST:PORT"},
+        {"cluster.listen=node:65536", "must be HOST:PORT"},
+        {"cluster.listen=*:7000", "quote it inside the argument"},
+        {"resume=false", "auto, force, never or"},
     };
     for (size_t i = 0; i < LENGTH(CASES); i++)
         assert_refused(LOAD(PPO, CASES[i][0]), CASES[i][1]);
@@ -306,6 +349,8 @@ int main(void)
         SCRATCH_TEST(values_are_inherited),
         SCRATCH_TEST(overrides_merge_and_reset),
         SCRATCH_TEST(a_gpu_is_named_in_several_ways),
+        SCRATCH_TEST(replicas_take_several_gpus_in_turn),
+        SCRATCH_TEST(keys_of_the_cluster_take_what_they_can_use),
         SCRATCH_TEST(anchors_and_merges_work),
         SCRATCH_TEST(unused_settings_warn_and_do_nothing),
         SCRATCH_TEST(defaults_of_unsupported_keys_are_accepted),

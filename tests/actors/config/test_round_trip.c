@@ -49,6 +49,8 @@ static void append_item(const KeySpec *spec, Text *out)
         text_appendf(out, "%s", spec->word);
     else if (string_is(spec->name, "split"))
         text_appendf(out, "\"%d,2\"", 1 + (int)draw(99));
+    else if (string_is(spec->name, "cluster.listen"))
+        text_appendf(out, "\"%s:%d\"", draw(2) ? "*" : "[::1]", (int)draw(65536));
     else if (spec->choices)
         text_appendf(out, "%s", spec->choices[draw(n_choices)]);
     else if (spec->type == TYPE_INT || spec->type == TYPE_TOKENS)

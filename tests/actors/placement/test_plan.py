@@ -107,6 +107,7 @@ def test_it_counts_rows_marks_trained_tokens_and_writes_nothing(troupe, zoo, tmp
         ("--gpus 1.5", "--gpus must be an integer"),
         ("--gpu-memory 80GB", "--gpu-memory must be a number"),
         ("--gpus 2 critic.devices=2", "critic.devices: there is no GPU 2"),
+        ("--gpus 2 generator.devices=1-2", "generator.devices: there is no GPU 2"),
         ("device=cpu precision=bf16", "bf16 needs a GPU"),
         ("--gpus 1 precision=fp16 generator.device=cpu", "set generator.precision=fp32"),
         ("--gpus 1 generator.cache_tokens=2 generator.max_new_tokens=40", "hold one sequence"),
@@ -200,3 +201,77 @@ def test_advice_to_give_the_policy_a_card_counts_what_the_generator_leaves_on_it
     alone = check(*least, "policy.devices=0", "generator.devices=4", gpus=5)["gpus"][0]
     crowded = check(*least, *(f"{role}.offload=none" for role in ROLES), memory=30, status=2)
     assert f"{alone['planned_bytes'] / 1e9:.2f} GB with the policy alone" in crowded["stderr"]
+
+
+def gpus_of(plan, role):
+    return [int(name.removeprefix("0:")) for name in plan["actors"][role]["devices"]]
+
+
+def test_cpu_replicas_divide_the_cores_and_map_one_copy_of_each_version(troupe):
+    def plan(*words):
+        words = ["check", "configs/ppo_tiny.yaml", "device=cpu", "--json", *words]
+        report = json.loads(troupe(*words, env={"OMP_NUM_THREADS": "2"}).stdout)
+        return report["host"]["planned_bytes"], {a["role"]: a for a in report["actors"]}
+
+    (one, alone), (none, absent) = plan("generator.threads=1"), plan("generator.replicas=0")
+    three, actors = plan("generator.replicas=3")
+    copy = alone["generator"]["state_bytes"]
+    each = alone["generator"]["bytes_per_rank"] - copy
+    assert copy >= 4 * alone["policy"]["parameters"]
+    assert (three - one, one - none) == (2 * each, each)
+    assert [actors["generator"][key] for key in ("replicas", "threads")] == [3, 1]
+    assert absent["generator"]["replicas"] == 0 and actors["policy"]["replicas"] == 1
+    assert plan("generator.threads=1", "rl.max_staleness=2")[0] - one == 2 * copy
+
+
+def test_replicas_spread_over_the_cards_and_those_apart_copy_the_weights(check):
+    one, plan = check(gpus=8), check("generator.replicas=3", "reference.replicas=2", gpus=8)
+    taken = [gpu for role in ROLES for gpu in gpus_of(plan, role)]
+    assert sorted(taken) == [0, *range(7)] and gpus_of(plan, "generator") == [0, 1, 2]
+    # The first maps the policy's copy, which counts as its own, so all three take the same.
+    each = one["actors"]["generator"]["bytes_per_rank"]
+    assert plan["gpus"][1]["planned_bytes"] == pytest.approx(each, rel=1e-4)
+    process = each - sum(one["actors"]["generator"][f"{k}_bytes"] for k in ("state", "work"))
+    assert plan["gpus"][0]["planned_bytes"] - one["gpus"][0]["planned_bytes"] == 2 * process
+    named = check("generator={replicas: 5, devices: [3, '0:1-2']}", gpus=4)
+    assert gpus_of(named, "generator") == [3, 1, 2, 3, 1]
+
+
+def test_the_fullest_card_sizes_the_cache_of_all_replicas(check):
+    away = [f"{role}.devices=1" for role in ("critic", "reference", "reward")]
+    for devices in ([0, 2], [2, 0]):
+        words = [*away, "policy.devices=0", f"generator={{replicas: 2, devices: {devices}}}"]
+        plan = check(*words, "policy.offload=none", "generator.offload=none", gpus=3, memory=40)
+        assert 0 < plan["actors"]["generator"]["cache_tokens"] < 256 * 1040
+
+
+def test_generators_that_run_ahead_get_their_own_cards(check):
+    plan = check("rl.max_staleness=1", "generator.replicas=2", gpus=4)
+    others = {gpu for role in ROLES[:-1] for gpu in gpus_of(plan, role)}
+    assert gpus_of(plan, "generator") == [1, 2] and others == {0, 3}
+    beside = check("rl.max_staleness=2", memory=200)
+    listening = check("rl.max_staleness=2", "cluster.listen=127.0.0.1:0", memory=200)
+    weights = 2 * plan["actors"]["policy"]["parameters"]
+    state = column(beside, "state_bytes")
+    assert state["policy"] == pytest.approx((9 + 3) * weights, rel=1e-3)
+    assert state["generator"] == pytest.approx(weights, rel=1e-3)
+    on_host = listening["host"]["planned_bytes"] - beside["host"]["planned_bytes"]
+    assert on_host == pytest.approx(3 * weights, rel=1e-3)
+
+
+def test_a_role_without_replicas_is_sized_for_a_card_and_takes_none_of_it(check):
+    plan = check("generator.replicas=0", "reference.replicas=0", memory=200)
+    generator = plan["actors"]["generator"]
+    assert (generator["device"], generator["devices"]) == ("cuda", [])
+    assert generator["cache_tokens"] == 256 * 1040
+    here = sum(a["bytes_per_rank"] * a["replicas"] for a in plan["actors"].values())
+    assert plan["gpus"][0]["planned_bytes"] == here
+
+
+def test_advice_names_the_most_replicas_that_fit(check):
+    fixed = [f"{role}={{offload: none, micro_batch_tokens: 2048}}" for role in ROLES]
+    lines = check(*fixed, "reference.replicas=40", status=2)["stderr"].splitlines()
+    (line,) = (line for line in lines if "reference.replicas=" in line)
+    most = int(line.split("=")[1])
+    assert most > 1 and check(*fixed, f"reference.replicas={most}")
+    check(*fixed, f"reference.replicas={most + 1}", status=2)
