@@ -56,14 +56,20 @@ static Status open_and_reserve(Actor *actor, const Message *load, Error *err)
 
 Status actor_take_memory(Actor *actor, const Message *load, Error *err)
 {
-    TRY(hardware_advise(role_placement(&actor->config, actor->role),
-                        open_and_reserve(actor, load, err), err));
+    const Placement *placement = role_placement(&actor->config, actor->role);
+    if (!load->max_length || !load->unit_samples || placement->micro_batch_tokens == AUTO ||
+        (actor->role == GENERATOR && actor->config.generator.max_sequences == AUTO))
+        return bad_input(err, "the run has planned no sizes for a %s", role_name(actor->role));
+    Status status = open_and_reserve(actor, load, err);
+    TRY(actor->unreachable ? status : hardware_advise(placement, status, err));
     return actor_check_plan(actor, load, err);
 }
 
 Status actor_check_plan(const Actor *actor, const Message *load, Error *err)
 {
     size_t taken = actor->device->allocated, planned = (size_t)load->planned_bytes;
+    if (!planned)
+        return OK;
     log_info("its tensors take %zu bytes of %zu planned", taken, planned);
     if (taken > planned)
         return failure(err, "took %zu bytes where %zu were planned; has %s changed?", taken,
@@ -116,7 +122,9 @@ Status actor_read_out(Actor *actor, Message *request, Message *reply, Error *err
 
 static Status load(Actor *actor, Handler handler, Message *request, Message *reply, Error *err)
 {
-    TRY(config_parse(&actor->config, request->config.data ? request->config.data : "", err));
+    if (config_parse(&actor->config, request->config.data ? request->config.data : "", err))
+        return error_wrap(BAD_INPUT, err,
+                          "troupe " TROUPE_VERSION " cannot use the run's settings");
     actor->folder = string_copy(request->folder.data ? request->folder.data : "");
     actor->purpose = request->backward ? FOR_TRAINING : FOR_EVALUATION;
     actor->base_use = request->base_use;
@@ -169,12 +177,14 @@ void actor_handle(Actor *actor, Message *request, Message *reply)
     Error err;
     double flops_before = flops_so_far(actor);
     *reply = (Message){.type = MESSAGE_REPLY, .ticket = request->ticket};
+    actor->unreachable = false;
     reply->status = answer(actor, request, reply, &err);
     /* A kernel's failure explains whatever followed from it. */
     if (actor->device && device_finish(actor->device, &err))
         reply->status = FAILED;
     reply->flops = flops_so_far(actor) - flops_before;
     if (reply->status) {
+        reply->unreachable = actor->unreachable;
         log_error("%s", err.message);
         text_appendf(&reply->error, "%s", err.message);
     } else if (reply->parts) {

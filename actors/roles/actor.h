@@ -12,11 +12,14 @@
 /* For an evaluation alone no weights change, so each actor reads its own and none trains. */
 typedef enum { FOR_TRAINING, FOR_EVALUATION } Purpose;
 
+typedef struct Published Published;
+
 /* Each role makes the parts that it needs when it loads. */
 typedef struct Actor {
     Role role;
     Purpose purpose;
     bool loaded, asleep;
+    bool unreachable; /* The request under way failed to get another process's weights. */
     Config config;
     char *folder; /* Where the model came from. */
     DIR *source;  /* A trainer holds that folder open, so that it can save even if the folder moves.
@@ -29,7 +32,7 @@ typedef struct Actor {
     Runner *runner;
     Optimizer *optimizer;
     Generator *generator;
-    SharedMemory published; /* The policy writes it; the generator reads it. */
+    Published *published; /* The policy writes it; the generator reads it. */
     BaseUse base_use;
     SharedMemory base;     /* Unless it is the actor's own. */
     struct Actor *further; /* The reward's other models; see reward_models.h. */

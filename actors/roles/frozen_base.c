@@ -51,20 +51,29 @@ Status base_declare(Actor *actor, const char *folder, Error *err)
     return actor->base_use == BASE_OWN ? model_allocate_base(actor->model, err) : OK;
 }
 
+static Status attach_base(Actor *actor, const PublishedWeights *lent, Error *err)
+{
+    Device *device = actor->device;
+    SharedAddress address;
+    /* A critic's may be shorter, by the language model's head. */
+    if (!shared_address_read(lent, &address) ||
+        lent->bytes < (int64_t)tensor_bytes(actor->model->base))
+        return failure(err, "the shared base is not of this model");
+    return device->kernels->attach(device, &actor->base, &address, (size_t)lent->bytes, err);
+}
+
 Status base_map(Actor *actor, const PublishedWeights *lent, Error *err)
 {
     Device *device = actor->device;
     size_t bytes = tensor_bytes(actor->model->base);
-    SharedAddress address;
     if (actor->base_use == BASE_OWN)
         return OK;
     if (actor->base_use == BASE_LENT) {
         TRY(device->kernels->share(device, &actor->base, bytes, err));
     } else {
-        /* A critic's may be shorter, by the language model's head. */
-        if (!shared_address_read(lent, &address) || lent->bytes < (int64_t)bytes)
-            return failure(err, "the shared base is not of this model");
-        TRY(device->kernels->attach(device, &actor->base, &address, (size_t)lent->bytes, err));
+        actor->unreachable = attach_base(actor, lent, err) != OK;
+        if (actor->unreachable)
+            return FAILED;
         actor->model->base_is_filled = true;
     }
     model_borrow_base(actor->model, actor->base.data);

@@ -26,8 +26,8 @@ static void announce(void *context, const Sample *sample)
 
 static Status generate(Actor *actor, Message *request, Message *reply, Error *err)
 {
-    if (request->version != actor->version)
-        TRY(sync_adopt(actor, &request->weights, request->version, err));
+    TRY(actor->purpose == FOR_TRAINING ? sync_adopt(actor, &request->weights, request->version, err)
+                                       : actor_check_version(actor, request, err));
     for (int i = 0; i < request->batch.n; i++)
         request->batch.samples[i].version = actor->version;
     reply->parts = PART_REPLY | PART_RESPONSE | PART_COLUMN(SAMPLER_LOGPROB) | PART_COLUMN(ENTROPY);

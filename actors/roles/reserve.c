@@ -14,7 +14,7 @@ GeneratorLimits generator_limits(const Config *config, int max_length)
 
 static Status reserve_generator(Actor *actor, int max_length, Error *err)
 {
-    if (sync_route(&actor->config, actor->purpose) != SYNC_MAPPED)
+    if (!sync_borrows(actor))
         TRY(model_allocate(actor->model, err));
     return generator_create(&actor->generator, actor->model, actor->tokenizer,
                             generator_limits(&actor->config, max_length), err);
