@@ -60,8 +60,7 @@ static Status step(Actor *actor, Message *request, Message *reply, Error *err)
 
 static Status publish(Actor *actor, Message *request, Message *reply, Error *err)
 {
-    TRY(actor_check_version(actor, request, err));
-    return sync_publish(actor, &reply->weights, err);
+    return sync_publish_request(actor, request, &reply->weights, err);
 }
 
 static Path source_folder(const Actor *actor)
