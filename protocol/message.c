@@ -184,8 +184,10 @@ static Status read_message(Message *out, const msgpack_object *root, Error *err)
         items[0].type != MSGPACK_OBJECT_POSITIVE_INTEGER)
         return failure(err, "no protocol version");
     if (items[0].via.u64 != PROTOCOL_VERSION)
-        return failure(err, "protocol version %llu, not %d", (unsigned long long)items[0].via.u64,
-                       PROTOCOL_VERSION);
+        return bad_input(err,
+                         "the other side speaks protocol version %llu, and this one version %d; "
+                         "use the same release of Troupe on both",
+                         (unsigned long long)items[0].via.u64, PROTOCOL_VERSION);
     if (root->via.array.size != 3 || items[2].type != MSGPACK_OBJECT_ARRAY)
         return failure(err, "no list of samples");
     TRY(fields_unpack(out, message_fields, &items[1], err));
@@ -212,7 +214,7 @@ Status message_decode(Message *out, const char *bytes, size_t length, Error *err
     if (status == OK)
         return OK;
     message_free(out);
-    return error_wrap(status, err, "bad message");
+    return status == BAD_INPUT ? status : error_wrap(status, err, "bad message");
 }
 
 void message_free(Message *message)

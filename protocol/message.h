@@ -133,7 +133,8 @@ void published_free(PublishedWeights *weights);
 
 /* The message may borrow what it points to. */
 Text message_encode(const Message *message);
-/* Checks every size and range. *out owns its content, and is empty after a failure. */
+/* Checks every size and range. *out owns its content, and is empty after a failure. BAD_INPUT means
+ * another protocol version. */
 Status message_decode(Message *out, const char *bytes, size_t length, Error *err);
 void message_free(Message *message);
 

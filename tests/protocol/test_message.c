@@ -71,12 +71,14 @@ static void malformed_messages_are_refused(void **state UNUSED)
     ASSERT_BAD("", "not msgpack");
     ASSERT_BAD("\xDD\xFF\xFF\xFF\xFF", "not msgpack"); /* Would allocate 100 GB. */
     ASSERT_BAD("\x93\x01\x80\x90\x00", "not msgpack");
-    ASSERT_BAD("\x93\x02\x80\x90", "protocol version 2");
     ASSERT_BAD("\x93\x01\x81\xA4type\x63\x90", "field type");
     ASSERT_BAD("\x93\x01\x81\xA4type\xFF\x90", "field type");
     ASSERT_BAD("\x93\x01\x81\xA2zz\x01\x90", "unknown");
     ASSERT_BAD("\x93\x01\x80\x91\x81\xA5reply\xC4\x01x", "field reply");
     ASSERT_BAD("\x93\x01\x80\x91\x81\xA5value\xC4\x04wxyz", "1 numbers for 0 tokens");
+    Error err;
+    Message got;
+    assert_refused(message_decode(&got, "\x93\x63\x80\x90", 4, &err), "protocol version 99");
 }
 
 static void damaged_messages_never_crash(void **state UNUSED)
