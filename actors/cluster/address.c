@@ -145,6 +145,14 @@ RunPresence run_presence(const char *run_folder)
     return found;
 }
 
+bool run_listens(const char *run_folder)
+{
+    Record record = read_record(run_folder);
+    bool listens = record.remote != NULL;
+    json_decref(record.object);
+    return listens;
+}
+
 static Status dial_recorded(Transport **out, const char *run_folder, const Record *record,
                             const char *key_file, PeerId self, Error *err)
 {

@@ -25,6 +25,7 @@ typedef enum {
 RunPresence run_presence(const char *run_folder);
 /* False also where the file system has no locks, or shows none of other hosts. */
 bool run_is_locked(const char *run_folder);
+bool run_listens(const char *run_folder); /* By its own account. */
 
 /* `target` is a run folder, HOST:PORT or a private socket. A folder's run is reached by its private
  * socket if it is on this host, and otherwise by TCP, with the key that it names unless `key_file`
