@@ -1,38 +1,20 @@
 #include "actors/cluster/dispatch.h"
 
 #include <stdlib.h>
-#include <string.h>
 
+#include "actors/cluster/dispatch_state.h"
 #include "base/memory.h"
-
-typedef enum { STARTING, IDLE, BUSY, LOST } State;
-
-typedef struct {
-    Role role;
-    Needs needs;
-    State state;
-    bool awake; /* Holds its room: from a request's start until a sleep's end. */
-    double heard, progressed, sent;
-    uint64_t progress;
-    Request request; /* While busy. */
-    int64_t ticket;
-} Member;
-
-struct Dispatch {
-    DispatchLimits limits;
-    int cores_in_use;
-    int64_t tickets;
-    Member *members;
-    Request *queue;
-    Action *actions;
-    int n_members, n_queued, n_actions;
-    size_t members_capacity, queue_capacity, actions_capacity;
-};
 
 Dispatch *dispatch_create(DispatchLimits limits)
 {
     Dispatch *d = NEW(Dispatch, 1);
     d->limits = limits;
+    d->limits.cores = MAX(1, limits.cores);
+    for (int role = 0; role < N_ROLES; role++)
+        TAILQ_INIT(&d->roles[role].queue);
+    TAILQ_INIT(&d->heard);
+    TAILQ_INIT(&d->busy);
+    TAILQ_INIT(&d->called);
     return d;
 }
 
@@ -40,228 +22,261 @@ void dispatch_destroy(Dispatch *d)
 {
     if (!d)
         return;
+    for (int i = 0; i < d->n_numbers; i++) {
+        if (d->members[i])
+            turns_unfile(d, d->members[i]);
+        free(d->members[i]);
+    }
+    for (Gpu *gpu = SLIST_FIRST(&d->gpus), *next; gpu; gpu = next) {
+        next = SLIST_NEXT(gpu, in_dispatch);
+        free(gpu);
+    }
+    jobs_destroy(d);
     free(d->members);
-    free(d->queue);
+    free(d->free_numbers);
     free(d->actions);
     free(d);
 }
 
-int dispatch_add_actor(Dispatch *d, Role role, Needs needs, double time)
+static Gpu *gpu_for(Dispatch *d, const Needs *needs)
 {
-    RESERVE(d->members, d->members_capacity, (size_t)d->n_members + 1);
-    d->members[d->n_members] = (Member){.role = role, .needs = needs, .heard = time};
-    return d->n_members++;
+    Gpu *gpu = SLIST_FIRST(&d->gpus);
+    while (gpu && gpu->number != needs->gpu)
+        gpu = SLIST_NEXT(gpu, in_dispatch);
+    if (!gpu) {
+        gpu = NEW(Gpu, 1);
+        gpu->number = needs->gpu;
+        TAILQ_INIT(&gpu->holders);
+        SLIST_INSERT_HEAD(&d->gpus, gpu, in_dispatch);
+    }
+    gpu->shared_room = needs->shared_room;
+    d->changed = true;
+    return gpu;
 }
 
-static Action *emit(Dispatch *d, ActionKind kind, const Member *m)
+/* The lists of deadlines stay in order only if time never goes back. */
+static void pass_time(Dispatch *d, double time)
+{
+    d->time = MAX(d->time, time);
+}
+
+int dispatch_add_actor(Dispatch *d, Role role, Needs needs, double time)
+{
+    pass_time(d, time);
+    Member *m = NEW(Member, 1);
+    *m = (Member){
+        .number = d->n_free_numbers ? d->free_numbers[--d->n_free_numbers] : d->n_numbers++,
+        .role = role,
+        .needs = needs,
+        .gpu = needs.on_gpu ? gpu_for(d, &needs) : NULL,
+        .ready = !needs.prepares,
+        .heard = d->time,
+        .request = NO_REQUEST,
+    };
+    TAILQ_INIT(&m->pinned);
+    TAILQ_INSERT_TAIL(&d->heard, m, in_heard);
+    RESERVE(d->members, d->members_capacity, (size_t)d->n_numbers);
+    d->members[m->number] = m;
+    return m->number;
+}
+
+static Member *find_member(const Dispatch *d, int number)
+{
+    return number >= 0 && number < d->n_numbers ? d->members[number] : NULL;
+}
+
+static Action *emit(Dispatch *d, ActionKind kind, const Member *m, int64_t request)
 {
     RESERVE(d->actions, d->actions_capacity, (size_t)d->n_actions + 1);
-    d->actions[d->n_actions] = (Action){kind, (int)(m - d->members), m->request.id, m->ticket};
+    d->actions[d->n_actions] = (Action){kind, m->number, request, m->ticket};
     return &d->actions[d->n_actions++];
 }
 
-static void enqueue(Dispatch *d, Request request, int position)
+static void send(Dispatch *d, Member *m)
 {
-    RESERVE(d->queue, d->queue_capacity, (size_t)d->n_queued + 1);
-    memmove(d->queue + position + 1, d->queue + position,
-            (size_t)(d->n_queued++ - position) * sizeof *d->queue);
-    d->queue[position] = request;
+    m->sent = d->time;
+    emit(d, ACTION_SEND, m, m->request);
 }
 
-static int cores_for(const Member *m, const Request *request)
+static void begin_request(Dispatch *d, Turn turn)
 {
-    return request->light || request->id == SLEEP_REQUEST ? 0 : m->needs.cores;
+    Member *m = turn.member;
+    turn_begin(d, turn);
+    if (turn.job)
+        job_start(d, turn.job, m);
+    m->state = MEMBER_BUSY;
+    m->job = turn.job;
+    m->request = turn.job ? turn.job->request.id : SLEEP_REQUEST;
+    m->ticket = ++d->tickets;
+    m->received = false;
+    m->progressed = d->time;
+    TAILQ_INSERT_TAIL(&d->busy, m, in_busy);
+    send(d, m);
 }
 
-static void leave_request(Dispatch *d, Member *m, State next)
+static void leave_request(Dispatch *d, Member *m)
 {
-    d->cores_in_use -= m->state == BUSY ? cores_for(m, &m->request) : 0;
-    m->state = next;
+    turn_end(d, m);
+    TAILQ_REMOVE(&d->busy, m, in_busy);
+    if (m->job)
+        job_forget(d, m->job);
+    m->job = NULL;
+    m->state = MEMBER_IDLE;
+}
+
+static void remove_member(Dispatch *d, Member *m)
+{
+    if (m->state == MEMBER_BUSY)
+        leave_request(d, m);
+    turns_unfile(d, m);
+    turns_set_awake(m, false);
+    while (!TAILQ_EMPTY(&m->pinned))
+        job_forget(d, TAILQ_FIRST(&m->pinned));
+    TAILQ_REMOVE(&d->heard, m, in_heard);
+    d->members[m->number] = NULL;
+    RESERVE(d->free_numbers, d->free_numbers_capacity, (size_t)d->n_free_numbers + 1);
+    d->free_numbers[d->n_free_numbers++] = m->number;
+    free(m);
 }
 
 static void lose(Dispatch *d, Member *m, LossCause cause)
 {
-    if (m->state == BUSY && m->request.id != SLEEP_REQUEST)
-        enqueue(d, m->request, 0);
-    m->awake = false;
-    leave_request(d, m, LOST);
-    emit(d, ACTION_LOSE, m)->cause = cause;
-}
-
-static void send(Dispatch *d, Member *m, double time)
-{
-    m->sent = time;
-    emit(d, ACTION_SEND, m);
-}
-
-static void begin_request(Dispatch *d, Member *m, Request request, double time)
-{
-    m->state = BUSY;
-    m->awake = true;
-    m->request = request;
-    m->ticket = ++d->tickets;
-    m->progressed = time;
-    d->cores_in_use += cores_for(m, &request);
-    send(d, m, time);
-}
-
-static bool share_gpu(const Member *a, const Member *b)
-{
-    return a->needs.on_gpu && b->needs.on_gpu && a->needs.gpu == b->needs.gpu;
-}
-
-static bool gpu_is_taken(const Dispatch *d, const Member *m)
-{
-    for (const Member *other = d->members; other < d->members + d->n_members; other++)
-        if (share_gpu(m, other) && other->state == BUSY && !other->request.light)
-            return true;
-    return false;
-}
-
-/* The bytes that others must give up before it can be awake. */
-static size_t shortfall(const Dispatch *d, const Member *m)
-{
-    size_t wanted = 0;
-    for (const Member *other = d->members; other < d->members + d->n_members; other++)
-        if (share_gpu(m, other) && (other == m || other->awake))
-            wanted += other->needs.room;
-    return wanted - MIN(wanted, m->needs.shared_room);
-}
-
-static bool may_serve(const Dispatch *d, const Member *m, const Request *request)
-{
-    return m->role == request->role &&
-           (request->actor == ANY_ACTOR || request->actor == m - d->members);
-}
-
-static bool has_turn(const Dispatch *d, const Member *m, const Request *request)
-{
-    int cores = cores_for(m, request);
-    return m->state == IDLE && may_serve(d, m, request) &&
-           (request->light || !gpu_is_taken(d, m)) &&
-           (!cores || !d->cores_in_use || d->cores_in_use + cores <= d->limits.cores);
-}
-
-static Member *free_member(const Dispatch *d, const Request *request)
-{
-    for (Member *m = d->members; m < d->members + d->n_members; m++)
-        if (has_turn(d, m, request) && !shortfall(d, m))
-            return m;
-    return NULL;
-}
-
-static void assign_queued(Dispatch *d, double time)
-{
-    bool waiting[N_ROLES] = {false};
-    int kept = 0;
-    for (int i = 0; i < d->n_queued; i++) {
-        Request request = d->queue[i];
-        Member *m = waiting[request.role] ? NULL : free_member(d, &request);
-        if (!m) {
-            /* A request for one replica does not hold up the others. */
-            waiting[request.role] |= request.actor == ANY_ACTOR;
-            d->queue[kept++] = request;
-            continue;
-        }
-        begin_request(d, m, request, time);
+    bool goes_back = m->job && m->job->request.actor == ANY_ACTOR;
+    emit(d, ACTION_LOSE, m, goes_back ? m->request : NO_REQUEST)->cause = cause;
+    if (goes_back) {
+        job_requeue(d, m->job);
+        m->job = NULL;
     }
-    d->n_queued = kept;
+    remove_member(d, m);
 }
 
-static bool has_work(const Dispatch *d, const Member *m)
+static void release(Dispatch *d, Member *m)
 {
-    for (int i = 0; i < d->n_queued; i++)
-        if (may_serve(d, m, &d->queue[i]))
-            return true;
-    return m->state != IDLE;
+    emit(d, ACTION_RELEASE, m, NO_REQUEST);
+    remove_member(d, m);
 }
 
-/* The cheapest that frees enough by itself, or else the largest. */
-static bool sleeps_sooner(const Needs *a, const Needs *b, size_t missing)
+/* A cancelled request that seems not to have arrived still may, so it too leaves it awake. */
+static void finish_request(Dispatch *d, Member *m)
 {
-    return a->room >= missing && b->room >= missing ? a->moved < b->moved : a->room > b->room;
+    if (m->request != NO_REQUEST)
+        emit(d, ACTION_COMPLETE, m, m->request);
+    turns_set_awake(m, m->request != SLEEP_REQUEST);
+    leave_request(d, m);
+    if (m->draining)
+        release(d, m);
+    else
+        turns_refile(d, m);
 }
 
-/* NULL if all that are without work would not free enough. */
-static Member *next_to_sleep(const Dispatch *d, const Member *waiting)
+static void check_delivery(Dispatch *d, Member *m, Inbox inbox)
 {
-    Member *chosen = NULL;
-    size_t missing = shortfall(d, waiting), available = 0;
-    for (Member *m = d->members; m < d->members + d->n_members; m++) {
-        if (!share_gpu(m, waiting) || !m->awake || !m->needs.room || has_work(d, m))
-            continue;
-        available += m->needs.room;
-        if (!chosen || sleeps_sooner(&m->needs, &chosen->needs, missing))
-            chosen = m;
-    }
-    return missing && available >= missing ? chosen : NULL;
-}
-
-/* Only a role's first request can be about to start. A sleep takes the GPU's turn. */
-static void make_room(Dispatch *d, double time)
-{
-    bool waiting[N_ROLES] = {false};
-    for (int i = 0; i < d->n_queued; i++) {
-        const Request *request = &d->queue[i];
-        Member *sleeper = NULL;
-        for (const Member *m = d->members; m < d->members + d->n_members && !sleeper; m++)
-            if (!waiting[request->role] && has_turn(d, m, request) && !gpu_is_taken(d, m))
-                sleeper = next_to_sleep(d, m);
-        if (sleeper)
-            begin_request(d, sleeper, (Request){SLEEP_REQUEST, sleeper->role, ANY_ACTOR}, time);
-        waiting[request->role] |= request->actor == ANY_ACTOR;
+    bool is_current = inbox.ticket == m->ticket, answered = is_current && inbox.answered;
+    bool overdue = d->time - m->sent >= d->limits.resend_interval;
+    m->received |= is_current;
+    if (m->request == NO_REQUEST) {
+        if (answered || (overdue && !m->received))
+            finish_request(d, m);
+    } else if (overdue && (answered || !m->received)) {
+        send(d, m);
     }
 }
 
 static void hear_heartbeat(Dispatch *d, Member *m, const Event *event)
 {
-    if (m->state == STARTING)
-        m->state = IDLE;
-    if (event->progress > m->progress) {
-        m->progress = event->progress;
-        m->progressed = event->time;
+    bool progressed = event->progress > m->progress;
+    m->progress = MAX(m->progress, event->progress);
+    if (m->state == MEMBER_STARTING) {
+        m->state = MEMBER_IDLE;
+        turns_refile(d, m);
+    } else if (m->state == MEMBER_BUSY) {
+        if (progressed) {
+            m->progressed = d->time;
+            TAILQ_REMOVE(&d->busy, m, in_busy);
+            TAILQ_INSERT_TAIL(&d->busy, m, in_busy);
+        }
+        check_delivery(d, m, event->inbox);
     }
-    bool went_missing = event->inbox.ticket < m->ticket || event->inbox.answered;
-    if (m->state == BUSY && went_missing && event->time - m->sent >= d->limits.resend_interval)
-        send(d, m, event->time);
 }
 
 static void hear(Dispatch *d, Member *m, const Event *event)
 {
-    m->heard = event->time;
+    m->heard = d->time;
+    TAILQ_REMOVE(&d->heard, m, in_heard);
+    TAILQ_INSERT_TAIL(&d->heard, m, in_heard);
+    if (event->kind == EVENT_HEARTBEAT)
+        hear_heartbeat(d, m, event);
+    else if (m->state == MEMBER_BUSY && event->inbox.ticket == m->ticket)
+        finish_request(d, m);
+}
+
+static void handle_actor_event(Dispatch *d, Member *m, const Event *event)
+{
     if (event->kind == EVENT_EXIT) {
         lose(d, m, LOST_EXITED);
-    } else if (event->kind == EVENT_HEARTBEAT) {
-        hear_heartbeat(d, m, event);
-    } else if (m->state == BUSY && event->inbox.ticket == m->ticket) {
-        emit(d, ACTION_COMPLETE, m);
-        m->awake = m->request.id != SLEEP_REQUEST;
-        leave_request(d, m, IDLE);
+    } else if (event->kind == EVENT_DRAIN) {
+        m->draining = true;
+        if (m->state != MEMBER_BUSY)
+            release(d, m);
+    } else if (event->kind != EVENT_READY) {
+        hear(d, m, event);
+    } else if (!m->ready) {
+        m->ready = true;
+        turns_refile(d, m);
     }
 }
 
-static void check_deadlines(Dispatch *d, double time)
+static void check_deadlines(Dispatch *d)
 {
-    for (Member *m = d->members; m < d->members + d->n_members; m++) {
-        if (m->state != LOST && time - m->heard > d->limits.heartbeat_timeout)
-            lose(d, m, LOST_SILENT);
-        else if (m->state == BUSY && time - m->progressed > d->limits.stall_timeout)
-            lose(d, m, LOST_STALLED);
+    Member *m;
+    while ((m = TAILQ_FIRST(&d->heard)) && d->time - m->heard > d->limits.heartbeat_timeout)
+        lose(d, m, LOST_SILENT);
+    while ((m = TAILQ_FIRST(&d->busy)) && d->time - m->progressed > d->limits.stall_timeout)
+        lose(d, m, LOST_STALLED);
+}
+
+static void submit(Dispatch *d, Request request)
+{
+    Member *owner = find_member(d, request.actor);
+    if (!owner && request.actor != ANY_ACTOR)
+        return;
+    const Job *job = job_submit(d, request);
+    if (owner && job == TAILQ_FIRST(&owner->pinned))
+        turns_refile(d, owner);
+}
+
+static void cancel(Dispatch *d, int64_t id)
+{
+    Job *job = job_find(d, id);
+    if (!job)
+        return;
+    Member *owner = find_member(d, job->request.actor);
+    bool was_first = owner && job == TAILQ_FIRST(&owner->pinned);
+    if (job->server) {
+        job->server->job = NULL;
+        job->server->request = NO_REQUEST;
     }
+    job_forget(d, job);
+    if (was_first)
+        turns_refile(d, owner);
 }
 
 int dispatch_handle(Dispatch *d, const Event *event, const Action **actions)
 {
     d->n_actions = 0;
+    pass_time(d, event->time);
     if (event->kind == EVENT_SUBMIT)
-        enqueue(d, event->request, d->n_queued);
+        submit(d, event->request);
+    else if (event->kind == EVENT_CANCEL)
+        cancel(d, event->request.id);
     else if (event->kind == EVENT_TICK)
-        check_deadlines(d, event->time);
-    else if (d->members[event->actor].state != LOST)
-        hear(d, &d->members[event->actor], event);
-    if (!event->more_follow) {
-        assign_queued(d, event->time);
-        make_room(d, event->time);
+        check_deadlines(d);
+    else if (find_member(d, event->actor))
+        handle_actor_event(d, d->members[event->actor], event);
+    if (d->changed && !event->more_follow) {
+        for (Turn turn; (turn = turns_next(d)).member;)
+            begin_request(d, turn);
+        d->changed = false;
     }
     *actions = d->actions;
     return d->n_actions;

@@ -1,10 +1,16 @@
 /* Who serves which request, and who is lost: a state machine with no I/O and no clock. Events go
- * in and actions come out.
+ * in and actions come out. Messages may be lost, late or repeated.
  *
- * An actor serves one request at a time, in order of submission. Actors take turns when together
- * they would use more cores than there are, and when they share a GPU. An actor is put to sleep
- * only when it has no work and another on its GPU cannot go on without the room; its next request
- * wakes it. Messages may be lost, late or repeated. */
+ * An actor serves one request at a time: the oldest that it may serve. Of a role's idle replicas,
+ * the one that has been idle longest goes first, among those that can start. Actors take turns when
+ * together they would use more cores than there are, and when they share a GPU; the oldest request
+ * has the next turn, so none waits for ever.
+ *
+ * An actor is put to sleep only when another on its GPU cannot go on without the room; its next
+ * request wakes it. As that is slow, those awake first serve what was queued when the room was
+ * first wanted.
+ *
+ * An event's cost grows with the number of distinct Needs, and with the logarithm of the queue. */
 #pragma once
 
 #include "protocol/inbox.h"
@@ -23,37 +29,56 @@ typedef struct {
     int gpu;
     size_t room;        /* Bytes of the GPU that it gives up in sleep; 0 if it never sleeps. */
     size_t moved;       /* Bytes that its sleep copies. */
-    size_t shared_room; /* What the GPU has for all that may sleep: at least any one's room. */
+    size_t shared_room; /* What the GPU has for all that may sleep: at least any one's room.
+                         * The figure of the actor added last holds for its GPU. */
+    bool prepares;      /* Takes only the requests that are pinned to it, until EVENT_READY. */
 } Needs;
 
 enum {
     ANY_ACTOR = -1,
-    SLEEP_REQUEST = -1 /* The id of the requests that dispatch makes itself. */
+    SLEEP_REQUEST = -1, /* The id of the requests that dispatch makes itself. */
+    NO_REQUEST = -2,
 };
 
 typedef struct {
-    int64_t id;
+    int64_t id; /* 0 or more. Free again once the request is completed, cancelled or dropped. */
     Role role;
-    int actor;  /* Or ANY_ACTOR of the role. */
+    int actor;  /* The one that it is pinned to, or ANY_ACTOR of the role. */
     bool light; /* Waits mostly for files, so it needs room but no turn. */
 } Request;
 
-typedef enum { EVENT_SUBMIT, EVENT_HEARTBEAT, EVENT_REPLY, EVENT_EXIT, EVENT_TICK } EventKind;
+typedef enum {
+    EVENT_SUBMIT,
+    EVENT_HEARTBEAT,
+    EVENT_REPLY,
+    EVENT_EXIT, /* The actor has ended, or is given up. */
+    EVENT_TICK,
+    EVENT_READY, /* The actor has prepared. */
+    EVENT_DRAIN, /* The actor gets no new work, and is released once it is not busy. */
+    /* The request is never sent again and never completes; an unknown id is ignored. An actor that
+     * has it stays busy until it answers, or its heartbeats show that no answer is coming, and no
+     * action marks that moment. A copy already on its way may still be served, but not after a
+     * later request to that actor. */
+    EVENT_CANCEL,
+} EventKind;
 
 typedef struct {
     EventKind kind;
     double time;
-    Request request; /* SUBMIT */
-    int actor;       /* HEARTBEAT, REPLY, EXIT */
+    Request request; /* SUBMIT; CANCEL's id */
+    int actor;       /* HEARTBEAT, REPLY, EXIT, READY, DRAIN */
     Inbox inbox;     /* HEARTBEAT; a REPLY's ticket */
     uint64_t progress;
-    bool more_follow; /* SUBMIT: decide nothing until they have come. */
+    bool more_follow; /* Start no request until they have come. */
 } Event;
 
 typedef enum {
     ACTION_SEND,
     ACTION_COMPLETE, /* The reply in this event is the request's result. Comes once a request. */
-    ACTION_LOSE,     /* Its request goes back to the queue, for another actor of the role. */
+    /* After these two the actor is gone: its number, cores and room are free, and the requests
+     * pinned to it are dropped. */
+    ACTION_LOSE,    /* `request` went back to the front of the queue, or is NO_REQUEST. */
+    ACTION_RELEASE, /* It has drained. */
 } ActionKind;
 
 typedef enum { LOST_EXITED, LOST_SILENT, LOST_STALLED } LossCause;
@@ -70,7 +95,10 @@ typedef struct Dispatch Dispatch;
 Dispatch *dispatch_create(DispatchLimits limits);
 void dispatch_destroy(Dispatch *dispatch); /* Accepts NULL. */
 
-/* Actors are numbered from 0. One gets work after its first heartbeat. */
+/* Actors are numbered from 0, and free numbers are used again, so see to all the actions of an
+ * event before adding one. It gets work after its first heartbeat. */
 int dispatch_add_actor(Dispatch *dispatch, Role role, Needs needs, double time);
 /* Returns the number of actions; they last until the next call. */
 int dispatch_handle(Dispatch *dispatch, const Event *event, const Action **actions);
+/* Requests that wait to start, pinned or not. */
+int dispatch_queued(const Dispatch *dispatch, Role role);

@@ -175,12 +175,11 @@ static void check_turns(const World *w)
         assert_true(computing[gpu] <= 1 && room[gpu] <= ROOM);
 }
 
-/* It has no work of its own, and an actor of its GPU has. */
+/* An actor of its GPU has work. */
 static void check_sleep(World *w, const FakeActor *sleeper)
 {
     bool needed = false;
     for (int i = 0; i < w->n_submitted; i++) {
-        assert_true(w->sent[i] || w->roles[i] != sleeper->role);
         for (const FakeActor *a = w->actors; a < w->actors + ACTORS && !w->completed[i]; a++)
             needed |= a->role == w->roles[i] && a->needs.room && a->needs.gpu == sleeper->needs.gpu;
     }
