@@ -4,11 +4,6 @@
 #include "actors/cluster/address.h"
 #include "base/json.h"
 
-Status command_status(int argc, char **argv, Error *err);
-Status command_scale(int argc, char **argv, Error *err);
-Status command_stop(int argc, char **argv, Error *err);
-Status command_listen(int argc, char **argv, Error *err);
-
 #define TARGET_HELP \
     "  --key-file FILE  The run's key, with which its HOST:PORT may stand in for RUN_DIR\n"
 

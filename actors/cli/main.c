@@ -18,6 +18,10 @@ static const Command COMMANDS[] = {
     {"check", command_check, "Check a run's config and data, and plan its memory"},
     {"eval", command_eval, "Evaluate a model as a run would, without training"},
     {"fetch", command_fetch, "Download all that a run needs, for nodes without a network"},
+    {"status", command_status, "Show a run's step and actors, and which role to scale"},
+    {"scale", command_scale, "Change how many replicas of a role a live run has"},
+    {"stop", command_stop, "Have a live run finish its step, save and exit"},
+    {"listen", command_listen, "Open a live run to actors of other hosts"},
     {"generate", command_generate, "Draw replies from a model"},
     {"chat", command_chat, "Talk to a model in the terminal"},
     {"score", command_score, "Print a model's log-probabilities or logits for each row of a file"},
@@ -25,7 +29,7 @@ static const Command COMMANDS[] = {
     {"export", command_export, "Write a checkpoint as a Hugging Face folder"},
     {"report", command_report, "Write a page of a run's curves and samples, or compare runs"},
     {"doctor", command_doctor, "List devices and libraries, and check every kernel"},
-    {"actor", command_actor, "Serve one role; `troupe run` starts these itself"},
+    {"actor", command_actor, "Start one more replica of a role, here or on another host"},
     {0},
 };
 
