@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "actors/roles/frozen_base.h"
+#include "actors/roles/guest.h"
 #include "actors/roles/hardware.h"
 #include "actors/roles/weight_sync.h"
 #include "base/log.h"
@@ -125,9 +126,12 @@ static Status load(Actor *actor, Handler handler, Message *request, Message *rep
     if (config_parse(&actor->config, request->config.data ? request->config.data : "", err))
         return error_wrap(BAD_INPUT, err,
                           "troupe " TROUPE_VERSION " cannot use the run's settings");
-    actor->folder = string_copy(request->folder.data ? request->folder.data : "");
+    actor->configured = true;
     actor->purpose = request->backward ? FOR_TRAINING : FOR_EVALUATION;
     actor->base_use = request->base_use;
+    if (actor->guest)
+        TRY(guest_adapt_load(actor, request, err));
+    actor->folder = string_copy(request->folder.data ? request->folder.data : "");
     TRY(handler(actor, request, reply, err));
     if (actor->base_use == BASE_LENT)
         shared_address_write(&actor->base, &reply->weights);
@@ -166,8 +170,10 @@ static Status answer(Actor *actor, Message *request, Message *reply, Error *err)
         return OK;
     Handler handler = roles[actor->role][request->type];
     bool loading = request->type == MESSAGE_LOAD;
-    if (!handler || (loading ? actor->folder != NULL : !actor->loaded))
+    if (!handler || (loading ? actor->configured : !actor->loaded))
         return failure(err, "cannot serve a request of type %d now", request->type);
+    if (actor->guest && request->type == MESSAGE_LOAD_FURTHER)
+        TRY(guest_adapt_load(actor, request, err));
     return loading ? load(actor, handler, request, reply, err)
                    : handler(actor, request, reply, err);
 }
@@ -185,7 +191,8 @@ void actor_handle(Actor *actor, Message *request, Message *reply)
     reply->flops = flops_so_far(actor) - flops_before;
     if (reply->status) {
         reply->unreachable = actor->unreachable;
-        log_error("%s", err.message);
+        if (!actor->guest) /* It says so when it has heard what follows. */
+            log_error("%s", err.message);
         text_appendf(&reply->error, "%s", err.message);
     } else if (reply->parts) {
         reply->batch = request->batch;
@@ -200,7 +207,7 @@ void actor_release(Actor *actor)
     sync_detach(actor);
     base_unmap(actor);
     device_destroy(actor->device);
-    if (actor->folder)
+    if (actor->configured)
         config_free(&actor->config);
     if (actor->source)
         closedir(actor->source);

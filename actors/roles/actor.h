@@ -4,6 +4,8 @@
 #include <dirent.h>
 
 #include "actors/config/config.h"
+#include "actors/roles/guest_settings.h"
+#include "actors/roles/line.h"
 #include "engines/generate/generator.h"
 #include "engines/train/optimizer.h"
 #include "engines/train/runner.h"
@@ -18,7 +20,7 @@ typedef struct Published Published;
 typedef struct Actor {
     Role role;
     Purpose purpose;
-    bool loaded, asleep;
+    bool configured, loaded, asleep;
     bool unreachable; /* The request under way failed to get another process's weights. */
     Config config;
     char *folder; /* Where the model came from. */
@@ -33,6 +35,7 @@ typedef struct Actor {
     Optimizer *optimizer;
     Generator *generator;
     Published *published; /* The policy writes it; the generator reads it. */
+    bool fetches;         /* The generator is on another host, and gets it over the wire. */
     BaseUse base_use;
     SharedMemory base;     /* Unless it is the actor's own. */
     struct Actor *further; /* The reward's other models; see reward_models.h. */
@@ -40,9 +43,8 @@ typedef struct Actor {
     int label;             /* The reward model's output that is the score. */
     int max_length;        /* Of the reward model's input. */
 
-    /* Takes a message for the scheduler while a request is under way. May be NULL. */
-    void (*tell)(int listener, Message *message);
-    int listener;
+    Line *line;                 /* To the scheduler, while a request is under way. May be NULL. */
+    const GuestSettings *guest; /* NULL unless it was started by hand. */
 } Actor;
 
 /* Results for a batch go into request->batch, and reply->parts names them. */

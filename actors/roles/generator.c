@@ -3,6 +3,8 @@
 
 static Status load(Actor *actor, Message *request, Message *reply UNUSED, Error *err)
 {
+    if (!config_generates(&actor->config))
+        return bad_input(err, "the run has no use for a generator");
     TRY(tokenizer_load(&actor->tokenizer, actor->folder, err));
     TRY(actor_take_memory(actor, request, err));
     if (actor->purpose == FOR_EVALUATION)
@@ -21,7 +23,8 @@ static void announce(void *context, const Sample *sample)
         (Sample){.id = sample->id,
                  .reply = tokens_copy(&sample->reply),
                  .response = text_from(sample->response.data, sample->response.length)};
-    actor->tell(actor->listener, news);
+    news->ticket = actor->line->ticket;
+    line_pass(actor->line->worker.messages, news);
 }
 
 static Status generate(Actor *actor, Message *request, Message *reply, Error *err)
@@ -31,7 +34,7 @@ static Status generate(Actor *actor, Message *request, Message *reply, Error *er
     for (int i = 0; i < request->batch.n; i++)
         request->batch.samples[i].version = actor->version;
     reply->parts = PART_REPLY | PART_RESPONSE | PART_COLUMN(SAMPLER_LOGPROB) | PART_COLUMN(ENTROPY);
-    generator_watch(actor->generator, request->streams && actor->tell ? announce : NULL, actor);
+    generator_watch(actor->generator, request->streams && actor->line ? announce : NULL, actor);
     return generator_run(actor->generator, &request->batch, &request->sampling, err);
 }
 

@@ -1,152 +1,176 @@
-/* The main thread computes. A second owns the socket and sends heartbeats, so that a long request
- * does not look like death. They pass each other Message pointers over a socket pair. */
+/* The main thread computes; a second is the courier. It is the courier that ends or restarts the
+ * process, since the main thread may be hung. */
 #include "actors/roles/serve.h"
 
 #include <errno.h>
+#include <omp.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "actors/roles/actor.h"
+#include "actors/roles/courier.h"
 #include "base/log.h"
-#include "protocol/inbox.h"
-#include "protocol/transport.h"
 
-static const double HEARTBEAT_SECONDS = 0.25;
+/* Carries across exec how many times in a row a guest has joined and served nothing, plus one. */
+static const char REJOINS_VARIABLE[] = "TROUPE_REJOINS";
+enum { MAX_FRUITLESS_JOINS = 10 };
+static const double RELEASE_SECONDS = 10;
+
+static atomic_int interrupts, wake_end = -1;
 
 typedef struct {
-    Transport *transport;
-    int worker; /* This thread's end of the pair. */
-    Inbox inbox;
-    Message *last_reply;
+    const Engagement *engagement;
+    Courier courier;
+    long rejoins;
     Status status;
     Error err;
-} Courier;
+} Service;
 
-static void discard(Message *message)
+static void count_interrupt(int signal_number UNUSED)
 {
-    if (message)
-        message_free(message);
-    free(message);
+    /* With no end to wake, it is in no run. */
+    if (wake_end < 0)
+        _exit(OK);
+    interrupts++;
+    line_wake(wake_end);
 }
 
-static void hand_over(int fd, Message *message)
+static void mask_interrupts(int how)
 {
-    void *pointer = message;
-    if (send(fd, &pointer, sizeof pointer, MSG_NOSIGNAL) != sizeof pointer)
-        discard(message);
-} // NOLINT(clang-analyzer-unix.Malloc): the other thread owns it now.
-
-/* NULL once the other thread has hung up. */
-static Message *take_over(int fd)
-{
-    void *pointer;
-    ssize_t length;
-    while ((length = recv(fd, &pointer, sizeof pointer, 0)) < 0 && errno == EINTR)
-        ;
-    return length == sizeof pointer ? pointer : NULL;
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGTERM);
+    pthread_sigmask(how, &signals, NULL);
 }
 
-static Status receive_request(Courier *c, bool *stop)
+static void catch_interrupts(void)
 {
-    Message request;
-    TRY(transport_receive(c->transport, NULL, &request, &c->err));
-    *stop = request.type == MESSAGE_STOP;
-    InboxVerdict verdict = *stop ? INBOX_IGNORE : inbox_receive(&c->inbox, request.ticket);
-    if (verdict == INBOX_SERVE) {
-        hand_over(c->worker, COPY(&request, 1));
+    struct sigaction action = {.sa_handler = count_interrupt, .sa_flags = SA_RESTART};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    mask_interrupts(SIG_UNBLOCK);
+}
+
+/* Under OMP_PROC_BIND this thread is pinned to one place, which the new program would inherit. */
+static void unpin(void)
+{
+    cpu_set_t cpus;
+    CPU_ZERO(&cpus);
+    for (int place = 0; place < omp_get_num_places(); place++) {
+        int *ids = NEW(int, omp_get_place_num_procs(place));
+        omp_get_place_proc_ids(place, ids);
+        for (int i = 0; i < omp_get_place_num_procs(place); i++)
+            CPU_SET(ids[i], &cpus);
+        free(ids);
+    }
+    if (CPU_COUNT(&cpus) > 0)
+        sched_setaffinity(0, sizeof cpus, &cpus);
+}
+
+/* *err holds the cause. Returns only if the actor is to end instead. */
+static Status start_afresh(const Service *s, Error *err)
+{
+    long rejoins = s->courier.fruitless ? s->rejoins + 1 : 1;
+    if (rejoins > MAX_FRUITLESS_JOINS)
+        return error_wrap(FAILED, err, "joined %d times and served nothing", MAX_FRUITLESS_JOINS);
+    log_warning("%s; joining again", err->message);
+    char count[24];
+    snprintf(count, sizeof count, "%ld", rejoins);
+    setenv(REJOINS_VARIABLE, count, true);
+    unpin();
+    mask_interrupts(SIG_BLOCK); /* Until the new program catches them. */
+    if (interrupts)
         return OK;
+    execv("/proc/self/exe", s->engagement->command_line);
+    return failure(err, "cannot start afresh: %s", strerror(errno));
+}
+
+static bool worker_ends(const Line *line)
+{
+    shutdown(line->courier.messages, SHUT_WR);
+    for (double deadline = clock_seconds() + RELEASE_SECONDS; clock_seconds() < deadline;) {
+        Message *left = NULL;
+        if (line_has_message(line->courier.messages, 0.1) &&
+            !line_take(line->courier.messages, &left))
+            return true;
+        message_discard(left);
     }
-    message_free(&request);
-    return verdict == INBOX_IGNORE ? OK : transport_send(c->transport, 0, c->last_reply, &c->err);
+    return false;
 }
 
-static Status forward_reply(Courier *c)
+static void *run_courier(void *service)
 {
-    Message *message = take_over(c->worker);
-    if (!message)
-        return failure(&c->err, "the working thread has gone");
-    if (message->type != MESSAGE_REPLY) {
-        message->ticket = c->inbox.ticket;
-        Status status = transport_send(c->transport, 0, message, &c->err);
-        discard(message);
-        return status;
-    }
-    discard(c->last_reply);
-    c->last_reply = message;
-    c->inbox.answered = c->last_reply->ticket == c->inbox.ticket;
-    return transport_send(c->transport, 0, c->last_reply, &c->err);
+    Service *s = service;
+    s->status = courier_run(&s->courier, &s->err);
+    courier_release(&s->courier);
+    if (s->courier.rejoins)
+        s->status = start_afresh(s, &s->err);
+    if (!courier_worker_is_busy(&s->courier) && worker_ends(s->courier.line))
+        return NULL;
+    if (s->status)
+        log_error("%s", s->err.message);
+    _exit((int)s->status);
 }
 
-static Status carry_messages(Courier *c)
+static void work(const Engagement *engagement, Line *line)
 {
-    double next_heartbeat = 0;
-    for (bool stop = false; !stop;) {
-        if (clock_seconds() >= next_heartbeat) {
-            Message heartbeat = {.type = MESSAGE_HEARTBEAT,
-                                 .ticket = c->inbox.ticket,
-                                 .answered = c->inbox.answered,
-                                 .progress = kernel_launches};
-            TRY(transport_send(c->transport, 0, &heartbeat, &c->err));
-            next_heartbeat = clock_seconds() + HEARTBEAT_SECONDS;
-        }
-        Readiness ready = transport_wait(c->transport, c->worker, next_heartbeat - clock_seconds());
-        if (ready.other)
-            TRY(forward_reply(c));
-        if (ready.message)
-            TRY(receive_request(c, &stop));
-    }
-    return OK;
-}
-
-static void *run_courier(void *courier)
-{
-    Courier *c = courier;
-    c->status = carry_messages(c);
-    shutdown(c->worker, SHUT_RDWR);
-    discard(c->last_reply);
-    return NULL;
-}
-
-static void work(Role role, int courier)
-{
-    Actor actor = {.role = role, .tell = hand_over, .listener = courier};
-    for (Message *request; (request = take_over(courier));) {
+    Actor actor = {.role = engagement->role, .line = line, .guest = engagement->guest};
+    for (Message *request; line_take(line->worker.messages, &request);) {
         Message *reply = NEW(Message, 1);
+        line->ticket = request->ticket;
+        if (actor.guest && request->type == MESSAGE_LOAD)
+            log_info("joined %s as a %s; loading", engagement->target, role_name(actor.role));
         actor_handle(&actor, request, reply);
-        hand_over(courier, reply);
-        discard(request);
+        if (actor.guest && request->type == MESSAGE_LOAD && reply->status == OK)
+            log_info("serving; Ctrl-C drains this actor");
+        line_pass(line->worker.messages, reply);
+        message_discard(request);
     }
     actor_release(&actor);
+    shutdown(line->worker.messages, SHUT_WR);
 }
 
-static Status serve_connected(Role role, Courier *courier, Error *err)
+static Status serve_on(Service *s, Line *line, Error *err)
 {
-    int pair[2];
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) != 0)
-        return failure(err, "cannot create a socket pair: %s", strerror(errno));
-    courier->worker = pair[0];
+    const Engagement *e = s->engagement;
+    s->courier = (Courier){.role = e->role,
+                           .threads = e->guest ? e->guest->placement.threads : 0,
+                           .target = e->target,
+                           .key_file = e->key_file,
+                           .is_guest = e->guest != NULL,
+                           .was_in = s->rejoins > 0,
+                           .line = line,
+                           .interrupts = &interrupts};
+    pthread_getcpuclockid(pthread_self(), &s->courier.worker_clock);
+    if (e->guest)
+        catch_interrupts();
+    TRY(courier_connect(&s->courier, err));
+    wake_end = line->worker.messages;
     pthread_t thread;
-    int refusal = pthread_create(&thread, NULL, run_courier, courier);
+    int refusal = pthread_create(&thread, NULL, run_courier, s);
     if (refusal) {
-        courier->status = failure(&courier->err, "cannot start a thread: %s", strerror(refusal));
-    } else {
-        work(role, pair[1]);
-        pthread_join(thread, NULL);
+        courier_release(&s->courier);
+        return failure(err, "cannot start a thread: %s", strerror(refusal));
     }
-    close(pair[0]);
-    close(pair[1]);
-    *err = courier->err;
-    return courier->status;
+    work(e, line);
+    pthread_join(thread, NULL);
+    mask_interrupts(SIG_BLOCK);
+    *err = s->err;
+    return s->status;
 }
 
-Status actor_serve(Role role, const char *address, Error *err)
+Status actor_serve(const Engagement *engagement, Error *err)
 {
-    Courier courier = {0};
-    TRY(transport_connect(&courier.transport, address, (PeerId)getpid(), err));
-    Status status = serve_connected(role, &courier, err);
-    transport_close(courier.transport);
+    const char *rejoins = engagement->guest ? getenv(REJOINS_VARIABLE) : NULL;
+    Service service = {engagement, .rejoins = rejoins ? strtol(rejoins, NULL, 10) : 0};
+    Line line;
+    TRY(line_open(&line, err));
+    Status status = serve_on(&service, &line, err);
+    line_close(&line);
     return status;
 }

@@ -1,7 +1,14 @@
 /* An actor's process. */
 #pragma once
 
-#include "protocol/message.h"
+#include "actors/roles/guest_settings.h"
 
-/* Serves the scheduler at `address` until it says stop. */
-Status actor_serve(Role role, const char *address, Error *err);
+typedef struct {
+    Role role;
+    const char *target, *key_file; /* As run_connect takes them. */
+    const GuestSettings *guest;    /* NULL for a child of the scheduler. */
+    char *const *command_line;     /* By which a guest starts afresh. */
+} Engagement;
+
+/* Serves the run until it says stop. If the working thread is busy then, ends the process. */
+Status actor_serve(const Engagement *engagement, Error *err);

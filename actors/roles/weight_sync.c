@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "actors/roles/download.h"
 #include "base/log.h"
 #include "engines/models/segment.h"
 
@@ -44,6 +45,10 @@ int sync_slots(const Config *config)
 
 bool sync_borrows(const Actor *generator)
 {
+    /* A guest may number its GPUs otherwise than the run, and outlives the policy. */
+    if (generator->guest &&
+        (generator->fetches || generator->config.generator.placement.device == DEVICE_CUDA))
+        return false;
     return sync_route(&generator->config, generator->purpose) == SYNC_MAPPED;
 }
 
@@ -192,11 +197,6 @@ Status sync_publish_request(Actor *policy, const Message *request, PublishedWeig
     return OK;
 }
 
-Status sync_publish(Actor *policy, PublishedWeights *out, Error *err)
-{
-    return sync_publish_request(policy, &(Message){.version = policy->version}, out, err);
-}
-
 /* Mappings are kept, since the policy fills the same few slots again and again. */
 static Status attach(Actor *generator, const PublishedWeights *weights, Slot **out, Error *err)
 {
@@ -244,6 +244,38 @@ static Status adopt_shared(Actor *generator, const PublishedWeights *weights, in
     return verify(generator, goes_by_host(generator) ? slot->memory.data : NULL, weights, err);
 }
 
+typedef struct {
+    Actor *generator;
+    float *plain; /* On the host's route; otherwise pieces go straight into its weights. */
+} Arrival;
+
+static Status store_piece(void *arrival, int64_t offset, const Text *bytes, Error *err UNUSED)
+{
+    const Arrival *a = arrival;
+    Tensor piece = tensor_shape(BYTES, 1, (int)bytes->length);
+    if (a->plain)
+        memcpy((char *)a->plain + offset, bytes->data, bytes->length);
+    else
+        device_upload(a->generator->device,
+                      tensor_place(piece, a->generator->model->weights.data, (size_t)offset),
+                      bytes->data);
+    return OK;
+}
+
+static Status adopt_fetched(Actor *generator, const PublishedWeights *weights, int64_t version,
+                            Error *err)
+{
+    size_t floats = (size_t)weights->bytes / sizeof(float);
+    Arrival arrival = {generator, goes_by_host(generator) ? NEW(float, floats) : NULL};
+    Download download = {
+        .version = version, .bytes = weights->bytes, .sink = store_piece, .context = &arrival};
+    Status status = download_run(generator->line, &download, err);
+    if (status == OK)
+        status = verify(generator, arrival.plain, weights, err);
+    free(arrival.plain);
+    return status;
+}
+
 static bool holds(const Actor *generator, const PublishedWeights *weights, int64_t version)
 {
     const Published *p = generator->published;
@@ -262,7 +294,8 @@ Status sync_adopt(Actor *generator, const PublishedWeights *weights, int64_t ver
     generator->version = -1;
     if ((size_t)weights->bytes != sync_published_bytes(generator))
         return failure(err, "the published weights are not of this model");
-    if (adopt_shared(generator, weights, version, err)) {
+    if (generator->fetches ? adopt_fetched(generator, weights, version, err)
+                           : adopt_shared(generator, weights, version, err)) {
         generator->unreachable = true;
         sync_detach(generator);
         return error_wrap(FAILED, err, "cannot take version %lld of the weights",

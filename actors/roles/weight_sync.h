@@ -20,7 +20,6 @@ Status sync_share(Actor *policy, Error *err);
  * oldest, which no request may name any more. */
 Status sync_publish_request(Actor *policy, const Message *request, PublishedWeights *out,
                             Error *err);
-Status sync_publish(Actor *policy, PublishedWeights *out, Error *err);
 /* Costs nothing if the generator holds these weights already. */
 Status sync_adopt(Actor *generator, const PublishedWeights *weights, int64_t version, Error *err);
 void sync_detach(Actor *actor); /* Accepts one that shares nothing. */
