@@ -36,7 +36,7 @@ run_tests() {
         "${selection[@]}"
 }
 
-packages=(g++ python3-venv libcmocka-dev libsimde-dev jq openssl patchelf binutils)
+packages=(g++ python3-venv libcmocka-dev libsimde-dev jq openssl patchelf binutils iproute2)
 (($#)) || set -- lint test sanitize
 for stage in "$@"; do
     case $stage in
