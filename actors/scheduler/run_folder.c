@@ -4,36 +4,55 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-#include "actors/roles/actor.h"
+#include "actors/scheduler/step_rows.h"
+#include "actors/telemetry/telemetry.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "engines/store/checkpoint.h"
 
-/* Its presence also marks a folder as a run's. */
 static const char LOCK[] = ".lock";
+static const char METRICS[] = "metrics.jsonl", SAMPLES[] = "samples.jsonl",
+                  ANSWERS[] = "eval_samples.jsonl";
 
 static Status open_in(FILE **file, const char *folder, const char *name, Error *err)
 {
     Path path = path_join(folder, name);
-    *file = fopen(path.text, "we");
+    *file = fopen(path.text, "ae");
     return *file ? OK : bad_input(err, "cannot write %s: %s", path.text, strerror(errno));
 }
 
+static bool has_record(const char *folder)
+{
+    json_t *record;
+    Error ignored;
+    Status status = run_record_read(&record, folder, &ignored);
+    json_decref(record);
+    return status == OK;
+}
+
+/* Other trainers name their checkpoints as we do. A copy of a run may lack its hidden files. */
 static Status check_not_foreign(const char *output, Error *err)
 {
-    static const char *const ours[] = {
-        "config.yaml", "metrics.jsonl", "samples.jsonl", "eval_samples.jsonl",
-        "model",       "critic",        "best",          "ema",
-        "adapter",     "best_adapter",  "critic_adapter"};
-    for (size_t i = 0; i < LENGTH(ours) && !is_file(path_join(output, LOCK).text); i++)
+    static const char *const ours[] = {"config.yaml",  RECORD_FILE,     METRICS, SAMPLES, ANSWERS,
+                                       "model",        "critic",        "best",  "ema",   "adapter",
+                                       "best_adapter", "critic_adapter"};
+    CheckpointList list = checkpoint_list(output);
+    Path found = list.n ? checkpoint_path(output, list.steps[0]) : (Path){0};
+    free(list.steps);
+    if (is_file(path_join(output, LOCK).text) || has_record(output) ||
+        (list.n && is_checkpoint(found.text)))
+        return OK;
+    for (size_t i = 0; i < LENGTH(ours) && !found.text[0]; i++)
         if (access(path_join(output, ours[i]).text, F_OK) == 0)
-            return bad_input(err,
-                             "output: %s holds a %s that no run wrote and that this one would "
-                             "replace; choose another folder",
-                             output, ours[i]);
-    return OK;
+            found = path_join(output, ours[i]);
+    if (!found.text[0])
+        return OK;
+    return bad_input(err,
+                     "output: %s holds a %s that no run wrote and that this one would replace; "
+                     "choose another folder",
+                     output, strrchr(found.text, '/') + 1);
 }
 
 static Status lock(RunFolder *folder, const char *output, Error *err)
@@ -48,102 +67,163 @@ static Status lock(RunFolder *folder, const char *output, Error *err)
     return OK;
 }
 
-static bool has_results(const char *output)
+static Status check_inputs_stay(const char *output, const json_t *catalogue,
+                                const StringList *paths, Error *err)
 {
-    struct stat info;
-    return (stat(path_join(output, "metrics.jsonl").text, &info) == 0 && info.st_size > 0) ||
-           is_folder(path_join(output, "model").text);
-}
-
-static bool is_inside(const char *path, const char *real_folder)
-{
-    Path real;
-    return realpath(path, real.text) &&
-           starts_with(path_join(real.text, "").text, path_join(real_folder, "").text);
-}
-
-static Status check_adapters_stay(const Config *config, Error *err)
-{
-    Path real;
-    for (Role role = 0; role < N_ROLES && realpath(config->output, real.text); role++) {
-        const char *adapter = role_model(config, role)->adapter;
-        if (adapter && is_inside(adapter, real.text))
-            return bad_input(err,
-                             "resume=never would move the adapter %s away with the old run; "
-                             "choose another output",
-                             adapter);
+    const char *inside = path_is_inside(".", output) ? "the working directory" : NULL, *name;
+    json_t *place;
+    json_object_foreach((json_t *)catalogue, name, place)
+    {
+        const char *folder = json_member_string(place, "folder");
+        if (!inside && path_is_inside(folder, output))
+            inside = folder;
     }
-    return OK;
+    for (int i = 0; i < paths->n; i++)
+        if (paths->items[i][0] && path_is_inside(paths->items[i], output))
+            inside = paths->items[i];
+    if (!inside)
+        return OK;
+    return bad_input(
+        err, "resume=never would move %s away with the old run in %s; choose another output",
+        inside, output);
 }
 
-static Status move_aside(const char *output, const char *const *inputs, int n_inputs, Error *err)
+static Status move_aside(RunFolder *folder, const Config *config, const RunInputs *inputs,
+                         const json_t *catalogue, Error *err)
 {
+    const char *output = config->output;
+    StringList paths = inputs_paths(inputs, config);
+    Status status = check_inputs_stay(output, catalogue, &paths, err);
+    string_list_free(&paths);
+    TRY(status);
     Path real;
     if (!realpath(output, real.text))
         return bad_input(err, "output: %s: %s", output, strerror(errno));
-    for (int i = 0; i <= n_inputs; i++) {
-        const char *path = i < n_inputs ? inputs[i] : ".";
-        if (is_inside(path, real.text))
-            return bad_input(err,
-                             "resume=never would move %s away with the old run in %s; choose "
-                             "another output",
-                             i < n_inputs ? path : "the working directory", output);
-    }
     char *aside = NULL;
     for (int n = 1; !aside || access(aside, F_OK) == 0; n++) {
         free(aside);
         aside = string_format("%s.old-%d", real.text, n);
     }
-    Status status = OK;
     if (rename(real.text, aside) != 0)
         status = bad_input(err, "cannot move %s to %s: %s", output, aside, strerror(errno));
     else
         log_info("moved the earlier run to %s", aside);
     free(aside);
-    return status ? status : folder_create(real.text, err);
+    TRY(status);
+    run_folder_close(folder);
+    TRY(folder_create(real.text, err));
+    return lock(folder, output, err);
 }
 
-Status run_folder_open(RunFolder *out, const Config *config, const char *const *inputs,
-                       int n_inputs, Error *err)
+/* A checkpoint that was copied elsewhere may lie beside another run's rows. */
+static bool is_beside_its_rows(const char *checkpoint, const char *parent)
 {
-    const char *output = config->output;
-    TRY(check_not_foreign(output, err));
-    TRY(lock(out, output, err));
-    if (has_results(output)) {
-        if (!string_is(config->resume, "never"))
-            return bad_input(err,
-                             "output: %s holds an earlier run, with no checkpoint to resume from; "
-                             "pass resume=never to move it aside, or choose another folder",
-                             output);
-        TRY(check_adapters_stay(config, err));
-        TRY(move_aside(output, inputs, n_inputs, err));
-        fclose(out->lock);
-        out->lock = NULL;
-        TRY(lock(out, output, err));
-    }
+    json_t *inner, *outer;
+    Error ignored;
+    run_record_read(&inner, checkpoint, &ignored);
+    run_record_read(&outer, parent, &ignored);
+    bool same = json_equal(json_object_get(inner, "began"), json_object_get(outer, "began"));
+    json_decref(inner);
+    json_decref(outer);
+    return same;
+}
 
-    char *yaml = config_dump(config);
-    Status status = file_write(path_join(output, "config.yaml").text, yaml, strlen(yaml), err);
-    free(yaml);
-    TRY(status);
-    TRY(folder_create(path_join(output, "logs").text, err));
-    TRY(log_copy_to(path_join(output, "logs/scheduler.log").text, err));
-    TRY(open_in(&out->metrics, output, "metrics.jsonl", err));
-    if (config_is_online(config))
-        TRY(open_in(&out->samples, output, "samples.jsonl", err));
+static Status settle_rows(const char *output, const ResumePoint *from, Error *err)
+{
+    static const char *const names[] = {METRICS, SAMPLES, ANSWERS};
+    Path parent = path_join(from->checkpoint.text, "..");
+    bool inherits = from->forked && is_beside_its_rows(from->checkpoint.text, parent.text);
+    int64_t last = from->checkpoint.text[0] && !from->forked ? from->step : -1;
+    for (size_t i = 0; i < LENGTH(names); i++) {
+        Path own = path_join(output, names[i]);
+        TRY(inherits
+                ? step_rows_copy(path_join(parent.text, names[i]).text, own.text, from->step, err)
+                : step_rows_cut(own.text, last, err));
+    }
     return OK;
 }
 
-Status run_folder_open_answers(RunFolder *folder, const Config *config, Error *err)
+/* In an order that the same command can take up again after a kill at any point. */
+static Status prepare(RunFolder *folder, const ResumePoint *from, const Config *config, Error *err)
 {
-    return open_in(&folder->eval_samples, config->output, "eval_samples.jsonl", err);
+    const char *output = config->output;
+    if (from->forked || !from->checkpoint.text[0])
+        TRY(file_write(path_join(output, UNFINISHED_FILE).text, "", 0, err));
+    TRY(run_record_write(folder->record, output, err));
+    folder->output = string_copy(output);
+    TRY(folder_create(path_join(output, "logs").text, err));
+    TRY(log_copy_to(path_join(output, "logs/scheduler.log").text, err));
+    TRY(settle_rows(output, from, err));
+    if (from->checkpoint.text[0])
+        telemetry_inherit(output, from->checkpoint.text, from->forked);
+    TRY(open_in(&folder->metrics, output, METRICS, err));
+    if (config_is_online(config))
+        TRY(open_in(&folder->samples, output, SAMPLES, err));
+    if (config_generates(config) && config_evaluates(config))
+        TRY(open_in(&folder->eval_samples, output, ANSWERS, err));
+    return OK;
+}
+
+Status run_folder_begin(RunFolder *out, ResumePoint *from, const Config *planned,
+                        const RunInputs *inputs, const json_t *catalogue, Error *err)
+{
+    const char *output = planned->output;
+    TRY(check_not_foreign(output, err));
+    /* Where there is no lock yet, making one waits until the run is sure to begin. */
+    if (is_file(path_join(output, LOCK).text))
+        TRY(lock(out, output, err));
+    if (string_is(planned->resume, "never") && folder_has_results(output))
+        TRY(move_aside(out, planned, inputs, catalogue, err));
+    TRY(resume_decide(from, &out->record, planned, inputs, catalogue, err));
+    if (!out->lock)
+        TRY(lock(out, output, err));
+    return prepare(out, from, planned, err);
+}
+
+Status run_folder_stamp(const RunFolder *folder, const char *partial_checkpoint, Error *err)
+{
+    FILE *const files[] = {folder->metrics, folder->samples, folder->eval_samples};
+    for (size_t i = 0; i < LENGTH(files); i++)
+        if (files[i] && fdatasync(fileno(files[i])) != 0 && errno != EINVAL)
+            return failure(err, "cannot write the metrics and samples in %s: %s", folder->output,
+                           strerror(errno));
+    TRY(run_record_write(folder->record, partial_checkpoint, err));
+    return telemetry_stamp(folder->output, partial_checkpoint, err);
+}
+
+Status run_folder_forget_from(RunFolder *folder, int64_t step, Error *err)
+{
+    TRY(step_rows_cut(path_join(folder->output, METRICS).text, step - 1, err));
+    return step_rows_cut(path_join(folder->output, ANSWERS).text, step - 1, err);
+}
+
+Status run_folder_open(RunFolder *out, const Config *config, const char *const *inputs UNUSED,
+                       int n_inputs UNUSED, Error *err)
+{
+    ResumePoint from;
+    RunInputs *none = NEW(RunInputs, 1);
+    json_t *empty = json_object();
+    Status status = run_folder_begin(out, &from, config, none, empty, err);
+    json_decref(empty);
+    free(none);
+    return status;
+}
+
+Status run_folder_open_answers(RunFolder *folder UNUSED, const Config *config UNUSED,
+                               Error *err UNUSED)
+{
+    return OK;
 }
 
 void run_folder_close(RunFolder *folder)
 {
+    if (folder->output && is_folder(path_join(folder->output, "model").text))
+        unlink(path_join(folder->output, UNFINISHED_FILE).text);
     FILE *files[] = {folder->metrics, folder->samples, folder->eval_samples, folder->lock};
     for (size_t i = 0; i < LENGTH(files); i++)
         if (files[i])
             fclose(files[i]);
+    json_decref(folder->record);
+    free(folder->output);
     *folder = (RunFolder){0};
 }

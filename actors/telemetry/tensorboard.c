@@ -10,6 +10,11 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "engines/store/listing.h"
+
+enum { CHECKSUM_BYTES = 4, MAX_EVENT_BYTES = 1 << 20, SESSION_START = 1 };
+#define PREFIX "events.out.tfevents."
+#define SUFFIX ".troupe"
 
 /* The bytes, then their CRC-32C, masked as TFRecord files have it. */
 static void write_checked(FILE *file, const void *bytes, size_t length)
@@ -27,7 +32,8 @@ static void write_checked(FILE *file, const void *bytes, size_t length)
 
 static Status write_event(FILE *file, Board__Event *event, Error *err)
 {
-    event->time = unix_seconds();
+    if (!event->time)
+        event->time = unix_seconds();
     uint8_t *bytes = NEW(uint8_t, board__event__get_packed_size(event));
     size_t length = board__event__pack(event, bytes);
     write_checked(file, &(uint64_t){htole64(length)}, sizeof(uint64_t));
@@ -38,19 +44,73 @@ static Status write_event(FILE *file, Board__Event *event, Error *err)
     return failure(err, "cannot write TensorBoard events: %s", strerror(errno));
 }
 
-Status tensorboard_open(FILE **out, const char *folder, Error *err)
+/* NULL at the end, which may be torn. */
+static Board__Event *read_event(FILE *file)
 {
-    TRY(folder_create(folder, err));
+    uint64_t length;
+    if (fread(&length, sizeof length, 1, file) != 1 || (length = le64toh(length)) > MAX_EVENT_BYTES)
+        return NULL;
+    size_t size = length + 2 * (size_t)CHECKSUM_BYTES;
+    uint8_t *bytes = NEW(uint8_t, size);
+    Board__Event *event = fread(bytes, size, 1, file) == 1
+                              ? board__event__unpack(NULL, length, bytes + CHECKSUM_BYTES)
+                              : NULL;
+    free(bytes);
+    return event;
+}
+
+/* They keep their times, which metrics.jsonl lacks. */
+static Status take_over(FILE *file, const char *path, int64_t limit, int64_t *last_step, Error *err)
+{
+    FILE *earlier = fopen(path, "re");
+    if (!earlier)
+        return failure(err, "cannot read %s: %s", path, strerror(errno));
+    Status status = OK;
+    for (Board__Event *event; status == OK && (event = read_event(earlier));) {
+        if (event->scalars && event->step > *last_step && event->step <= limit) {
+            *last_step = event->step;
+            status = write_event(file, event, err);
+        }
+        board__event__free_unpacked(event, NULL);
+    }
+    fclose(earlier);
+    if (status == OK)
+        unlink(path);
+    return status;
+}
+
+static Status begin_file(FILE **out, const char *folder, Error *err)
+{
     char host[HOST_NAME_MAX + 1] = "", name[NAME_MAX];
     gethostname(host, HOST_NAME_MAX);
-    snprintf(name, sizeof name, "events.out.tfevents.%lld.%s.%d.0", (long long)unix_seconds(), host,
-             (int)getpid());
+    /* Readers go through a folder's files in the order of their names. */
+    snprintf(name, sizeof name, PREFIX "%.6f.%s" SUFFIX, unix_seconds(), host);
     Path path = path_join(folder, name);
     if (!(*out = fopen(path.text, "we")))
         return failure(err, "cannot write %s: %s", path.text, strerror(errno));
-    Board__Event event = BOARD__EVENT__INIT;
-    event.file_version = "brain.Event:2";
-    return write_event(*out, &event, err);
+    Board__Event version = BOARD__EVENT__INIT, start = BOARD__EVENT__INIT;
+    Board__Session session = BOARD__SESSION__INIT;
+    version.file_version = "brain.Event:2";
+    session.status = SESSION_START; /* For a reader that has the earlier file's events. */
+    start.session = &session;
+    TRY(write_event(*out, &version, err));
+    return write_event(*out, &start, err);
+}
+
+Status tensorboard_open(FILE **out, const char *folder, int64_t *last_step, Error *err)
+{
+    TRY(folder_create(folder, err));
+    StringList names = {0};
+    int64_t limit = *last_step;
+    *last_step = -1;
+    Status status = folder_list(folder, &names, err);
+    if (status == OK)
+        status = begin_file(out, folder, err);
+    for (int i = 0; i < names.n && status == OK; i++)
+        if (starts_with(names.items[i], PREFIX) && ends_with(names.items[i], SUFFIX))
+            status = take_over(*out, path_join(folder, names.items[i]).text, limit, last_step, err);
+    string_list_free(&names);
+    return status;
 }
 
 Status tensorboard_add(FILE *file, json_t *row, Error *err)

@@ -7,6 +7,7 @@
 typedef enum {
     ENTRY_METRIC,  /* {name, best}: plotted against `step`; best is "max", "min" or absent. */
     ENTRY_HISTORY, /* A row, with _step, _runtime and _timestamp. */
+    ENTRY_EARLIER, /* The same from before a restart, which W&B may have already. */
     ENTRY_SUMMARY, /* The values that have changed. */
     ENTRY_SYSTEM,  /* {time, runtime, readings} */
     ENTRY_CONSOLE, /* {time, line, is_error} */

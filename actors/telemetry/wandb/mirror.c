@@ -1,6 +1,7 @@
 #include "actors/telemetry/wandb/mirror.h"
 
 #include <errno.h>
+#include <glob.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -23,6 +24,9 @@ struct Mirror {
     Path folder, offline_folder, files, file_path;
     FILE *file;
     Upload *upload;
+    Earlier earlier;
+    Bookmark bookmark; /* Offline; else the upload has its own. */
+    json_int_t saved_counter;
     System *system;
     Tail console;
     Table tables[2];
@@ -39,7 +43,8 @@ static double runtime(const Mirror *m)
 /* Takes `value`. */
 static void emit(Mirror *m, EntryKind kind, json_t *value)
 {
-    run_file_add(m->file, kind, value);
+    if (m->upload || bookmark_admit(&m->bookmark, kind, value))
+        run_file_add(m->file, kind, value);
     if (m->upload)
         upload_add(m->upload, kind, value);
     json_decref(value);
@@ -61,12 +66,11 @@ static void destroy(Mirror *m)
 }
 
 /* Named as W&B's own client names it, since `wandb sync` goes by the name. */
-static Path folder_for(const Mirror *m, const char *run_folder, WandbMode mode)
+static Path folder_for(const Mirror *m, const char *run_folder, WandbMode mode, time_t time)
 {
     const WandbSettings *s = m->settings;
     char date[32];
-    strftime(date, sizeof date, "%Y%m%d_%H%M%S",
-             localtime_r(&(time_t){(time_t)m->began_unix}, &(struct tm){0}));
+    strftime(date, sizeof date, "%Y%m%d_%H%M%S", localtime_r(&time, &(struct tm){0}));
     char *name = string_format("wandb/%srun-%s-%s", mode == WANDB_OFFLINE ? "offline-" : "", date,
                                json_member_string(s->run, "name"));
     Path folder = path_join(s->directory ? s->directory : run_folder, name);
@@ -77,8 +81,11 @@ static Path folder_for(const Mirror *m, const char *run_folder, WandbMode mode)
 static Status create_file(Mirror *m, const char *run_folder, Error *err)
 {
     char *name = string_format("run-%s.wandb", json_member_string(m->settings->run, "name"));
-    m->folder = folder_for(m, run_folder, m->settings->mode);
-    m->offline_folder = folder_for(m, run_folder, WANDB_OFFLINE);
+    time_t date = (time_t)m->began_unix;
+    do { /* A run may start again within the second. */
+        m->folder = folder_for(m, run_folder, m->settings->mode, date);
+        m->offline_folder = folder_for(m, run_folder, WANDB_OFFLINE, date++);
+    } while (is_folder(m->folder.text) || is_folder(m->offline_folder.text));
     m->files = path_join(m->folder.text, "files");
     m->file_path = path_join(m->folder.text, name);
     free(name);
@@ -97,21 +104,27 @@ static Status begin(Mirror *m, WandbSettings *s, const char *run_folder, int64_t
                                                 "git_commit", json_object_get(s->run, "commit"),
                                                 "troupe_version", TROUPE_VERSION));
     TRY(create_file(m, run_folder, err));
-    run_file_begin(m->file, s->run, m->config, m->began_unix, !is_new && s->resume != WANDB_NEVER);
+    m->bookmark = bookmark_open(run_folder, s->run, m->earlier.last_step);
+    m->saved_counter = m->bookmark.counter;
+    run_file_begin(m->file, s->run, m->config, m->began_unix,
+                   m->bookmark.was_found || (!is_new && s->resume != WANDB_NEVER));
     if (s->mode == WANDB_ONLINE)
-        TRY(upload_start(&m->upload, s, m->config, m->files.text, err));
+        TRY(upload_start(&m->upload, s, m->config, m->files.text, &m->bookmark, err));
     m->system = system_open(run_folder);
     if (s->console)
         m->console = tail_open(run_folder, "logs/scheduler.log");
+    if (m->console.file)
+        fseeko(m->console.file, m->earlier.log_bytes, SEEK_SET);
     m->tables[0] = table_open(run_folder, "samples");
     m->tables[1] = table_open(run_folder, "eval_samples");
     return OK;
 }
 
 Status mirror_open(Mirror **out, WandbSettings *settings, const char *run_folder,
-                   int64_t parameters, Error *err)
+                   int64_t parameters, Earlier earlier, Error *err)
 {
     Mirror *m = NEW(Mirror, 1);
+    m->earlier = earlier;
     m->settings = settings;
     m->summary = json_object();
     m->changes = json_object();
@@ -176,9 +189,11 @@ void mirror_add_row(Mirror *m, json_t *metrics)
     json_t *row = json_pack("{sIsfsf}", "_step", (json_int_t)step, "_runtime", now, "_timestamp",
                             m->began_unix + now);
     json_object_update(row, metrics);
-    add_tables(m, row, step, false);
+    bool is_new = step > (double)m->earlier.last_step;
+    if (is_new)
+        add_tables(m, row, step, false);
     summarize(m, row);
-    emit(m, ENTRY_HISTORY, row);
+    emit(m, is_new ? ENTRY_HISTORY : ENTRY_EARLIER, row);
 }
 
 static void add_console_line(Mirror *m, const Text *line)
@@ -204,7 +219,10 @@ void mirror_poll(Mirror *m)
                        system_read(m->system)));
         m->next_reading = now + m->settings->interval;
     }
-    fflush(m->file);
+    if (fflush(m->file) == 0 && !ferror(m->file) && m->bookmark.counter != m->saved_counter) {
+        bookmark_save(&m->bookmark);
+        m->saved_counter = m->bookmark.counter;
+    }
 }
 
 /* The program prints the error only after this, so the log does not hold it yet. */
@@ -225,9 +243,33 @@ static bool keep_rest(Mirror *m)
     if (!file)
         return false;
     run_file_begin(file, m->settings->run, m->config, m->began_unix, true);
-    bool whole = upload_write_rest(m->upload, file) && !ferror(file);
-    return fclose(file) == 0 && whole && rename(rest.text, m->file_path.text) == 0 &&
-           rename(m->folder.text, m->offline_folder.text) == 0;
+    bool whole = upload_write_rest(m->upload, file, &m->bookmark) && !ferror(file);
+    if (fclose(file) != 0 || !whole || rename(rest.text, m->file_path.text) != 0 ||
+        rename(m->folder.text, m->offline_folder.text) != 0)
+        return false;
+    bookmark_save(&m->bookmark);
+    return true;
+}
+
+/* `wandb sync` then leaves them alone. W&B has the rows of the run's earlier starts as well. */
+static void mark_synced(const Mirror *m)
+{
+    glob_t found = {0};
+    const char *name = strrchr(m->file_path.text, '/');
+    Text pattern = {0};
+    for (const char *at = m->folder.text; at < strrchr(m->folder.text, '/'); at++)
+        text_appendf(&pattern, "%s%c", strchr("*?[\\", *at) ? "\\" : "", *at);
+    text_appendf(&pattern, "/*run-*/*.wandb");
+    glob(pattern.data, GLOB_NOSORT, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        const char *path = found.gl_pathv[i];
+        char *marker = string_format("%s.synced", path);
+        if (m->bookmark.was_found ? ends_with(path, name) : string_is(path, m->file_path.text))
+            file_write(marker, "", 0, &(Error){0});
+        free(marker);
+    }
+    globfree(&found);
+    text_free(&pattern);
 }
 
 void mirror_close(Mirror *m, Status status, const Error *cause)
@@ -239,9 +281,7 @@ void mirror_close(Mirror *m, Status status, const Error *cause)
     emit(m, ENTRY_EXIT, json_pack("{sisf}", "status", (int)status, "runtime", runtime(m)));
     bool written = fflush(m->file) == 0 && !ferror(m->file);
     if (m->upload && upload_finish(m->upload)) {
-        char *marker = string_format("%s.synced", m->file_path.text);
-        file_write(marker, "", 0, &(Error){0}); /* `wandb sync` then leaves it alone. */
-        free(marker);
+        mark_synced(m);
     } else if (m->upload ? !keep_rest(m) : !written) {
         log_warning("%s could not be written in full", m->file_path.text);
     } else if (m->upload) {

@@ -6,9 +6,15 @@
 
 typedef struct Mirror Mirror;
 
+/* What the run folder held from before this start. */
+typedef struct {
+    int64_t last_step; /* Of its rows, or -1. */
+    int64_t log_bytes;
+} Earlier;
+
 /* `settings` must outlast it. */
 Status mirror_open(Mirror **out, WandbSettings *settings, const char *run_folder,
-                   int64_t parameters, Error *err);
+                   int64_t parameters, Earlier earlier, Error *err);
 void mirror_add_row(Mirror *mirror, json_t *metrics); /* A row of metrics.jsonl. */
 /* Adds the summary, new samples and console lines, and the system's readings if they are due. */
 void mirror_poll(Mirror *mirror);

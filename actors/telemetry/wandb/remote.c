@@ -18,17 +18,22 @@ enum { KEEP_MIN = 1, KEEP_MAX = 2, KEEP_LAST = 5 };
 
 static void go_past(Remote *r, const json_t *row)
 {
-    if (json_is_number(json_object_get(row, "_step")))
-        r->next_step = MAX(r->next_step, (json_int_t)member_number(row, "_step") + 1);
+    json_int_t counter = (json_int_t)member_number(row, "_step") + 1;
+    if (json_is_number(json_object_get(row, "_step")) && counter >= r->bookmark.counter) {
+        r->bookmark.counter = counter;
+        if (json_is_number(json_object_get(row, "step")))
+            r->bookmark.step = (json_int_t)member_number(row, "step");
+    }
     r->earlier_runtime = fmax(r->earlier_runtime, member_number(row, "_runtime"));
 }
 
-Remote remote_create(json_t *config, const json_t *found)
+Remote remote_create(json_t *config, const json_t *found, const Bookmark *kept)
 {
     Remote r = {.config = json_object(),
                 .metrics = json_pack("[{ss}]", "1", "step"),
                 .summary = json_object(),
                 .config_changed = true,
+                .bookmark = {kept->path, kept->run, .step = -1},
                 .files = json_array(),
                 .uploaded = json_array()};
     json_object_update(r.config, json_object_get(found, "config"));
@@ -47,6 +52,9 @@ Remote remote_create(json_t *config, const json_t *found)
     const json_t *tail = json_object_get(found, "historyTail");
     for (size_t i = 0; i < json_array_size(tail); i++)
         go_past(&r, json_array_get(tail, i));
+    /* W&B knows best what it got, but not that its last rows have since been dropped. */
+    if (kept->was_found && kept->counter == r.bookmark.counter)
+        r.bookmark.step = kept->step;
     for (LineFile file = 0; file < N_LINE_FILES; file++) {
         r.lines[file] = json_array();
         r.offsets[file] = json_integer_value(json_object_get(found, FILES[file].count));
@@ -85,11 +93,11 @@ static void add_metric(Remote *r, const json_t *value)
     r->config_changed = true;
 }
 
-static void add_history(Remote *r, json_t *row)
+static void add_history(Remote *r, EntryKind kind, json_t *row)
 {
-    json_int_t step = MAX((json_int_t)member_number(row, "_step"), r->next_step);
-    r->next_step = step + 1;
-    json_t *counters = json_pack("{sIsf}", "_step", step, "_runtime",
+    if (!bookmark_admit(&r->bookmark, kind, row))
+        return;
+    json_t *counters = json_pack("{sOsf}", "_step", json_object_get(row, "_step"), "_runtime",
                                  r->earlier_runtime + member_number(row, "_runtime"));
     json_object_update(row, counters);
     json_object_update_new(r->summary, counters);
@@ -144,7 +152,8 @@ void remote_add(Remote *r, EntryKind kind, json_t *value)
 {
     switch (kind) {
     case ENTRY_METRIC: add_metric(r, value); break;
-    case ENTRY_HISTORY: add_history(r, value); break;
+    case ENTRY_EARLIER:
+    case ENTRY_HISTORY: add_history(r, kind, value); break;
     case ENTRY_SUMMARY: add_summary(r, value); break;
     case ENTRY_SYSTEM: add_readings(r, value); break;
     case ENTRY_CONSOLE: add_console(r, value); break;

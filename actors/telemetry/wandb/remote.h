@@ -1,7 +1,7 @@
 /* The run as W&B should come to hold it, and what of that is yet to be sent. No I/O. */
 #pragma once
 
-#include "actors/telemetry/wandb/entry.h"
+#include "actors/telemetry/wandb/bookmark.h"
 
 typedef enum { LINES_HISTORY, LINES_SYSTEM, LINES_CONSOLE, N_LINE_FILES } LineFile;
 
@@ -16,12 +16,12 @@ typedef struct {
     size_t unsent_bytes;
     json_t *files, *uploaded; /* Paths to put, and to announce. */
     json_t *exit;             /* Set by the last entry. */
-    json_int_t next_step;     /* W&B's counter only rises, even if the run's own goes back. */
+    Bookmark bookmark;        /* W&B's counter only rises, even if the run's own goes back. */
     double earlier_runtime;
 } Remote;
 
 /* `found` is the run to continue, as api_find_run gives it, or NULL. */
-Remote remote_create(json_t *config, const json_t *found);
+Remote remote_create(json_t *config, const json_t *found, const Bookmark *kept);
 void remote_destroy(Remote *remote);
 
 void remote_add(Remote *remote, EntryKind kind, json_t *value);

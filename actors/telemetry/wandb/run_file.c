@@ -172,6 +172,7 @@ void run_file_add(FILE *file, EntryKind kind, json_t *value)
 {
     switch (kind) {
     case ENTRY_METRIC: add_metric(file, value); break;
+    case ENTRY_EARLIER:
     case ENTRY_HISTORY: add_history(file, value); break;
     case ENTRY_SUMMARY: add_summary(file, value); break;
     case ENTRY_SYSTEM: add_readings(file, value); break;

@@ -13,6 +13,8 @@
 #include "protocol/http.h"
 
 enum { MAX_NAME = 128, MAX_TAG = 64, NEW_ID_LENGTH = 8, DEFAULT_REQUEST_TIMEOUT = 20 };
+static const char OWN_ID[] = "wandb/run_id", PARENT_ID[] = "wandb/parent_id",
+                  SAVED_ID[] = "wandb_run_id";
 static const char SPACES[] = " \t\r\n";
 
 static const char *variable(const char *name)
@@ -241,9 +243,27 @@ static Status make_up_id(json_t *run, Error *err)
     return OK;
 }
 
+/* A fork often has its parent's config, and so its id. */
+static void keep_off_parent(WandbSettings *s, const char *folder)
+{
+    Text kept;
+    if (file_read(path_join(folder, PARENT_ID).text, PATH_MAX, &kept, &(Error){0}))
+        return;
+    json_t *parent = trimmed(kept.data, kept.length);
+    if (json_equal(parent, json_object_get(s->run, "name"))) {
+        log_warning("the W&B run %s is the parent's, so this fork has one of its own",
+                    json_string_value(parent));
+        json_object_del(s->run, "name");
+        s->resume = WANDB_ALLOW;
+    }
+    json_decref(parent);
+    text_free(&kept);
+}
+
 Status wandb_settle_id(WandbSettings *s, const char *folder, bool *is_new, Error *err)
 {
-    Path home = path_join(folder, "wandb"), path = path_join(home.text, "run_id");
+    Path home = path_join(folder, "wandb"), path = path_join(folder, OWN_ID);
+    keep_off_parent(s, folder);
     if (!json_object_get(s->run, "name") && is_file(path.text)) {
         Text kept;
         TRY(file_read(path.text, PATH_MAX, &kept, err));
@@ -258,4 +278,20 @@ Status wandb_settle_id(WandbSettings *s, const char *folder, bool *is_new, Error
     Status status = file_write(path.text, line, strlen(line), err);
     free(line);
     return status;
+}
+
+Status wandb_stamp_id(const char *folder, const char *checkpoint, Error *err)
+{
+    Path own = path_join(folder, OWN_ID);
+    return is_file(own.text) ? file_copy(own.text, path_join(checkpoint, SAVED_ID).text, err) : OK;
+}
+
+Status wandb_inherit_id(const char *folder, const char *checkpoint, bool is_fork, Error *err)
+{
+    Path saved = path_join(checkpoint, SAVED_ID);
+    Path own = path_join(folder, is_fork ? PARENT_ID : OWN_ID);
+    if (!is_file(saved.text) || (!is_fork && is_file(own.text)))
+        return OK;
+    TRY(folder_create(path_join(folder, "wandb").text, err));
+    return file_copy(saved.text, own.text, err);
 }

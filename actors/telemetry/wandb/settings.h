@@ -22,3 +22,6 @@ void wandb_settings_free(WandbSettings *settings);
 
 /* Settles the run's id and keeps it in the run folder. *is_new if it was made up just now. */
 Status wandb_settle_id(WandbSettings *settings, const char *folder, bool *is_new, Error *err);
+/* A checkpoint carries the id. Its own run takes it back if that was lost; a fork keeps off it. */
+Status wandb_stamp_id(const char *folder, const char *checkpoint, Error *err);
+Status wandb_inherit_id(const char *folder, const char *checkpoint, bool is_fork, Error *err);

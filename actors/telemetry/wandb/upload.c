@@ -31,7 +31,8 @@ struct Upload {
 
     /* The thread's own. */
     Tail unread;
-    long confirmed; /* Entries whose lines W&B is known to have. */
+    long confirmed;    /* Entries whose lines W&B is known to have. */
+    Bookmark bookmark; /* After those. */
     Api api;
     Remote remote;
     int failures, last_file_failures;
@@ -44,12 +45,12 @@ static Status find_run(Upload *u, Error *err)
     TRY(api_find_run(&u->api, &found, err));
     const char *id = json_member_string(u->api.run, "name");
     Status status = OK;
-    if (found && u->settings->resume == WANDB_NEVER)
+    if (found && u->settings->resume == WANDB_NEVER && !u->bookmark.was_found)
         status = failure(err, "the run %s exists, and resume is never", id);
     else if (!found && u->settings->resume == WANDB_MUST)
         status = failure(err, "there is no run %s, and resume is must", id);
     else
-        u->remote = remote_create(u->config, found);
+        u->remote = remote_create(u->config, found, &u->bookmark);
     json_decref(found);
     return status;
 }
@@ -128,6 +129,8 @@ static Status send_news(Upload *u, Error *err)
             TRY(send_config(u, err));
         TRY(stream(u, remote_request(r), err));
         u->confirmed = u->unread.number;
+        u->bookmark = r->bookmark;
+        bookmark_save(&u->bookmark);
     }
     put_files(u);
     if (!r->exit || json_array_size(r->files))
@@ -198,12 +201,13 @@ static Status open_outbox(Upload *u, Error *err)
 }
 
 Status upload_start(Upload **out, const WandbSettings *settings, json_t *config, const char *files,
-                    Error *err)
+                    const Bookmark *bookmark, Error *err)
 {
     Upload *u = NEW(Upload, 1);
     u->settings = u->api.settings = settings;
     u->config = config;
     u->files = files;
+    u->bookmark = *bookmark;
     u->api.http = http_open();
     u->api.run = json_pack("{sOsOsO*}", "name", json_object_get(settings->run, "name"), "project",
                            json_object_get(settings->run, "project"), "entity",
@@ -240,15 +244,18 @@ bool upload_finish(Upload *u)
     return u->complete && !u->lost_file;
 }
 
-bool upload_write_rest(Upload *u, FILE *run_file)
+bool upload_write_rest(Upload *u, FILE *run_file, Bookmark *end)
 {
+    *end = u->bookmark;
     rewind(u->unread.file);
     u->unread.number = 0;
     for (json_t *entry; (entry = tail_next_object(&u->unread)); json_decref(entry)) {
         EntryKind kind = (EntryKind)member_number(entry, "kind");
-        bool is_line = kind == ENTRY_HISTORY || kind == ENTRY_SYSTEM || kind == ENTRY_CONSOLE;
-        if (!is_line || u->unread.number > u->confirmed)
-            run_file_add(run_file, kind, json_object_get(entry, "value"));
+        bool is_line = kind == ENTRY_HISTORY || kind == ENTRY_EARLIER || kind == ENTRY_SYSTEM ||
+                       kind == ENTRY_CONSOLE;
+        json_t *value = json_object_get(entry, "value");
+        if (!is_line || (u->unread.number > u->confirmed && bookmark_admit(end, kind, value)))
+            run_file_add(run_file, kind, value);
     }
     return !ferror(u->outbox);
 }

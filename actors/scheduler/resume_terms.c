@@ -1,0 +1,117 @@
+#include "actors/scheduler/resume_terms.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "actors/scheduler/schedule.h"
+#include "base/log.h"
+
+enum { LISTED_BYTES = 1200 }; /* Leaves an Error room for the advice. */
+
+void terms_release(Terms *t)
+{
+    json_decref(t->record);
+    config_free(&t->before);
+    changes_free(&t->changes);
+    *t = (Terms){t->config, t->inputs, t->catalogue};
+}
+
+Status terms_compare(Terms *t, const char *folder, Error *err)
+{
+    terms_release(t);
+    TRY(run_record_read(&t->record, folder, err));
+    if (run_record_config(t->record, &t->before, err))
+        return error_wrap(BAD_INPUT, err, "this Troupe cannot take the settings in %s",
+                          path_join(folder, RECORD_FILE).text);
+    t->changes = config_changes(&t->before, t->config);
+    run_record_compare_files(t->record, t->catalogue, &t->changes.results);
+    return OK;
+}
+
+static Text join(const StringList *lines, const char *separator)
+{
+    Text text = {0};
+    int i = 0;
+    for (; i < lines->n && (!i || text.length + strlen(lines->items[i]) < LISTED_BYTES); i++)
+        text_appendf(&text, "%s%.*s", i ? separator : "", LISTED_BYTES, lines->items[i]);
+    if (i < lines->n)
+        text_appendf(&text, "%sand %d more", separator, lines->n - i);
+    return text;
+}
+
+Status terms_refuse_changes(const Terms *t, const ResumePoint *from, Error *err)
+{
+    if (!t->changes.results.n)
+        return OK;
+    Text list = join(&t->changes.results, "\n  ");
+    error_set(err,
+              "output: %s holds a run whose results these changes would affect:\n  %s\n"
+              "Pass resume=force to go on with them, resume=never to move that run aside, or "
+              "another output and resume=%s to fork from a checkpoint",
+              t->config->output, list.data,
+              from->checkpoint.text[0] ? from->checkpoint.text : "PATH");
+    text_free(&list);
+    return BAD_INPUT;
+}
+
+static int64_t count_steps(const Config *config, const Dataset *data)
+{
+    DataOrder order = data_order_create(config, data);
+    int64_t steps = data_order_steps(&order);
+    data_order_destroy(&order);
+    return steps;
+}
+
+Status terms_check_length(const Terms *t, const ResumePoint *from, Error *err)
+{
+    int64_t steps = count_steps(t->config, &t->inputs->train);
+    if (steps >= from->step)
+        return OK;
+    return bad_input(err,
+                     "steps and epochs end the run after step %lld, and %s is past that; raise "
+                     "them, which count from the run's very start, or fork from an earlier one",
+                     (long long)steps, from->checkpoint.text);
+}
+
+static bool depends_on_length(const TrainerConfig *trainer)
+{
+    return trainer->schedule.name != SCHEDULE_CONSTANT ||
+           (trainer->schedule.warmup > 0 && trainer->schedule.warmup < 1);
+}
+
+static void warn_of_schedule(const Terms *t)
+{
+    const Config *config = t->config;
+    Config shorter = *config;
+    shorter.steps = t->before.steps;
+    shorter.epochs = t->before.epochs;
+    int64_t old = count_steps(&shorter, &t->inputs->train);
+    int64_t new = count_steps(config, &t->inputs->train);
+    if (old != new && (depends_on_length(&config->policy) || depends_on_length(&config->critic)))
+        log_warning("the learning rate's schedule %s from %lld steps to %lld, so the run will not "
+                    "equal one that was this long from the start",
+                    new > old ? "stretches" : "shrinks", (long long)old, (long long)new);
+}
+
+static void warn_of(const StringList *lines, const char *what)
+{
+    Text list = join(lines, ", ");
+    if (lines->n)
+        log_warning("%s (%s)", what, list.data);
+    text_free(&list);
+}
+
+void terms_accept(const Terms *t, ResumePoint *from, json_t *record, const char *by)
+{
+    const StringList *results = &t->changes.results;
+    for (int i = 0; i < results->n; i++)
+        (from->forked ? log_info : log_warning)("changed after step %lld: %s",
+                                                (long long)from->step, results->items[i]);
+    if ((from->changed = results->n))
+        run_record_add_changes(record, from->step, by, results);
+    if (!from->checkpoint.text[0])
+        return;
+    warn_of(&t->changes.rounding, "rounding may differ from an unbroken run's");
+    warn_of(&t->changes.services, "a reward service has moved, and is taken to score as before");
+    warn_of_schedule(t);
+}
