@@ -67,8 +67,7 @@ static Footprint count(const Actor *actor, const Plan *plan)
     SyncRoute route = sync_route(&actor->config, actor->purpose);
     if (route == SYNC_NONE || role != POLICY)
         return m;
-    size_t copies =
-        size_product(sync_published_bytes(actor), (size_t)actor->config.rl.max_staleness + 1);
+    size_t copies = size_product(sync_published_bytes(actor), (size_t)sync_slots(&actor->config));
     bool on_host = on_gpu && route == SYNC_HOST;
     m.published = on_host ? 0 : copies;
     /* Generators of other hosts are sent a copy that the host holds. */
