@@ -31,6 +31,7 @@ def run_troupe(*args, status=0, env=None, timeout=600, cwd=ROOT, stdin=None):
         check=False,
     )
     assert result.returncode == status, result.stderr
+    assert "restarting it" not in result.stderr, result.stderr  # A restart would hide a crash.
     return result
 
 

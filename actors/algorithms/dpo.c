@@ -7,26 +7,22 @@
 /* The reference never changes, so it is asked about each row once. */
 static Status take_reference_totals(Run *run, Rollout *rollout, Error *err)
 {
-    ReferenceTotals **cache = &run->reference_totals[rollout->evaluating];
-    if (!*cache)
-        *cache =
-            NEW(ReferenceTotals, rollout->evaluating ? run->inputs.eval.n : run->inputs.train.n);
+    ReferenceTotals *cache = run->reference_totals[rollout->evaluating];
     Batch *batch = &rollout->batch, unknown = {0};
     for (int i = 0; i < batch->n; i++)
-        if (!(*cache)[rollout->indices[i / 2]].known)
+        if (!cache[rollout->indices[i / 2]].known)
             *batch_add(&unknown) = batch->samples[i];
     if (unknown.n)
         submit_logprobs(run, REFERENCE, &unknown, 1, REFERENCE_LOGPROB);
     Status status = wait_for(run, PHASE_SCORE, err);
     for (const Sample *s = unknown.samples; s < unknown.samples + unknown.n; s++) {
         batch->samples[s->id] = *s;
-        (*cache)[rollout->indices[s->id / 2]].totals[s->id % 2] =
-            sample_total(s, REFERENCE_LOGPROB);
-        (*cache)[rollout->indices[s->id / 2]].known = true;
+        cache[rollout->indices[s->id / 2]].totals[s->id % 2] = sample_total(s, REFERENCE_LOGPROB);
+        cache[rollout->indices[s->id / 2]].known = true;
     }
     free(unknown.samples);
     for (int i = 0; i < batch->n; i++)
-        batch->samples[i].reference_total = (*cache)[rollout->indices[i / 2]].totals[i % 2];
+        batch->samples[i].reference_total = cache[rollout->indices[i / 2]].totals[i % 2];
     return status;
 }
 

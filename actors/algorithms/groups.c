@@ -24,7 +24,7 @@ static bool is_uniform(const Group *group)
     return true;
 }
 
-static void gather(Group *group, const Run *run, Sample *replies, KlUse kl)
+static void gather_group(Group *group, const Run *run, Sample *replies, KlUse kl)
 {
     group->n = 0;
     for (Sample *s = replies; s < replies + run->config->rl.samples_per_prompt; s++) {
@@ -47,7 +47,7 @@ Status learn_by_groups(Run *run, Rollout *rollout, KlUse kl,
     int least = config_compares_replies(run->config) ? 2 : 1;
     Group group = {NEW(Sample *, size), .scores = NEW(double, size)};
     for (Sample *replies = batch->samples; replies < batch->samples + batch->n; replies += size) {
-        gather(&group, run, replies, kl);
+        gather_group(&group, run, replies, kl);
         bool uniform = group.n > 1 && is_uniform(&group);
         n_compared += group.n > 1;
         n_uniform += uniform;

@@ -6,6 +6,8 @@
 
 typedef struct {
     int64_t step, version; /* version: of the weights that draw the replies. */
+    int staleness; /* Steps that the policy takes between drawing the replies and learning from
+                      them. */
     bool evaluating;
     Row *rows;
     int *indices; /* Of the rows in their data set. */

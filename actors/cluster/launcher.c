@@ -35,6 +35,9 @@ static _Noreturn void become_actor(char *const *argv, pid_t parent, int log, con
     signal(SIGINT, SIG_IGN);
     signal(SIGTERM, SIG_IGN);
     signal(SIGHUP, SIG_IGN);
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
     if (CPU_COUNT(cpus) > 0)
         sched_setaffinity(0, sizeof *cpus, cpus);
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
@@ -43,14 +46,18 @@ static _Noreturn void become_actor(char *const *argv, pid_t parent, int log, con
     _exit(127);
 }
 
-Status child_start(Child *out, Role role, const char *address, int log, Error *err)
+void launcher_prepare(void)
 {
-    const char *argv[] = {"troupe", "actor", role_name(role), "--join", address, NULL};
     signal(SIGCHLD, SIG_DFL); /* If inherited as ignored, exits could not be waited for. */
     /* OpenMP's idle threads spin for milliseconds by default, on the cores that the next actor, or
      * their own descheduled partner, needs. These bound that in GCC's and LLVM's runtime. */
     setenv("GOMP_SPINCOUNT", "4000", false);
     setenv("KMP_BLOCKTIME", "1", false);
+}
+
+Status child_start(Child *out, Role role, const char *address, int log, Error *err)
+{
+    const char *argv[] = {"troupe", "actor", role_name(role), "--join", address, NULL};
     cpu_set_t cpus = all_places();
     pid_t parent = getpid(), pid = fork();
     if (pid == 0)

@@ -1,4 +1,4 @@
-/* Actors as child processes on this host. They die with the scheduler, however it dies. */
+/* Actors as child processes on this host. They die with the thread that started them. */
 #pragma once
 
 #include <sys/types.h>
@@ -11,6 +11,7 @@ typedef struct {
     int wait_status; /* Once it has ended. */
 } Child;
 
+void launcher_prepare(void); /* Changes the environment, so call it before threads read that. */
 /* Its output goes to the descriptor `log`. */
 Status child_start(Child *out, Role role, const char *address, int log, Error *err);
 bool child_has_ended(Child *child);

@@ -24,7 +24,6 @@ struct Pool {
     void *context;
     int batch_size, n_threads;
     pthread_t *threads;
-    SourceCall *filling;
     atomic_bool cancel;
 
     pthread_mutex_t lock; /* Guards the rest. */
@@ -181,7 +180,6 @@ void pool_destroy(Pool *p)
         pthread_join(p->threads[i], NULL);
     for (SourceCall *call; (call = p->calls.waiting); call_destroy(call))
         p->calls.waiting = call->next;
-    call_destroy(p->filling);
     service_destroy(p->service);
     json_decref(p->trial_answer);
     if (p->log)
@@ -213,38 +211,39 @@ static void submit(Pool *p, SourceCall *call)
     pthread_mutex_unlock(&p->lock);
 }
 
-static bool batches(const Pool *p, const json_t *question)
+int pool_batch_size(const Pool *p)
+{
+    return p->batch_size;
+}
+
+bool pool_batches(const Pool *p, const json_t *question)
 {
     return p->batch_size > 1 && (!p->service || service_batches(p->service, question));
 }
 
-void pool_flush(Pool *p)
+void pool_ask(Pool *p, const int *ids, json_t *const *questions, int n)
 {
-    if (p->filling)
-        submit(p, p->filling);
-    p->filling = NULL;
+    SourceCall *call = call_create(ANY_ADDRESS);
+    for (int i = 0; i < n; i++)
+        call_add(call, ids[i], questions[i]);
+    submit(p, call);
 }
 
-void pool_add(Pool *p, int id, json_t *question)
-{
-    if (!batches(p, question))
-        pool_flush(p);
-    if (!p->filling)
-        p->filling = call_create(ANY_ADDRESS);
-    call_add(p->filling, id, question);
-    if (!batches(p, question) || (int)json_array_size(p->filling->questions) == p->batch_size)
-        pool_flush(p);
-}
-
-Status pool_wait(Pool *p, Error *err)
+Status pool_verdict(Pool *p, Error *err)
 {
     pthread_mutex_lock(&p->lock);
-    while (p->calls.waiting || p->calls.in_flight)
-        pthread_cond_wait(&p->is_idle, &p->lock);
     p->calls.unheard = 0;
     Status status = p->calls.refused ? failure(err, "%s", p->calls.error.message) : OK;
     pthread_mutex_unlock(&p->lock);
     return status;
+}
+
+void pool_wait(Pool *p)
+{
+    pthread_mutex_lock(&p->lock);
+    while (p->calls.waiting || p->calls.in_flight)
+        pthread_cond_wait(&p->is_idle, &p->lock);
+    pthread_mutex_unlock(&p->lock);
 }
 
 Status pool_try(Pool *p, json_t *question, json_t **answer, Error *err)
@@ -252,10 +251,11 @@ Status pool_try(Pool *p, json_t *question, json_t **answer, Error *err)
     for (int address = 0; address < p->calls.n_addresses; address++) {
         SourceCall *call = call_create(address);
         /* Two samples show a service that answers only the first. */
-        for (int i = 0; i < (p->service && batches(p, question) ? 2 : 1); i++)
+        for (int i = 0; i < (p->service && pool_batches(p, question) ? 2 : 1); i++)
             call_add(call, TRIAL_ID, question);
         submit(p, call);
-        if (pool_wait(p, err) || p->calls.failed)
+        pool_wait(p);
+        if (pool_verdict(p, err) || p->calls.failed)
             return bad_input(err, "%s", p->calls.error.message);
     }
     if (json_object_get(p->trial_answer, "raised"))

@@ -21,8 +21,9 @@ Status pool_log_to(Pool *pool, const char *path, Error *err);
 
 /* Asks once at each address, and fails if one cannot be used. The caller owns *answer. */
 Status pool_try(Pool *pool, json_t *question, json_t **answer, Error *err);
-/* A batch leaves when it is full, so timing does not decide what is scored together. */
-void pool_add(Pool *pool, int id, json_t *question);
-void pool_flush(Pool *pool); /* Sends the last batch, however small. */
-/* Until all that was sent is answered. Fails if the source has refused to serve at all. */
-Status pool_wait(Pool *pool, Error *err);
+int pool_batch_size(const Pool *pool);
+bool pool_batches(const Pool *pool, const json_t *question); /* If not, it must be asked alone. */
+void pool_ask(Pool *pool, const int *ids, json_t *const *questions, int n); /* One batch. */
+void pool_wait(Pool *pool); /* Until all that was asked is answered. */
+/* After a rollout's answers have come. Fails if the source has refused to serve at all. */
+Status pool_verdict(Pool *pool, Error *err);

@@ -28,7 +28,7 @@ static Status measure_answers(Run *run, FILE *answers, Rollout *rollout, Error *
 {
     /* An offline run has no other use for a generator. Without training it reads its own weights.
      */
-    if (run->published.bytes)
+    if (run->has_published)
         TRY(publish_weights(run, err));
     const RunInputs *in = &run->inputs;
     TRY(read_held_out(run, config_is_online(run->config) ? &in->eval : &in->questions, rollout,
@@ -48,12 +48,14 @@ Status evaluate_policy(Run *run, const Algorithm *algorithm, FILE *answers, Erro
     if (status == OK && config_generates(run->config))
         status = measure_answers(run, answers, &rollout, err);
     rollout_free(&rollout);
+    scoresheet_close(run->sheet);
+    run->sheet = NULL;
     run->metrics.scope = "time";
     metrics_set(&run->metrics, "eval", clock_seconds() - began);
     return status;
 }
 
-static bool lower_is_better(const Config *config)
+bool lower_is_better(const Config *config)
 {
     const char *metric = config->checkpoint.best.metric;
     if (config->checkpoint.best.mode != BEST_AUTO)

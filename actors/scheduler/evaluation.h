@@ -13,5 +13,6 @@ typedef struct {
     int64_t step;
 } Best;
 
+bool lower_is_better(const Config *config); /* By checkpoint.best. */
 /* After an evaluation: saves best/ if checkpoint.best's metric has improved. */
 Status keep_best(Run *run, Best *best, Error *err);

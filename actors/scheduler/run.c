@@ -1,6 +1,5 @@
 #include "actors/scheduler/run.h"
 
-#include <assert.h>
 #include <math.h>
 
 #include "actors/roles/actor.h"
@@ -8,44 +7,43 @@
 
 enum { MAX_SKIPPED_IN_A_ROW = 5 };
 
-static void offer_reply(void *scoring, const Sample *sample)
+static void offer_reply(void *sheet, const Sample *sample)
 {
-    scoring_offer(scoring, sample);
+    scoresheet_offer(sheet, sample);
 }
 
 void submit_generate(Run *run, Rollout *rollout, const Sampling *sampling)
 {
-    assert(rollout->version == run->versions[GENERATOR]);
-    scoring_begin(run->scoring, rollout, run->n_steps);
+    scoresheet_close(run->sheet);
+    run->sheet = scoresheet_open(run->scoring, rollout, run->n_steps);
     Message request = {.type = MESSAGE_GENERATE,
                        .version = rollout->version,
-                       .weights = run->published,
                        .sampling = *sampling,
                        .streams = scoring_asks_outside(run->scoring),
                        .batch = rollout->batch,
                        .parts = PART_PROMPT};
-    cluster_submit(run->cluster,
-                   (Call){GENERATOR, request, &rollout->batch, NULL, run->scoring, offer_reply});
+    agenda_add(&run->agenda,
+               (Call){GENERATOR, request, &rollout->batch, NULL, run->sheet, offer_reply});
 }
 
-static void take_scores(void *context, Role role UNUSED, Message *reply)
+static void take_scores(void *context, Role role UNUSED, const Message *reply)
 {
     Run *run = context;
-    scoring_take(run->scoring, reply->source);
+    static atomic_flag has_warned = ATOMIC_FLAG_INIT;
+    scoresheet_take(run->sheet, reply->source, &reply->batch);
     const RewardModel *model = inputs_reward_model(&run->inputs, reply->source);
     if (!reply->cut_samples || !model)
         return;
     metrics_add(&run->metrics, "reward_inputs_cut", reply->cut_samples);
-    if (!run->warned.cut_scores)
+    if (!atomic_flag_test_and_set(&has_warned))
         log_warning(
             "the reward model is given at most %d tokens, so it saw only the start of %d samples",
             model->max_length, reply->cut_samples);
-    run->warned.cut_scores = true;
 }
 
 void submit_score(Run *run, Rollout *rollout)
 {
-    scoring_offer_rest(run->scoring);
+    scoresheet_offer_rest(run->sheet);
     for (int i = 0; i < reward_count(&run->config->reward); i++) {
         const RewardModel *model = inputs_reward_model(&run->inputs, i);
         Message request = {.type = MESSAGE_SCORE,
@@ -54,8 +52,7 @@ void submit_score(Run *run, Rollout *rollout)
                            .parts = model && !model->by_text ? PART_TOKENS
                                                              : PART_QUESTION | PART_RESPONSE};
         if (!source_is_outside(reward_source(&run->config->reward, i)))
-            cluster_submit(run->cluster,
-                           (Call){REWARD, request, &rollout->batch, take_scores, run});
+            agenda_add(&run->agenda, (Call){REWARD, request, &rollout->batch, take_scores, run});
     }
 }
 
@@ -67,7 +64,7 @@ void submit_logprobs(Run *run, Role role, Batch *batch, double temperature, Colu
                        .column = column,
                        .batch = *batch,
                        .parts = PART_TOKENS};
-    cluster_submit(run->cluster, (Call){role, request, batch});
+    agenda_add(&run->agenda, (Call){role, request, batch});
 }
 
 void submit_values(Run *run, Batch *batch)
@@ -75,9 +72,10 @@ void submit_values(Run *run, Batch *batch)
     submit_logprobs(run, CRITIC, batch, 0, VALUE);
 }
 
-static void add_stats(void *context, Role role UNUSED, Message *reply)
+static void add_stats(void *context, Role role UNUSED, const Message *reply)
 {
-    LossStats *total = context, *part = &reply->stats;
+    LossStats *total = context;
+    const LossStats *part = &reply->stats;
     total->loss += part->loss;
     total->accuracy += part->accuracy;
     for (int side = 0; side < 2; side++) {
@@ -98,7 +96,7 @@ static void request_loss(Run *run, Role role, const Batch *batch, Loss loss, boo
                        .backward = backward,
                        .batch = *batch,
                        .parts = PART_TOKENS | PART_PAIR | PART_COLUMNS};
-    cluster_submit(run->cluster, (Call){role, request, NULL, add_stats, stats});
+    agenda_add(&run->agenda, (Call){role, request, NULL, add_stats, stats});
 }
 
 void submit_loss(Run *run, Role role, const Batch *batch, Loss loss, LossStats *stats)
@@ -111,7 +109,7 @@ void submit_gradient(Run *run, Role role, const Batch *batch, Loss loss, LossSta
     request_loss(run, role, batch, loss, true, stats);
 }
 
-static void count_update(void *context, Role role, Message *reply)
+static void count_update(void *context, Role role, const Message *reply)
 {
     Run *run = context;
     Updates *updates = &run->updates[role];
@@ -138,13 +136,18 @@ void submit_update(Run *run, Role role, const Batch *batch, Loss loss, bool ends
                        .version = run->versions[role]++,
                        .lr_scale = lr_scale(trainer, run->step, run->n_steps),
                        .ends_step = ends_step};
-    cluster_submit(run->cluster, (Call){role, request, NULL, count_update, run});
+    agenda_add(&run->agenda, (Call){role, request, NULL, count_update, run});
+}
+
+Status wait_for_all(Run *run, Error *err)
+{
+    return cluster_wait(run->cluster, &run->agenda, err);
 }
 
 Status wait_for(Run *run, Phase phase, Error *err)
 {
     double start = clock_seconds();
-    TRY(cluster_wait(run->cluster, err));
+    TRY(wait_for_all(run, err));
     run->seconds[phase] += clock_seconds() - start;
     for (Role role = 0; role < N_ROLES; role++)
         if (run->skipped_in_a_row[role] >= MAX_SKIPPED_IN_A_ROW)
@@ -158,25 +161,18 @@ Status wait_for_scores(Run *run, Error *err)
 {
     TRY(wait_for(run, PHASE_SCORE, err));
     double start = clock_seconds();
-    TRY(scoring_finish(run->scoring, &run->metrics, err));
+    TRY(scoresheet_finish(run->sheet, &run->metrics, err));
     run->seconds[PHASE_SCORE] += clock_seconds() - start;
     return OK;
 }
 
-static void keep_published(void *context, Role role UNUSED, Message *reply)
-{
-    PublishedWeights *published = context;
-    text_free(&published->address);
-    *published = reply->weights;
-    reply->weights = (PublishedWeights){0};
-}
-
 Status publish_weights(Run *run, Error *err)
 {
-    if (run->published.bytes && run->versions[GENERATOR] == run->versions[POLICY])
+    if (run->has_published && run->versions[GENERATOR] == run->versions[POLICY])
         return OK;
+    run->has_published = true;
     run->versions[GENERATOR] = run->versions[POLICY];
     Message request = {.type = MESSAGE_PUBLISH, .version = run->versions[POLICY]};
-    cluster_submit(run->cluster, (Call){POLICY, request, NULL, keep_published, &run->published});
+    agenda_add(&run->agenda, (Call){POLICY, request});
     return wait_for(run, PHASE_SYNC, err);
 }

@@ -5,7 +5,7 @@
 #include "actors/cluster/cluster.h"
 #include "actors/scheduler/inputs.h"
 #include "actors/scheduler/schedule.h"
-#include "actors/scheduler/scoring.h"
+#include "actors/scheduler/scoresheet.h"
 #include "actors/telemetry/metrics.h"
 
 typedef enum { PHASE_GENERATE, PHASE_SCORE, PHASE_UPDATE, PHASE_SYNC, N_PHASES } Phase;
@@ -25,30 +25,34 @@ typedef struct {
     double totals[2];
 } ReferenceTotals;
 
+/* Each rollout is collected on a thread of its own, with a copy that shares the first part. */
 struct Run {
     const Config *config;
     RunInputs inputs;
     Cluster *cluster;
     Scoring *scoring;
-    int64_t step, n_steps;
-    double kl_coef;
-    DataOrder lm_order;                   /* Of data.lm, by update. */
     ReferenceTotals *reference_totals[2]; /* For each training row, and each held-out one. */
+    int64_t n_steps;
 
+    int64_t step;
+    double kl_coef;
+    DataOrder lm_order;        /* Of data.lm, by update. */
     int64_t versions[N_ROLES]; /* Counting the updates submitted. The generator's is published. */
-    PublishedWeights published;
+    bool has_published;
     int skipped_in_a_row[N_ROLES];
     struct {
-        bool cut_scores, truncated, empty, all_left_out;
+        bool truncated, empty, all_left_out;
     } warned;
 
     /* Of the current step. */
+    Agenda agenda;
+    Scoresheet *sheet;
     Metrics metrics;
     Updates updates[N_ROLES];
     double seconds[N_PHASES];
 };
 
-/* Draws with the rollout's version of the weights, which must be the published one.
+/* Draws with the rollout's version of the weights, which must still be published.
  * Services and workers begin on each reply as it ends. */
 void submit_generate(Run *run, Rollout *rollout, const Sampling *sampling);
 void submit_score(Run *run, Rollout *rollout);
@@ -61,6 +65,7 @@ void submit_gradient(Run *run, Role role, const Batch *batch, Loss loss, LossSta
 /* The loss, its gradient and an optimizer step; adds to run->updates. `ends_step` marks the role's
  * last. */
 void submit_update(Run *run, Role role, const Batch *batch, Loss loss, bool ends_step);
+Status wait_for_all(Run *run, Error *err); /* Untimed. */
 Status wait_for(Run *run, Phase phase, Error *err);
 /* Also for the outside sources. A sample that gets no score is left out. */
 Status wait_for_scores(Run *run, Error *err);

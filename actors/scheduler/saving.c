@@ -17,7 +17,7 @@ static Status try_policy(Run *run, Error *err)
     tokens_push(&sample->reply, row.prompt_ids.ids[0]);
     row_free(&row);
     submit_logprobs(run, POLICY, &probe, 1, OLD_LOGPROB);
-    Status status = cluster_wait(run->cluster, err);
+    Status status = wait_for_all(run, err);
     batch_free(&probe);
     return status ? error_wrap(status, err, "nothing was saved") : OK;
 }
@@ -30,8 +30,8 @@ static Status save(Run *run, Role role, SavedForm form, const char *name, Error 
                        .version = run->versions[role],
                        .folder = {folder.text, strlen(folder.text)},
                        .saved = form};
-    cluster_submit(run->cluster, (Call){role, request});
-    TRY(cluster_wait(run->cluster, err));
+    agenda_add(&run->agenda, (Call){role, request});
+    TRY(wait_for_all(run, err));
     if (role == POLICY)
         TRY(inputs_save_chat_template(&run->inputs, run->config, folder.text, err));
     log_info("saved the %s%s after step %lld to %s", role_name(role), parts[form],

@@ -16,15 +16,14 @@ static double round_up(double x)
 DataOrder data_order_create(const Config *config, const Dataset *data)
 {
     int n_rows = data->n;
-    double by_steps = config->steps ? (double)config->steps * config->batch_size : INFINITY;
     double epochs = config->epochs > 0 ? config->epochs : config->steps ? INFINITY : 1;
     bool is_blend = data->n_parts > 1 && data->parts[0].weight > 0;
     int n = is_blend ? data->n_parts : 1;
     DataOrder order = {.batch_size = config->batch_size,
                        .shuffle = config->data.shuffle,
                        .seed = (uint64_t)config->seed,
-                       .total_rows =
-                           (int64_t)fmin(fmin(by_steps, round_up(epochs * n_rows)), 0x1p62),
+                       .last_step = config->steps ? config->steps : INT64_MAX,
+                       .total_rows = (int64_t)fmin(round_up(epochs * n_rows), 0x1p62),
                        .streams = NEW(RowStream, n),
                        .weights = NEW(double, n),
                        .n_streams = n};
@@ -41,7 +40,7 @@ DataOrder data_order_endless(const Config *config, const Dataset *data, int batc
 {
     DataOrder order = data_order_create(config, data);
     order.batch_size = batch_size;
-    order.total_rows = INT64_MAX;
+    order.last_step = order.total_rows = INT64_MAX;
     return order;
 }
 
@@ -55,7 +54,14 @@ void data_order_destroy(DataOrder *order)
 
 int64_t data_order_steps(const DataOrder *order)
 {
-    return CEIL_DIV(order->total_rows, order->batch_size);
+    int64_t left = MAX(order->total_rows - order->rows_before, 0);
+    return MIN(order->last_step, order->steps_before + CEIL_DIV(left, order->batch_size));
+}
+
+int64_t data_order_position(const DataOrder *order, int64_t step)
+{
+    int64_t unbounded = order->rows_before + (step - order->steps_before) * order->batch_size;
+    return MIN(unbounded, MAX(order->total_rows, order->rows_before));
 }
 
 static int row_at(DataOrder *order, int index, int64_t place)
@@ -75,8 +81,8 @@ static int row_at(DataOrder *order, int index, int64_t place)
 
 int data_order_rows(DataOrder *order, int64_t step, int *rows)
 {
-    int64_t first = (step - 1) * order->batch_size;
-    int n = (int)MIN(order->batch_size, order->total_rows - first);
+    int64_t first = data_order_position(order, step - 1);
+    int n = (int)(data_order_position(order, step) - first);
     for (int i = 0; i < n; i++) {
         int64_t place;
         int stream = blend_pick(order->weights, order->n_streams, first + i, &place);

@@ -16,7 +16,8 @@ typedef struct {
     int batch_size;
     bool shuffle;
     uint64_t seed;
-    int64_t total_rows; /* The run's length; only an epoch limit can cut the last step short. */
+    int64_t last_step, total_rows; /* The run's limits. The second can cut the last step short. */
+    int64_t steps_before, rows_before; /* Where a resumed run took over. */
     RowStream *streams;
     double *weights;
     int n_streams;
@@ -26,7 +27,9 @@ DataOrder data_order_create(const Config *config, const Dataset *data);
 DataOrder data_order_endless(const Config *config, const Dataset *data, int batch_size);
 void data_order_destroy(DataOrder *order);
 int64_t data_order_steps(const DataOrder *order);
-/* Writes up to batch_size row numbers and returns how many. Steps count from 1. */
+int64_t data_order_position(const DataOrder *order, int64_t step); /* Rows taken, with its own. */
+/* Writes up to batch_size row numbers and returns how many. Steps count from 1, and go on past
+ * last_step. */
 int data_order_rows(DataOrder *order, int64_t step, int *rows);
 
 /* The share of the peak learning rate. */

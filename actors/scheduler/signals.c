@@ -1,16 +1,17 @@
 #include "actors/scheduler/signals.h"
 
 #include <signal.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
 #include "base/error.h"
 
-static volatile sig_atomic_t requested;
+static atomic_bool requested;
 
-static void request_stop(int signal_number UNUSED)
+static void on_signal(int signal_number UNUSED)
 {
     static const char note[] = "\nstopping after this step; signal again to quit without saving\n";
-    requested = 1;
+    requested = true;
     signal(SIGINT, SIG_DFL);
     signal(SIGTERM, SIG_DFL);
     UNUSED ssize_t written = write(STDERR_FILENO, note, sizeof note - 1);
@@ -18,12 +19,17 @@ static void request_stop(int signal_number UNUSED)
 
 void catch_stop_signals(void)
 {
-    struct sigaction stop = {.sa_handler = request_stop, .sa_flags = SA_RESTART}, hangup;
+    struct sigaction stop = {.sa_handler = on_signal, .sa_flags = SA_RESTART}, hangup;
     sigaction(SIGINT, &stop, NULL);
     sigaction(SIGTERM, &stop, NULL);
     if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN) /* As by nohup. */
         sigaction(SIGHUP, &stop, NULL);
     signal(SIGPIPE, SIG_IGN);
+}
+
+void request_stop(void)
+{
+    requested = true;
 }
 
 bool stop_requested(void)

@@ -6,4 +6,5 @@
 /* From now on SIGINT, SIGTERM and SIGHUP ask for a stop, and a second SIGINT or SIGTERM kills. A
  * closed standard error, as when Ctrl-C ends a `tee`, is no longer fatal. */
 void catch_stop_signals(void);
+void request_stop(void);
 bool stop_requested(void);

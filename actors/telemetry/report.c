@@ -41,6 +41,8 @@ void report_step(Run *run, const Rollout *rollout, double seconds, double flops)
     static const char *const phases[N_PHASES] = {"generate", "score", "update", "sync"};
     Metrics *m = &run->metrics;
     report_updates(run);
+    if (run->config->rl.max_staleness)
+        metrics_set(m, "staleness", rollout->staleness);
 
     m->scope = "time";
     metrics_set(m, "step", seconds);
@@ -69,10 +71,10 @@ static Text headline(const Metrics *metrics, const char *scope)
     return line;
 }
 
-void report_progress(const Run *run, double elapsed)
+void report_progress(const Run *run, double seconds_a_step)
 {
     double fraction = (double)run->step / (double)run->n_steps;
-    long long left = llround(elapsed / fraction - elapsed);
+    long long left = llround(seconds_a_step * (double)(run->n_steps - run->step));
     Text line = headline(&run->metrics, "train");
     log_progress(fraction, "step %lld/%lld  %lld:%02lld left%s", (long long)run->step,
                  (long long)run->n_steps, left / 60, left % 60, line.data);

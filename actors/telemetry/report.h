@@ -6,7 +6,7 @@
 /* Adds the updates' metrics, and time/ and perf/, to the step's row. */
 void report_step(Run *run, const Rollout *rollout, double seconds, double flops);
 /* These two print from the step's row. */
-void report_progress(const Run *run, double elapsed);
+void report_progress(const Run *run, double seconds_a_step);
 void report_evaluation(const Run *run);
 
 /* Appends the rollout's first `limit` samples. */

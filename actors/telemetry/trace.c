@@ -63,6 +63,7 @@ static const char *request_name(const Message *request)
     case MESSAGE_STEP: return "optimizer step";
     case MESSAGE_PUBLISH: return "publish weights";
     case MESSAGE_SAVE: return "save";
+    case MESSAGE_CHECKPOINT: return "checkpoint";
     case MESSAGE_SLEEP: return "offload";
     default: return "request";
     }

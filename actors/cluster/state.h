@@ -1,0 +1,191 @@
+/* What the cluster's files share. Everything is under the lock, which the cluster's thread holds
+ * unless it is waiting for a message. */
+#pragma once
+
+#include "actors/cluster/cluster.h"
+#include "actors/cluster/dispatch.h"
+#include "actors/cluster/launcher.h"
+#include "actors/telemetry/trace.h"
+#include "actors/telemetry/worker.h"
+#include "protocol/transport.h"
+
+/* One request. Dispatch knows it by its address. */
+typedef struct {
+    Role role;
+    Message request, reply;
+    struct Flight *flight; /* NULL if the cluster asks for itself. */
+    int call, first;       /* Of the agenda, and of that call's samples. */
+    int losses;            /* Actors that were lost while serving it. */
+    bool answered;
+} Job;
+
+/* An agenda's calls, from the post until the wait returns. */
+typedef struct Flight {
+    Job *jobs;
+    int n_jobs, n_answered;
+    size_t jobs_capacity;
+    Batch news; /* Finished replies that the waiting thread has not seen. */
+    bool submitted, landed;
+    Status status;
+    Error err;
+    struct Flight *next;
+} Flight;
+
+/* A live actor. */
+typedef struct Member {
+    PeerId peer; /* First, as the key of the search tree. */
+    Role role;
+    int number;  /* In dispatch. */
+    int replica; /* GUEST if it was started by hand. */
+    int pid, lane;
+    char host[HOST_NAME_MAX + 1];
+    bool heard, ready, draining;
+    bool dismissed; /* On purpose, so its loss is no news. */
+    Job *load;
+    int n_loaded;          /* A reward loads one model at a time. */
+    PublishedWeights lent; /* Its frozen base, if others map it. */
+    const struct Member *lender;
+    char *failure; /* Why it is being given up. */
+
+    bool busy; /* With a request of this type and ticket, first sent at `sent`. */
+    MessageType serving;
+    int64_t ticket, requests;
+    double sent;
+    Job *job; /* NULL for a sleep, or once the job is withdrawn. */
+} Member;
+
+enum { GUEST = -1 };
+
+/* A replica that the scheduler keeps running. Its process outlasts its member. */
+typedef struct {
+    Member *member;
+    Child child;
+    int log;
+    double kill_at; /* Once it has no member. */
+    bool optional;  /* Added by `troupe scale`, and not yet loaded. */
+    int restarts, recent_restarts;
+    double restarted_at;
+    int64_t restarted_in; /* The furthest step at the time. */
+} Post;
+
+typedef struct {
+    Post *posts;
+    int n_posts, n_members;
+    int n_required; /* Posts beyond these are new. */
+    size_t posts_capacity;
+    Status status; /* If set, the role is out of service, and `err` says why. */
+    Error err;
+    double unserved_since; /* 0 unless its work has no actor. */
+    double busy, needed;   /* Decaying sums of seconds: of its mean replica, and of any. */
+} Troop;
+
+typedef struct {
+    int64_t version;
+    PublishedWeights weights; /* No bytes: the slot is empty. */
+} Published;
+
+struct Cluster {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    Worker worker;
+    int bell; /* Wakes the thread. */
+
+    Plan plan;
+    const json_t *catalogue;
+    char *folder, host[HOST_NAME_MAX + 1];
+    Transport *transport;
+    int socket_file;
+    char *local_address, *address, *asked_address, *key_file;
+    Trace *trace;
+
+    Dispatch *dispatch;
+    Event *events; /* For dispatch, once its present actions are done. */
+    int n_events;
+    size_t events_capacity;
+    double time, last_reading, last_tick; /* `time` leaves out what the scheduler slept through. */
+
+    Troop troops[N_ROLES];
+    Member **members; /* By number; NULL where one has gone. */
+    int n_numbers, n_guests, n_lanes;
+    size_t members_capacity;
+    void *by_peer;
+    Flight *flights;
+    Published published[MAX_STALENESS + 1];
+    int next_slot;
+    Job copying; /* Asks for a version's copy on the host. */
+    bool is_copying;
+
+    TrainerStart start;
+    bool started, loading, rolling_back, unsettled;
+    Error loss; /* Why it must roll back. */
+    bool ends_well;
+    Status end_status;
+    Error end_error;
+
+    const char *state;
+    int64_t finished, furthest, n_steps, checkpoint;
+    double watched; /* The decaying sum that the troops' are shares of. */
+};
+
+static inline const Config *cluster_config(const Cluster *c)
+{
+    return &c->plan.config;
+}
+
+static inline int64_t job_id(const Job *job)
+{
+    return (int64_t)(intptr_t)job;
+}
+
+/* cluster.c */
+void ring_bell(Cluster *c);
+void send_to(Cluster *c, PeerId peer, const Message *message); /* One that cannot be too large. */
+
+/* traffic.c: between the socket and dispatch. */
+void queue_event(Cluster *c, Event event);
+void queue_job(Cluster *c, const Job *job, int actor);
+void run_events(Cluster *c);
+void take_message(Cluster *c);
+
+/* flights.c */
+void flights_advance(Cluster *c);
+void flights_fail_all(Cluster *c); /* With the cause of the rollback. */
+void flight_fail(Flight *flight, Status status, const char *reason);
+void flight_take_reply(Job *job, Message *reply);
+
+/* members.c */
+Member *member_add(Cluster *c, Member member, Needs needs);
+Member *member_find(const Cluster *c, PeerId peer);
+void member_remove(Cluster *c, Member *m);
+void member_load_next(Cluster *c, Member *m);
+void member_take_load(Cluster *c, Member *m, const Message *reply);
+void member_drain(Cluster *c, Member *m);
+void member_dismiss(Cluster *c, Member *m);
+/* Counts as a loss. */
+void member_give_up(Cluster *c, Member *m, const char *reason);
+void greet_stranger(Cluster *c, PeerId peer, const Message *heartbeat);
+char *member_name(const Member *m); /* "the generator (replica 1, rank 0, process 7)". Free it. */
+
+/* supervisor.c */
+void supervise(Cluster *c);
+void supervisor_lose(Cluster *c, Member *m, LossCause cause, Job *interrupted);
+void supervisor_release(Cluster *c, Member *m);
+void supervisor_refuse_load(Cluster *c, Member *m, const Message *reply);
+bool supervisor_is_ready(const Cluster *c);
+Status supervisor_stop(Cluster *c, Error *err);
+void supervisor_close(Cluster *c);
+
+/* versions.c */
+const PublishedWeights *versions_find(const Cluster *c, int64_t version); /* Or NULL. */
+void versions_take(Cluster *c, const Job *job, const Message *reply);
+void versions_forget(Cluster *c);
+void answer_fetch(Cluster *c, const Member *m, const Message *fetch);
+
+/* control.c */
+Status listen_on(Cluster *c, const char *address, Error *err);
+Status publish_address(const Cluster *c, Error *err);
+void answer_command(Cluster *c, PeerId peer, const Message *command);
+
+/* status.c */
+void measure_load(Cluster *c, double seconds);
+json_t *describe_cluster(const Cluster *c);

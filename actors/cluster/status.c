@@ -1,0 +1,105 @@
+/* The live view of a run. */
+#include <math.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "actors/cluster/state.h"
+#include "actors/scheduler/signals.h"
+
+static const double MEMORY_SECONDS = 60;
+
+void measure_load(Cluster *c, double seconds)
+{
+    int busy[N_ROLES] = {0};
+    for (int i = 0; i < c->n_numbers; i++)
+        if (c->members[i] && c->members[i]->ready)
+            busy[c->members[i]->role] += c->members[i]->busy;
+    if (c->loading)
+        return;
+    double kept = exp(-seconds / MEMORY_SECONDS);
+    c->watched = c->watched * kept + seconds;
+    for (Role role = 0; role < N_ROLES; role++) {
+        Troop *troop = &c->troops[role];
+        troop->busy = troop->busy * kept + seconds * busy[role] / MAX(troop->n_members, 1);
+        troop->needed = troop->needed * kept + (busy[role] || troop->unserved_since ? seconds : 0);
+    }
+}
+
+static const char *request_name(MessageType type)
+{
+    static const char *const names[N_MESSAGE_TYPES] = {
+        [MESSAGE_LOAD] = "load",         [MESSAGE_LOAD_FURTHER] = "load",
+        [MESSAGE_GENERATE] = "generate", [MESSAGE_READ_OUT] = "read_out",
+        [MESSAGE_SCORE] = "score",       [MESSAGE_LOSS] = "loss",
+        [MESSAGE_STEP] = "step",         [MESSAGE_PUBLISH] = "publish",
+        [MESSAGE_SAVE] = "save",         [MESSAGE_CHECKPOINT] = "checkpoint",
+        [MESSAGE_SLEEP] = "sleep"};
+    return names[type];
+}
+
+static json_t *describe_member(const Member *m, int replica, int restarts)
+{
+    const char *state = m->draining ? "draining"
+                        : !m->heard ? "starting"
+                        : !m->ready ? "loading"
+                        : m->busy   ? "busy"
+                                    : "idle";
+    return json_pack("{ss si si si ss ss sI si sb ss?}", "role", role_name(m->role), "replica",
+                     replica, "rank", 0, "pid", m->pid, "host", m->host, "state", state, "requests",
+                     (json_int_t)m->requests, "restarts", restarts, "guest", m->replica == GUEST,
+                     "serving", m->busy ? request_name(m->serving) : NULL);
+}
+
+/* A role's guests are numbered after the scheduler's own replicas. */
+static void describe_members(const Cluster *c, Role role, json_t *actors)
+{
+    const Troop *troop = &c->troops[role];
+    int next = plan_replicas(&c->plan, role);
+    for (int replica = 0; replica < troop->n_posts; replica++) {
+        const Post *post = &troop->posts[replica];
+        if (!post->member)
+            continue;
+        json_array_append_new(actors, describe_member(post->member, replica, post->restarts));
+        next = MAX(next, replica + 1);
+    }
+    for (int i = 0; i < c->n_numbers; i++)
+        if (c->members[i] && c->members[i]->role == role && c->members[i]->replica == GUEST)
+            json_array_append_new(actors, describe_member(c->members[i], next++, 0));
+}
+
+static const char *bottleneck(const Cluster *c)
+{
+    static const Role replicable[] = {GENERATOR, REFERENCE, REWARD};
+    Role most = GENERATOR;
+    for (size_t i = 0; i < LENGTH(replicable); i++)
+        if (c->troops[replicable[i]].needed > c->troops[most].needed)
+            most = replicable[i];
+    return c->troops[most].needed > 0 ? role_name(most) : NULL;
+}
+
+static json_t *json_name(const char *name)
+{
+    return name ? json_from_text(&(Text){(char *)name, strlen(name)}) : json_null();
+}
+
+json_t *describe_cluster(const Cluster *c)
+{
+    json_t *roles = json_array(), *actors = json_array();
+    for (Role role = 0; role < N_ROLES; role++) {
+        if (!c->plan.actors[role].runs)
+            continue;
+        json_array_append_new(roles,
+                              json_pack("{ss si sf si}", "role", role_name(role), "replicas",
+                                        plan_replicas(&c->plan, role), "busy",
+                                        c->watched > 0 ? c->troops[role].busy / c->watched : 0,
+                                        "waiting", dispatch_queued(c->dispatch, role)));
+        describe_members(c, role, actors);
+    }
+    const char *state = stop_requested() ? "stopping" : c->rolling_back ? "recovering" : c->state;
+    return json_pack("{ss sI sI si so so so so ss? so so}", "state", state, "step",
+                     (json_int_t)c->finished, "steps", (json_int_t)c->n_steps, "pid", (int)getpid(),
+                     "host", json_name(c->host), "checkpoint",
+                     c->checkpoint < 0 ? json_null() : json_integer(c->checkpoint), "address",
+                     json_name(c->address), "key_file", json_name(c->key_file), "bottleneck",
+                     bottleneck(c), "roles", roles, "actors", actors);
+}

@@ -1,0 +1,355 @@
+/* Keeps as many actors running as the plan says, and decides what the loss of one means. */
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "actors/cluster/state.h"
+#include "base/log.h"
+
+static const double EXIT_SECONDS = 30, FORGIVEN_AFTER = 600;
+
+static Post *post_of(const Cluster *c, const Member *m)
+{
+    return m->replica == GUEST ? NULL : &c->troops[m->role].posts[m->replica];
+}
+
+static Path log_path(const Cluster *c, Role role, int replica)
+{
+    char name[48];
+    if (replica)
+        snprintf(name, sizeof name, "logs/%s-%d.log", role_name(role), replica);
+    else
+        snprintf(name, sizeof name, "logs/%s.log", role_name(role));
+    return path_join(c->folder, name);
+}
+
+static void print_log(const Post *post)
+{
+    char piece[4096];
+    ssize_t n;
+    for (off_t at = 0; (n = pread(post->log, piece, sizeof piece, at)) > 0; at += n)
+        fwrite(piece, 1, (size_t)n, stderr);
+}
+
+static void put_out_of_service(Cluster *c, Role role, Status status, const Error *cause)
+{
+    Troop *troop = &c->troops[role];
+    if (troop->status)
+        return;
+    troop->status = status;
+    troop->err = *cause;
+    c->unsettled = true;
+    for (Role other = 0; other < N_ROLES; other++)
+        if (plan_replicas(&c->plan, other) && plan_lender(&c->plan, other) == role)
+            put_out_of_service(c, other, status, cause);
+}
+
+static Status launch(Cluster *c, Role role, int replica, Error *err)
+{
+    Post *post = &c->troops[role].posts[replica];
+    if (post->log < 0 && c->folder)
+        post->log =
+            open(log_path(c, role, replica).text, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    else if (post->log < 0)
+        post->log = memfd_create("troupe-log", MFD_CLOEXEC);
+    if (post->log < 0)
+        return failure(err, "cannot write %s: %s",
+                       c->folder ? log_path(c, role, replica).text : "a log", strerror(errno));
+    TRY(child_start(&post->child, role, c->local_address, post->log, err));
+    Seat seat = plan_seat(&c->plan, role, replica);
+    Member member = {(PeerId)post->child.pid, role, .replica = replica, .pid = post->child.pid};
+    memcpy(member.host, c->host, sizeof member.host);
+    post->member = member_add(c, member,
+                              (Needs){.cores = seat.cores,
+                                      .on_gpu = seat.gpu >= 0,
+                                      .gpu = seat.gpu,
+                                      .room = seat.room,
+                                      .moved = seat.moved,
+                                      .shared_room = seat.shared_room});
+    return OK;
+}
+
+/* A replica that `troupe scale` asked for is not worth the run. */
+static void fail_post(Cluster *c, Role role, int replica, Status status, const Error *cause)
+{
+    Error ignored;
+    if (c->troops[role].posts[replica].optional &&
+        (replica >= plan_replicas(&c->plan, role) ||
+         plan_rescale(&c->plan, role, replica, &ignored) == OK))
+        log_warning("%s; going on with %s=%d", cause->message, role_name(role),
+                    plan_replicas(&c->plan, role));
+    else
+        put_out_of_service(c, role, status, cause);
+}
+
+/* The next process waits for the last one's memory, unless not even SIGKILL ends that. */
+static bool is_vacant(const Cluster *c, Post *post)
+{
+    if (child_has_ended(&post->child))
+        return true;
+    if (c->time >= post->kill_at)
+        kill(post->child.pid, SIGKILL);
+    return c->time >= post->kill_at + EXIT_SECONDS;
+}
+
+static void tend_post(Cluster *c, Role role, int replica)
+{
+    Post *post = &c->troops[role].posts[replica];
+    bool wanted = replica < plan_replicas(&c->plan, role);
+    bool on_hold =
+        c->troops[role].status || (c->rolling_back && role_trains(role, c->plan.purpose));
+    Error err;
+    if (!post->member && is_vacant(c, post) && wanted && !on_hold && launch(c, role, replica, &err))
+        fail_post(c, role, replica, FAILED, &err);
+    Member *m = post->member;
+    if (!m)
+        return;
+    post->optional &= !m->ready;
+    if (child_has_ended(&post->child))
+        queue_event(c, (Event){.kind = EVENT_EXIT, .actor = m->number});
+    else if (!wanted)
+        member_drain(c, m);
+    else
+        member_load_next(c, m);
+    run_events(c);
+}
+
+static void watch_for_guests(Cluster *c, Role role)
+{
+    Troop *troop = &c->troops[role];
+    double patience = cluster_config(c)->cluster.stall_timeout;
+    if (troop->n_members || plan_replicas(&c->plan, role) || !dispatch_queued(c->dispatch, role)) {
+        troop->unserved_since = 0;
+    } else if (troop->unserved_since == 0) {
+        troop->unserved_since = c->time;
+        log_info("waiting for a %s to join; `troupe status` shows how", role_name(role));
+    } else if (c->time - troop->unserved_since > patience) {
+        Error err;
+        error_set(&err, "no %s joined within %g s (cluster.stall_timeout)", role_name(role),
+                  patience);
+        put_out_of_service(c, role, FAILED, &err);
+    }
+}
+
+void supervise(Cluster *c)
+{
+    for (Role role = 0; role < N_ROLES && c->started; role++) {
+        Troop *troop = &c->troops[role];
+        while (troop->n_posts < plan_replicas(&c->plan, role)) {
+            RESERVE(troop->posts, troop->posts_capacity, (size_t)troop->n_posts + 1);
+            troop->posts[troop->n_posts++] = (Post){.log = -1};
+        }
+        for (int replica = 0; replica < troop->n_posts; replica++) {
+            troop->posts[replica].optional |= replica >= troop->n_required;
+            tend_post(c, role, replica);
+        }
+        troop->n_required = plan_replicas(&c->plan, role);
+        watch_for_guests(c, role);
+    }
+    if (c->loading)
+        pthread_cond_broadcast(&c->changed);
+}
+
+bool supervisor_is_ready(const Cluster *c)
+{
+    for (Role role = 0; role < N_ROLES; role++) {
+        const Troop *troop = &c->troops[role];
+        for (int replica = 0; replica < plan_replicas(&c->plan, role); replica++) {
+            const Member *m = replica < troop->n_posts ? troop->posts[replica].member : NULL;
+            if (!m || !m->ready || m->dismissed)
+                return false;
+        }
+    }
+    return true;
+}
+
+static void describe_loss(const Cluster *c, const Member *m, LossCause cause, Error *out)
+{
+    const Post *post = post_of(c, m);
+    char *name = member_name(m);
+    char *reason = m->failure ? string_copy(m->failure)
+                   : cause == LOST_SILENT
+                       ? string_format("was silent for %g s (cluster.heartbeat_timeout)",
+                                       cluster_config(c)->cluster.heartbeat_timeout)
+                   : cause == LOST_STALLED || !post
+                       ? string_format("made no progress for %g s (cluster.stall_timeout)",
+                                       cluster_config(c)->cluster.stall_timeout)
+                       : child_describe_end(&post->child);
+    if (post && !c->folder)
+        print_log(post);
+    if (post)
+        error_set(out, "%s %s; see %s", name, reason,
+                  c->folder ? log_path(c, m->role, m->replica).text : "its log above");
+    else
+        error_set(out, "%s %s", name, reason);
+    free(reason);
+    free(name);
+}
+
+static bool may_restart(const Cluster *c, Post *post)
+{
+    if (c->time - post->restarted_at > FORGIVEN_AFTER && c->furthest > post->restarted_in)
+        post->recent_restarts = 0;
+    if (post->recent_restarts >= cluster_config(c)->cluster.max_restarts)
+        return false;
+    post->restarts++;
+    post->recent_restarts++;
+    post->restarted_at = c->time;
+    post->restarted_in = c->furthest;
+    return true;
+}
+
+static Error past_the_limit(const Cluster *c, const Error *loss)
+{
+    Error err;
+    error_set(&err, "%s; cluster.max_restarts (%d) is used up", loss->message,
+              cluster_config(c)->cluster.max_restarts);
+    return err;
+}
+
+/* A GPU's memory does not outlive its owner, and a lent base must stay one copy. */
+static bool depends_on(const Cluster *c, const Member *m, const Member *lost)
+{
+    const Config *config = cluster_config(c);
+    bool maps_gpu = lost->role == POLICY && m->role == GENERATOR && !peer_is_remote(m->peer) &&
+                    config->policy.placement.device == DEVICE_CUDA &&
+                    config->generator.placement.device == DEVICE_CUDA;
+    return m->lender == lost || (maps_gpu && !c->loading) ||
+           (c->rolling_back && role_trains(m->role, c->plan.purpose));
+}
+
+static void vacate(Cluster *c, Member *m, double grace)
+{
+    Post *post = post_of(c, m);
+    if (post) {
+        post->member = NULL;
+        post->kill_at = c->time + grace;
+    }
+    for (int i = 0; i < c->n_numbers && post; i++) {
+        Member *other = c->members[i];
+        if (other && other != m && depends_on(c, other, m)) {
+            other->lender = NULL;
+            member_dismiss(c, other);
+        }
+    }
+    member_remove(c, m);
+}
+
+static void count_loss(Cluster *c, const Member *m, Job *interrupted, Error *loss)
+{
+    Post *post = post_of(c, m);
+    long long step = c->finished + 1;
+    if (post && !may_restart(c, post)) {
+        *loss = past_the_limit(c, loss);
+        fail_post(c, m->role, m->replica, FAILED, loss);
+    } else if (post) {
+        log_warning("step %lld: %s; restarting it", step, loss->message);
+    } else if (interrupted && interrupted->flight &&
+               ++interrupted->losses > MAX(cluster_config(c)->cluster.max_restarts, 1)) {
+        flight_fail(interrupted->flight, FAILED, past_the_limit(c, loss).message);
+    } else {
+        log_warning("step %lld: %s; going on without it", step, loss->message);
+    }
+}
+
+void supervisor_lose(Cluster *c, Member *m, LossCause cause, Job *interrupted)
+{
+    if (!m->dismissed) {
+        Error loss;
+        describe_loss(c, m, cause, &loss);
+        count_loss(c, m, interrupted, &loss);
+        if (!c->rolling_back)
+            c->loss = loss;
+    }
+    if (role_trains(m->role, c->plan.purpose) && !c->loading) {
+        c->rolling_back = true;
+        flights_fail_all(c);
+    }
+    if (m->role == POLICY)
+        versions_forget(c);
+    if (m->replica == GUEST)
+        send_to(c, m->peer, &(Message){.type = m->draining ? MESSAGE_STOP : MESSAGE_REJOIN});
+    vacate(c, m, 0);
+}
+
+void supervisor_release(Cluster *c, Member *m)
+{
+    char *name = member_name(m);
+    log_info("%s has left", name);
+    free(name);
+    send_to(c, m->peer, &(Message){.type = MESSAGE_STOP});
+    vacate(c, m, m->ready ? EXIT_SECONDS : 0);
+}
+
+void supervisor_refuse_load(Cluster *c, Member *m, const Message *reply)
+{
+    Error err;
+    error_set(&err, "%s", reply->error.data ? reply->error.data : "failed");
+    if (m->replica == GUEST) {
+        char *name = member_name(m);
+        log_warning("%s was turned away: %s", name, err.message);
+        free(name);
+        send_to(c, m->peer,
+                &(Message){.type = MESSAGE_STOP, .status = reply->status, .error = reply->error});
+        m->draining = true;
+    } else {
+        error_prefix(&err, "%s", role_name(m->role));
+        fail_post(c, m->role, m->replica, reply->status, &err);
+    }
+    member_dismiss(c, m);
+}
+
+/* The work is done, so only a fault of the actor's own matters, not a kill from outside. */
+static Status see_off(Cluster *c, const Post *post, Error *err)
+{
+    int end = post->child.wait_status;
+    if (end == 0 || (WIFSIGNALED(end) && WTERMSIG(end) == SIGKILL))
+        return OK;
+    describe_loss(c, post->member, LOST_EXITED, err);
+    return FAILED;
+}
+
+static Status stop_children(Cluster *c, bool generators, Error *err)
+{
+    double deadline =
+        clock_seconds() + MIN(EXIT_SECONDS, cluster_config(c)->cluster.heartbeat_timeout);
+    for (int ending = 0; ending <= 1; ending++) {
+        for (int i = 0; i < c->n_numbers; i++) {
+            const Member *m = c->members[i];
+            Post *post = m && (m->role == GENERATOR) == generators ? post_of(c, m) : NULL;
+            if (post && !ending) {
+                send_to(c, m->peer, &(Message){.type = MESSAGE_STOP});
+            } else if (post) {
+                child_finish(&post->child, m->ready ? deadline : 0);
+                TRY(see_off(c, post, err));
+            }
+        }
+    }
+    return OK;
+}
+
+Status supervisor_stop(Cluster *c, Error *err)
+{
+    /* Generators let go of the policy's memory before the policy frees it. */
+    TRY(stop_children(c, true, err));
+    return stop_children(c, false, err);
+}
+
+void supervisor_close(Cluster *c)
+{
+    for (int i = 0; i < c->n_numbers; i++)
+        if (c->members[i])
+            member_remove(c, c->members[i]);
+    for (Troop *troop = c->troops; troop < c->troops + N_ROLES; troop++) {
+        for (Post *post = troop->posts; post < troop->posts + troop->n_posts; post++) {
+            child_finish(&post->child, 0);
+            close(post->log);
+        }
+        free(troop->posts);
+    }
+}

@@ -1,0 +1,188 @@
+/* Turns messages into dispatch's events, and its actions into messages. */
+#include <stdlib.h>
+
+#include "actors/cluster/state.h"
+#include "base/log.h"
+
+void queue_event(Cluster *c, Event event)
+{
+    RESERVE(c->events, c->events_capacity, (size_t)c->n_events + 1);
+    c->events[c->n_events++] = event;
+}
+
+void queue_job(Cluster *c, const Job *job, int actor)
+{
+    MessageType type = job->request.type;
+    bool light = type == MESSAGE_LOAD || type == MESSAGE_SAVE || type == MESSAGE_CHECKPOINT;
+    queue_event(c,
+                (Event){.kind = EVENT_SUBMIT, .request = {job_id(job), job->role, actor, light}});
+}
+
+static Job *job_of(const Action *action)
+{
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return action->request < 0 ? NULL : (Job *)(intptr_t)action->request;
+}
+
+static bool has_remote_generator(const Cluster *c)
+{
+    for (int i = 0; i < c->n_numbers && c->n_guests; i++)
+        if (c->members[i] && c->members[i]->role == GENERATOR &&
+            peer_is_remote(c->members[i]->peer))
+            return true;
+    return false;
+}
+
+static void send_request(Cluster *c, Member *m, const Action *action)
+{
+    Job *job = job_of(action);
+    Flight *flight = job ? job->flight : NULL;
+    if (flight && flight->status) /* An update must not follow a loss that failed. */
+        return;
+    Message request = job ? job->request : (Message){.type = MESSAGE_SLEEP};
+    const PublishedWeights *published = versions_find(c, request.version);
+    if (request.type == MESSAGE_GENERATE && published)
+        request.weights = *published;
+    request.to_host |= request.type == MESSAGE_PUBLISH && has_remote_generator(c);
+    request.ticket = action->ticket;
+    if (m->ticket != request.ticket)
+        m->sent = clock_seconds();
+    m->busy = true;
+    m->job = job;
+    m->serving = request.type;
+    m->ticket = request.ticket;
+    Error err;
+    if (transport_send(c->transport, m->peer, &request, &err) && flight)
+        flight_fail(flight, FAILED, err.message);
+}
+
+static void complete(Cluster *c, Member *m, Job *job, Message *reply)
+{
+    trace_add_request(c->trace, m->lane, m->sent,
+                      job ? &job->request : &(Message){.type = MESSAGE_SLEEP});
+    if (!job) {
+        if (reply->status)
+            member_give_up(c, m, reply->error.data);
+    } else if (job == m->load) {
+        member_take_load(c, m, reply);
+    } else {
+        m->requests++;
+        if (job->request.type == MESSAGE_PUBLISH)
+            versions_take(c, job, reply);
+        if (job->flight)
+            flight_take_reply(job, reply);
+    }
+}
+
+/* `reply` is the message that caused the event, if any. */
+static void handle(Cluster *c, Event event, Message *reply)
+{
+    const Action *actions;
+    event.time = c->time;
+    int n = dispatch_handle(c->dispatch, &event, &actions);
+    for (const Action *action = actions; action < actions + n; action++) {
+        Member *m = c->members[action->actor];
+        if (action->kind == ACTION_SEND)
+            send_request(c, m, action);
+        else if (action->kind == ACTION_LOSE)
+            supervisor_lose(c, m, action->cause, job_of(action));
+        else if (action->kind == ACTION_RELEASE)
+            supervisor_release(c, m);
+        else if (reply)
+            complete(c, m, job_of(action), reply);
+    }
+}
+
+static bool concerns_one_gone(const Cluster *c, const Event *event)
+{
+    int actor = event->kind == EVENT_SUBMIT                                ? event->request.actor
+                : event->kind == EVENT_TICK || event->kind == EVENT_CANCEL ? ANY_ACTOR
+                                                                           : event->actor;
+    return actor != ANY_ACTOR && !c->members[actor];
+}
+
+void run_events(Cluster *c)
+{
+    if (!c->n_events)
+        return;
+    for (int i = 0; i < c->n_events;) {
+        for (; i < c->n_events; i++) {
+            Event event = c->events[i];
+            event.more_follow = true;
+            if (!concerns_one_gone(c, &event))
+                handle(c, event, NULL);
+        }
+        handle(c, (Event){.kind = EVENT_TICK}, NULL);
+    }
+    c->n_events = 0;
+}
+
+static void pass_on_finished(const Member *m, Message *news)
+{
+    if (!m->job || !m->job->flight || news->ticket != m->ticket)
+        return;
+    for (int i = 0; i < news->batch.n; i++)
+        *batch_add(&m->job->flight->news) = news->batch.samples[i];
+    news->batch.n = 0;
+}
+
+static void hear(Cluster *c, Member *m, Message *message)
+{
+    bool is_reply = message->type == MESSAGE_REPLY;
+    bool is_current = m->busy && message->ticket == m->ticket;
+    m->heard = true;
+    if (is_reply && is_current && message->unreachable) {
+        member_give_up(c, m, message->error.data);
+        return;
+    }
+    if (is_reply && is_current) {
+        m->busy = false;
+        m->job = NULL;
+    }
+    if (!is_reply && m->replica == GUEST)
+        send_to(c, m->peer, &(Message){.type = MESSAGE_HEARTBEAT});
+    /* Ahead of the event, so that an actor that leaves is handed nothing more. */
+    if (message->leaving && m->replica == GUEST)
+        member_drain(c, m);
+    handle(c,
+           (Event){.kind = is_reply ? EVENT_REPLY : EVENT_HEARTBEAT,
+                   .actor = m->number,
+                   .inbox = {message->ticket, message->answered},
+                   .progress = message->progress,
+                   .more_follow = true},
+           message);
+    queue_event(c, (Event){.kind = EVENT_TICK});
+}
+
+static void route(Cluster *c, PeerId peer, Message *message)
+{
+    Member *m = member_find(c, peer);
+    if (message->type == MESSAGE_COMMAND)
+        answer_command(c, peer, message);
+    else if (!m && message->type == MESSAGE_HEARTBEAT)
+        greet_stranger(c, peer, message);
+    else if (m && (message->type == MESSAGE_HEARTBEAT || message->type == MESSAGE_REPLY))
+        hear(c, m, message);
+    else if (m && message->type == MESSAGE_FINISHED)
+        pass_on_finished(m, message);
+    else if (m && message->type == MESSAGE_FETCH)
+        answer_fetch(c, m, message);
+}
+
+void take_message(Cluster *c)
+{
+    PeerId peer = 0;
+    Message message = {0};
+    Error err;
+    Status status = transport_receive(c->transport, &peer, &message, &err);
+    Member *m = status == FAILED ? member_find(c, peer) : NULL;
+    if (status == OK) {
+        route(c, peer, &message);
+    } else if (status == BAD_INPUT) { /* It learns the reason from this message's own version. */
+        send_to(c, peer, &(Message){.type = MESSAGE_STOP, .status = BAD_INPUT});
+    } else if (m) {
+        member_give_up(c, m, err.message);
+    }
+    message_free(&message);
+    run_events(c);
+}

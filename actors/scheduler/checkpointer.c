@@ -1,0 +1,91 @@
+#include "actors/scheduler/checkpointer.h"
+
+#include <string.h>
+
+#include "base/log.h"
+#include "engines/store/checkpoint.h"
+
+bool checkpoint_is_due(const Checkpointer *c)
+{
+    const Config *config = c->run->config;
+    int every = config->checkpoint.every;
+    double seconds = 60 * config->checkpoint.minutes;
+    return config->checkpoint.keep && c->run->step > 0 &&
+           ((every && c->run->step % every == 0) ||
+            (seconds > 0 && clock_seconds() - c->began >= seconds));
+}
+
+static Status seal(Checkpointer *c, Error *err)
+{
+    const Run *run = c->run;
+    const char *output = run->config->output;
+    TRY(cluster_wait(run->cluster, &c->agenda, err));
+    TRY(inputs_save_chat_template(&run->inputs, run->config,
+                                  path_join(c->partial.text, role_name(POLICY)).text, err));
+    TRY(run_folder_stamp(c->folder, c->partial.text, err));
+    TRY(checkpoint_commit(output, c->step, err));
+    checkpoint_prune(output, run->config->checkpoint.keep);
+    cluster_note_checkpoint(run->cluster, c->step);
+    log_info("saved %s", checkpoint_path(output, c->step).text);
+    return OK;
+}
+
+static void give_up(Checkpointer *c)
+{
+    checkpoint_abandon(c->run->config->output, c->step);
+    error_prefix(&c->err, "checkpoint-%lld was not saved", (long long)c->step);
+    if (!c->is_last && !cluster_must_roll_back(c->run->cluster))
+        log_warning("%s", c->err.message);
+}
+
+static void *seal_or_give_up(void *checkpointer)
+{
+    Checkpointer *c = checkpointer;
+    if ((c->status = seal(c, &c->err)))
+        give_up(c);
+    return NULL;
+}
+
+static Status write_own_files(Checkpointer *c, const Progress *progress, const Pipeline *pipeline,
+                              Error *err)
+{
+    TRY(checkpoint_begin(c->run->config->output, c->step, &c->partial, err));
+    TRY(progress_write(progress, c->run->config, c->partial.text, err));
+    return pipeline_save(pipeline, c->partial.text, err);
+}
+
+void checkpointer_begin(Checkpointer *c, const Progress *progress, const Pipeline *pipeline,
+                        bool is_last)
+{
+    worker_join(&c->worker, INFINITY);
+    c->step = progress->step;
+    c->is_last = is_last;
+    c->began = clock_seconds();
+    if ((c->status = write_own_files(c, progress, pipeline, &c->err))) {
+        give_up(c);
+        return;
+    }
+    for (Role role = 0; role < N_ROLES; role++) {
+        Message request = {.type = MESSAGE_CHECKPOINT,
+                           .version = progress->versions[role],
+                           .checkpoint = {c->partial.text, strlen(c->partial.text)}};
+        if (request.version >= 0)
+            agenda_add(&c->agenda, (Call){role, request});
+    }
+    cluster_post(c->run->cluster, &c->agenda);
+    Error no_thread;
+    if (worker_start(&c->worker, seal_or_give_up, c, &no_thread))
+        seal_or_give_up(c);
+}
+
+Status checkpointer_finish(Checkpointer *c, Error *err)
+{
+    worker_join(&c->worker, INFINITY);
+    agenda_release(&c->agenda);
+    Status status = c->status;
+    if (status)
+        *err = c->err;
+    c->status = OK;
+    c->is_last = false;
+    return status;
+}

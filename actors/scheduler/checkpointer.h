@@ -1,0 +1,30 @@
+/* Writes a checkpoint while the run goes on. The trainers write their files before their next
+ * request, and a thread then makes the whole durable. */
+#pragma once
+
+#include "actors/scheduler/pipeline.h"
+#include "actors/scheduler/progress.h"
+#include "actors/scheduler/run_folder.h"
+#include "actors/telemetry/worker.h"
+
+/* Set the first two; the rest starts as zero. */
+typedef struct {
+    const Run *run;
+    const RunFolder *folder;
+
+    int64_t step;
+    bool is_last;
+    Path partial;
+    double began; /* When the latest did, or else the training. */
+    Agenda agenda;
+    Worker worker;
+    Status status;
+    Error err;
+} Checkpointer;
+
+bool checkpoint_is_due(const Checkpointer *checkpointer);
+/* The pipeline must be settled. Unless it `is_last`, a failure is only a warning. */
+void checkpointer_begin(Checkpointer *checkpointer, const Progress *progress,
+                        const Pipeline *pipeline, bool is_last);
+/* Waits for the latest, and says how it went. */
+Status checkpointer_finish(Checkpointer *checkpointer, Error *err);

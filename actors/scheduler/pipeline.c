@@ -1,0 +1,155 @@
+#include "actors/scheduler/pipeline.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "actors/scheduler/rollout_file.h"
+#include "actors/telemetry/worker.h"
+
+struct Lane {
+    Run run;
+    Rollout rollout;
+    const Algorithm *algorithm;
+    Worker worker;
+    Status status;
+    Error err;
+};
+
+/* NULL past the end of the data. */
+static Lane *lane_create(const Run *run, DataOrder *order, int64_t step)
+{
+    int *indices = NEW(int, run->config->batch_size);
+    int n_rows = data_order_rows(order, step, indices);
+    if (!n_rows) {
+        free(indices);
+        return NULL;
+    }
+    Lane *lane = NEW(Lane, 1);
+    lane->run = (Run){run->config,
+                      run->inputs,
+                      run->cluster,
+                      run->scoring,
+                      {run->reference_totals[0], run->reference_totals[1]},
+                      run->n_steps,
+                      step,
+                      .metrics = {json_object(), "train"}};
+    lane->rollout = (Rollout){.step = step,
+                              .version = run->versions[GENERATOR],
+                              .staleness = (int)(step - run->step),
+                              .indices = indices,
+                              .n_rows = n_rows};
+    return lane;
+}
+
+static void lane_destroy(Lane *lane)
+{
+    worker_join(&lane->worker, INFINITY);
+    scoresheet_close(lane->run.sheet);
+    agenda_release(&lane->run.agenda);
+    metrics_release(&lane->run.metrics);
+    rollout_free(&lane->rollout);
+    free(lane);
+}
+
+static void *collect(void *context)
+{
+    Lane *lane = context;
+    lane->status = rollout_read_rows(&lane->rollout, &lane->run.inputs.train, &lane->err);
+    if (lane->status == OK)
+        lane->status = lane->algorithm->collect(&lane->run, &lane->rollout, &lane->err);
+    return NULL;
+}
+
+Status pipeline_fill(Pipeline *p, const Run *run, const Algorithm *algorithm, DataOrder *order,
+                     int64_t last, Error *err)
+{
+    Lane *lane;
+    while (run->step + p->n <= last && (lane = lane_create(run, order, run->step + p->n))) {
+        p->lanes[p->n++] = lane;
+        lane->algorithm = algorithm;
+        TRY(worker_start(&lane->worker, collect, lane, err));
+    }
+    return OK;
+}
+
+Status pipeline_take(Pipeline *p, Run *run, Rollout *out, Error *err)
+{
+    Lane *lane = p->lanes[0];
+    worker_join(&lane->worker, INFINITY);
+    if (lane->status) {
+        *err = lane->err;
+        return lane->status;
+    }
+    json_object_update(run->metrics.row, lane->run.metrics.row);
+    for (Phase phase = 0; phase < N_PHASES; phase++)
+        run->seconds[phase] += lane->run.seconds[phase];
+    run->agenda.flops += lane->run.agenda.flops;
+    *out = lane->rollout;
+    lane->rollout = (Rollout){0};
+    lane_destroy(lane);
+    p->n--;
+    for (int i = 0; i < p->n; i++)
+        p->lanes[i] = p->lanes[i + 1];
+    return OK;
+}
+
+void pipeline_clear(Pipeline *p, const Run *run)
+{
+    if (!p->n)
+        return;
+    scoring_interrupt(run->scoring, true);
+    for (int i = 0; i < p->n; i++)
+        cluster_cancel(run->cluster, &p->lanes[i]->run.agenda);
+    while (p->n)
+        lane_destroy(p->lanes[--p->n]);
+    scoring_interrupt(run->scoring, false);
+}
+
+bool pipeline_settle(Pipeline *p)
+{
+    for (int i = 0; i < p->n; i++) {
+        worker_join(&p->lanes[i]->worker, INFINITY);
+        if (p->lanes[i]->status)
+            return false;
+    }
+    return true;
+}
+
+static Path rollout_path(const char *checkpoint, int64_t step)
+{
+    char name[48];
+    snprintf(name, sizeof name, "rollout-%lld.jsonl", (long long)step);
+    return path_join(checkpoint, name);
+}
+
+Status pipeline_save(const Pipeline *p, const char *checkpoint, Error *err)
+{
+    for (int i = 0; i < p->n && p->lanes[i]->status == OK; i++) {
+        const Lane *lane = p->lanes[i];
+        TRY(rollout_file_write(rollout_path(checkpoint, lane->rollout.step).text, &lane->rollout,
+                               lane->run.metrics.row, err));
+    }
+    return OK;
+}
+
+Status pipeline_load(Pipeline *p, const Run *run, DataOrder *order, const char *checkpoint,
+                     Error *err)
+{
+    while (p->n < run->config->rl.max_staleness) {
+        int64_t step = run->step + 1 + p->n;
+        Path path = rollout_path(checkpoint, step);
+        Lane *lane = is_file(path.text) ? lane_create(run, order, step) : NULL;
+        if (!lane)
+            return OK;
+        bool has_those_rows;
+        Status status = rollout_file_read(path.text, &lane->rollout, lane->run.metrics.row,
+                                          &has_those_rows, err);
+        if (status || !has_those_rows) {
+            lane_destroy(lane);
+            return status;
+        }
+        p->lanes[p->n++] = lane;
+        TRY(rollout_read_rows(&lane->rollout, &run->inputs.train, err));
+    }
+    return OK;
+}

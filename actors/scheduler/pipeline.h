@@ -1,0 +1,29 @@
+/* Rollouts that are being collected, in the order of their steps. Each has a thread, so that with
+ * rl.max_staleness their generation and scoring overlap each other and the training. */
+#pragma once
+
+#include "actors/scheduler/run.h"
+
+typedef struct Lane Lane;
+
+/* Start from zeros. */
+typedef struct {
+    Lane *lanes[MAX_STALENESS + 1];
+    int n;
+} Pipeline;
+
+/* Begins all that is missing of the steps from run->step to `last`, with the published weights. */
+Status pipeline_fill(Pipeline *pipeline, const Run *run, const Algorithm *algorithm,
+                     DataOrder *order, int64_t last, Error *err);
+/* Waits for run->step's rollout, and adds its metrics, times and work to the run's. */
+Status pipeline_take(Pipeline *pipeline, Run *run, Rollout *out, Error *err);
+/* Drops every rollout, finished or not. */
+void pipeline_clear(Pipeline *pipeline, const Run *run);
+
+/* Waits for the rollouts, and says whether all of them were collected. */
+bool pipeline_settle(Pipeline *pipeline);
+/* Writes those that are settled, up to the first that failed, into a checkpoint. */
+Status pipeline_save(const Pipeline *pipeline, const char *checkpoint, Error *err);
+/* Reads those of the steps after run->step, as far as they are still the data order's. */
+Status pipeline_load(Pipeline *pipeline, const Run *run, DataOrder *order, const char *checkpoint,
+                     Error *err);

@@ -1,0 +1,291 @@
+#include "actors/scheduler/training.h"
+
+#include <string.h>
+
+#include "actors/scheduler/saving.h"
+#include "actors/scheduler/signals.h"
+#include "actors/telemetry/report.h"
+#include "base/log.h"
+#include "engines/store/checkpoint.h"
+
+static Status restore(Training *t, const ResumePoint *from, Error *err)
+{
+    Run *run = t->run;
+    Progress *p = &t->progress;
+    bool is_saved = from->checkpoint.text[0];
+    json_decref(p->unevaluated);
+    *p = (Progress){0};
+    if (is_saved)
+        TRY(progress_read(p, run->config, from->checkpoint.text, err));
+    if (!is_saved || p->first_kl_coef != run->config->rl.kl_coef)
+        p->kl_coef = p->first_kl_coef = run->config->rl.kl_coef;
+    p->reached_kl_stop &= !from->changed;
+    p->models_saved &= !from->forked && is_folder(path_join(run->config->output, "model").text);
+    p->best.found &= !from->forked;
+
+    t->start = (TrainerStart){from->checkpoint};
+    for (Role role = 0; role < N_ROLES; role++) {
+        t->start.is_saved[role] = is_saved && p->versions[role] >= 0;
+        run->versions[role] = t->start.versions[role] = MAX(p->versions[role], 0);
+        run->skipped_in_a_row[role] = p->skipped_in_a_row[role];
+    }
+    run->step = t->order.steps_before = p->step;
+    t->order.rows_before = p->rows;
+    run->n_steps = data_order_steps(&t->order);
+    run->kl_coef = p->kl_coef;
+    run->has_published = t->is_updating = false;
+    TRY(scoring_replay_from(run->scoring, run->config->output, p->step, err));
+    return is_saved && !from->changed
+               ? pipeline_load(&t->pipeline, run, &t->order, from->checkpoint.text, err)
+               : OK;
+}
+
+Status training_open(Training *t, Error *err)
+{
+    t->order = data_order_create(t->run->config, &t->run->inputs.train);
+    t->checkpointer = (Checkpointer){t->run, t->folder};
+    TRY(restore(t, &t->origin, err));
+    int64_t step = t->origin.checkpoint.text[0] ? t->run->step : -1;
+    t->written.samples = step;
+    t->written.metrics = t->written.answers = step - (t->progress.unevaluated != NULL);
+    return t->progress.unevaluated ? run_folder_forget_from(t->folder, step, err) : OK;
+}
+
+static bool is_at_end(const Training *t)
+{
+    return t->run->step >= t->run->n_steps || t->progress.reached_kl_stop;
+}
+
+bool training_is_done(const Training *t)
+{
+    return is_at_end(t) && t->progress.models_saved && !t->progress.unevaluated;
+}
+
+static void note_state(const Training *t, const char *state, int64_t finished)
+{
+    cluster_note_progress(t->run->cluster, state, finished, t->run->n_steps);
+}
+
+Status training_start(Training *t, Error *err)
+{
+    Run *run = t->run;
+    note_state(t, t->checkpointer.began > 0 ? "recovering" : "starting", run->step);
+    cluster_note_checkpoint(run->cluster, t->start.is_saved[POLICY] ? run->step : -1);
+    TRY(cluster_start(run->cluster, &t->start, err));
+    t->checkpointer.began = clock_seconds();
+    return OK;
+}
+
+/* Past the last step too if that is checkpointed, so that a run given more steps goes on as if it
+ * had had them from the start. */
+static int64_t last_to_collect(const Run *run)
+{
+    int64_t last = run->step + run->config->rl.max_staleness;
+    return run->config->checkpoint.keep ? last : MIN(last, run->n_steps);
+}
+
+static Status train_on(Training *t, Rollout *rollout, Error *err)
+{
+    Run *run = t->run;
+    double began = clock_seconds();
+    TRY(pipeline_fill(&t->pipeline, run, t->algorithm, &t->order, last_to_collect(run), err));
+    TRY(pipeline_take(&t->pipeline, run, rollout, err));
+    t->is_updating = true;
+    TRY(t->algorithm->learn(run, rollout, err));
+    if (config_is_online(run->config))
+        TRY(publish_weights(run, err));
+    t->is_updating = t->progress.models_saved = false;
+    double seconds = clock_seconds() - began;
+    report_step(run, rollout, seconds, run->agenda.flops);
+    t->step_seconds += seconds;
+    report_progress(run, t->step_seconds / (double)++t->steps_timed);
+    if (!t->folder->samples || run->step <= t->written.samples)
+        return OK;
+    t->written.samples = run->step;
+    return report_samples(t->folder->samples, run, rollout, run->config->logging.samples, err);
+}
+
+static bool reaches_kl_stop(const Run *run)
+{
+    double limit = run->config->rl.kl_stop, kl = metrics_get(&run->metrics, "train/kl");
+    if (!(limit > 0 && kl >= limit))
+        return false;
+    log_info("stopping after step %lld: train/kl is %.3f, and rl.kl_stop is %g",
+             (long long)run->step, kl, limit);
+    return true;
+}
+
+static Status train(Training *t, Error *err)
+{
+    Run *run = t->run;
+    note_state(t, "training", run->step++);
+    metrics_begin(&run->metrics, run->step);
+    run->metrics.scope = "train";
+    memset(run->updates, 0, sizeof run->updates);
+    memset(run->seconds, 0, sizeof run->seconds);
+    run->agenda.flops = 0;
+    Rollout rollout = {0};
+    Status status = train_on(t, &rollout, err);
+    rollout_free(&rollout);
+    t->progress.reached_kl_stop = status == OK && reaches_kl_stop(run);
+    return status;
+}
+
+static bool evaluation_is_due(const Training *t)
+{
+    const Config *config = t->run->config;
+    if (!config_evaluates(config) || !t->run->metrics.row)
+        return false;
+    if (t->run->step == 0)
+        return config->eval.at_start;
+    return is_at_end(t) || (config->eval.every && t->run->step % config->eval.every == 0);
+}
+
+static Status evaluate(Training *t, Error *err)
+{
+    Run *run = t->run;
+    note_state(t, "evaluating", run->step);
+    bool is_new = run->step > t->written.answers;
+    TRY(evaluate_policy(run, t->algorithm, is_new ? t->folder->eval_samples : NULL, err));
+    t->written.answers = MAX(t->written.answers, run->step);
+    report_evaluation(run);
+    return keep_best(run, &t->progress.best, err);
+}
+
+static Status write_metrics(Training *t, Error *err)
+{
+    const Run *run = t->run;
+    bool has_news = json_object_size(run->metrics.row) > 1 && run->step > t->written.metrics;
+    if (!has_news)
+        return OK;
+    t->written.metrics = run->step;
+    return metrics_write(&run->metrics, t->folder->metrics, err);
+}
+
+static Status save_final_models(Training *t, Error *err)
+{
+    note_state(t, "saving", t->run->step);
+    if (!t->progress.models_saved)
+        TRY(save_models(t->run, err));
+    t->progress.models_saved = true;
+    return OK;
+}
+
+static Status save_checkpoint(Training *t, bool is_last, bool owes_evaluation, Error *err)
+{
+    const Run *run = t->run;
+    /* A rollout that failed will end the run or roll it back when its step comes. */
+    if (!run->config->checkpoint.keep || (!pipeline_settle(&t->pipeline) && !is_last))
+        return OK;
+    Progress p = t->progress;
+    p.step = run->step;
+    p.rows = data_order_position(&t->order, run->step);
+    p.kl_coef = run->kl_coef;
+    p.unevaluated = owes_evaluation ? run->metrics.row : NULL;
+    for (Role role = 0; role < N_ROLES; role++) {
+        bool trains = t->algorithm->roles[role] && role_trains(role, FOR_TRAINING);
+        p.versions[role] = trains ? run->versions[role] : -1;
+        p.skipped_in_a_row[role] = run->skipped_in_a_row[role];
+    }
+    checkpointer_begin(&t->checkpointer, &p, &t->pipeline, is_last);
+    if (!is_last)
+        return OK;
+    note_state(t, "saving", run->step);
+    return checkpointer_finish(&t->checkpointer, err);
+}
+
+/* Saving comes first, so that no evaluation can cost the model. A stop leaves the evaluation to the
+ * resumed run. */
+static Status end_step(Training *t, bool *is_last, Error *err)
+{
+    bool stops = stop_requested(), is_due = evaluation_is_due(t);
+    *is_last = stops || is_at_end(t);
+    if (*is_last)
+        TRY(save_final_models(t, err));
+    if (is_due && !stops)
+        TRY(evaluate(t, err));
+    TRY(write_metrics(t, err));
+    if (*is_last || (t->run->metrics.row && checkpoint_is_due(&t->checkpointer)))
+        TRY(save_checkpoint(t, *is_last, is_due && stops, err));
+    return OK;
+}
+
+/* Step 0 is the starting evaluation alone. A checkpoint's step has no row, unless it owes one. */
+static Status take_steps(Training *t, Error *err)
+{
+    Run *run = t->run;
+    metrics_release(&run->metrics);
+    if (!t->start.is_saved[POLICY])
+        metrics_begin(&run->metrics, 0);
+    else if (t->progress.unevaluated)
+        run->metrics.row = json_deep_copy(t->progress.unevaluated);
+    if (t->algorithm->roles[GENERATOR])
+        TRY(publish_weights(run, err));
+    for (bool is_last;;) {
+        TRY(end_step(t, &is_last, err));
+        if (is_last)
+            return OK;
+        TRY(train(t, err));
+    }
+}
+
+static Status roll_back(Training *t, Error *err)
+{
+    Error ignored;
+    const char *output = t->run->config->output;
+    note_state(t, "recovering", t->run->step - t->is_updating);
+    pipeline_clear(&t->pipeline, t->run);
+    checkpointer_finish(&t->checkpointer, &ignored);
+    ResumePoint from = {0};
+    TRY(checkpoint_find_newest(output, &from.step, err));
+    from.checkpoint = checkpoint_path(output, from.step);
+    if (from.step < 0 || (from.step == t->origin.step && t->origin.changed))
+        from = t->origin;
+    log_info("going back to %s", from.checkpoint.text[0] ? from.checkpoint.text : "the start");
+    TRY(restore(t, &from, err));
+    return training_start(t, err);
+}
+
+/* Rewards and replicas fail between updates, so the models are as their last whole step left them.
+ */
+static Status save_what_is_whole(Training *t, Error *err)
+{
+    Run *run = t->run;
+    bool has_trained = !isnan(metrics_get(&run->metrics, "time/step"));
+    if (run->step > 0 && !has_trained && run->metrics.row) {
+        run->step--;
+        metrics_release(&run->metrics);
+    }
+    Status status = save_final_models(t, err);
+    TRY(write_metrics(t, err));
+    return status ? status : save_checkpoint(t, true, evaluation_is_due(t), err);
+}
+
+Status training_run(Training *t, Error *err)
+{
+    Run *run = t->run;
+    while (take_steps(t, err)) {
+        int64_t step = run->step;
+        Error later;
+        if (cluster_must_roll_back(run->cluster)) {
+            if (roll_back(t, err) == OK)
+                continue;
+        } else if (!t->is_updating &&
+                   (scoring_gave_up(run->scoring) || cluster_lacks_replicas(run->cluster)) &&
+                   save_what_is_whole(t, &later)) {
+            log_error("%s", later.message);
+        }
+        return error_wrap(FAILED, err, "step %lld", (long long)step);
+    }
+    return OK;
+}
+
+void training_close(Training *t)
+{
+    Error ignored;
+    pipeline_clear(&t->pipeline, t->run);
+    checkpointer_finish(&t->checkpointer, &ignored);
+    json_decref(t->progress.unevaluated);
+    data_order_destroy(&t->order);
+    *t = (Training){0};
+}

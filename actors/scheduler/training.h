@@ -1,0 +1,34 @@
+/* The loop of every algorithm: steps, evaluations and checkpoints, and going back to a checkpoint
+ * when a trainer is lost. */
+#pragma once
+
+#include "actors/scheduler/checkpointer.h"
+#include "actors/scheduler/resume.h"
+
+/* Set the first four; the rest starts as zero. */
+typedef struct {
+    Run *run;
+    const Algorithm *algorithm;
+    RunFolder *folder;
+    ResumePoint origin;
+
+    DataOrder order;
+    Progress progress; /* As of the latest checkpoint, but for `best` and the two flags. */
+    TrainerStart start;
+    Pipeline pipeline;
+    Checkpointer checkpointer;
+    bool is_updating; /* The models are between two steps. */
+    struct {
+        int64_t metrics, samples, answers;
+    } written; /* The last step in each file. A replay writes nothing twice. */
+    double step_seconds;
+    int64_t steps_timed;
+} Training;
+
+/* Takes up the origin's state. Needs no actors. */
+Status training_open(Training *training, Error *err);
+bool training_is_done(const Training *training); /* Already at the origin. */
+/* Starts the trainers at the origin. */
+Status training_start(Training *training, Error *err);
+Status training_run(Training *training, Error *err);
+void training_close(Training *training); /* Before the cluster goes. */
