@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Installs what is missing, builds Troupe and times it beside TRL. See `bench/run.sh --help`.
-# `bench/run.sh sentiment` judges a model trained by the sentiment recipe instead, and
-# `bench/run.sh frontier` draws reward against KL for each method.
+# `bench/run.sh sentiment` judges a model trained by the sentiment recipe instead,
+# `bench/run.sh frontier` draws reward against KL for each method, and
+# `bench/run.sh scaling` times replicas, staleness, recovery and checkpoints.
 set -euo pipefail
 caller=$PWD
 cd "$(dirname "$(realpath "$0")")/.."
@@ -10,7 +11,7 @@ source scripts/setup.sh
 install_build_packages python3-venv libopenblas0-openmp
 use_python_environment
 build_troupe build
-if [[ ${1-} == sentiment || ${1-} == frontier ]]; then
+if [[ ${1-} == sentiment || ${1-} == frontier || ${1-} == scaling ]]; then
     exec env --chdir="$caller" PYTHONPATH="$PWD" python -m "bench.$1" "${@:2}"
 fi
 exec python -m bench "$@"

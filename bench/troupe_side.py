@@ -25,6 +25,7 @@ class Troupe:
             "batch_size": workload.batch_size,
             "device": "cpu",
             "precision": "fp32",
+            "checkpoint": {"keep": 0},  # The peer saves none either.
             "data": {"train": str(inputs.prompts), "shuffle": False},
             "policy": {"model": inputs.model("policy"), "lr": workload.learning_rate},
             "reference": {"model": inputs.model("reference")},

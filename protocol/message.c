@@ -10,6 +10,18 @@ const char *role_name(Role role)
     return names[role];
 }
 
+const char *request_name(MessageType type)
+{
+    static const char *const names[N_MESSAGE_TYPES] = {
+        [MESSAGE_LOAD] = "load",         [MESSAGE_LOAD_FURTHER] = "load",
+        [MESSAGE_GENERATE] = "generate", [MESSAGE_READ_OUT] = "read_out",
+        [MESSAGE_SCORE] = "score",       [MESSAGE_LOSS] = "loss",
+        [MESSAGE_STEP] = "step",         [MESSAGE_PUBLISH] = "publish",
+        [MESSAGE_SAVE] = "save",         [MESSAGE_CHECKPOINT] = "checkpoint",
+        [MESSAGE_SLEEP] = "sleep"};
+    return names[type];
+}
+
 PublishedWeights published_copy(const PublishedWeights *weights)
 {
     PublishedWeights copy = *weights;

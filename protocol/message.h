@@ -44,6 +44,8 @@ typedef enum {
     N_MESSAGE_TYPES,
 } MessageType;
 
+const char *request_name(MessageType type); /* NULL for a message that is no request. */
+
 /* Which parts of a batch's samples travel; ids always do. */
 enum {
     PART_PROMPT = 1 << 0,   /* prompt, key, greedy */

@@ -25,18 +25,6 @@ void measure_load(Cluster *c, double seconds)
     }
 }
 
-static const char *request_name(MessageType type)
-{
-    static const char *const names[N_MESSAGE_TYPES] = {
-        [MESSAGE_LOAD] = "load",         [MESSAGE_LOAD_FURTHER] = "load",
-        [MESSAGE_GENERATE] = "generate", [MESSAGE_READ_OUT] = "read_out",
-        [MESSAGE_SCORE] = "score",       [MESSAGE_LOSS] = "loss",
-        [MESSAGE_STEP] = "step",         [MESSAGE_PUBLISH] = "publish",
-        [MESSAGE_SAVE] = "save",         [MESSAGE_CHECKPOINT] = "checkpoint",
-        [MESSAGE_SLEEP] = "sleep"};
-    return names[type];
-}
-
 static json_t *describe_member(const Member *m, int replica, int restarts)
 {
     const char *state = m->draining ? "draining"

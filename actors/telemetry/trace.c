@@ -52,7 +52,7 @@ void trace_add_lane(Trace *trace, int actor, Role role)
                 actor + 1, role_name(role));
 }
 
-static const char *request_name(const Message *request)
+static const char *span_name(const Message *request)
 {
     switch (request->type) {
     case MESSAGE_LOAD: return "load";
@@ -77,7 +77,7 @@ void trace_add_request(Trace *trace, int actor, double sent, const Message *requ
     fprintf(trace->file,
             ",{\"ph\":\"X\",\"name\":\"%s\",\"pid\":1,\"tid\":%d,\"ts\":%lld,\"dur\":%lld,"
             "\"args\":{\"samples\":%d,\"version\":%lld}}\n",
-            request_name(request), actor + 1, start, microseconds(trace, clock_seconds()) - start,
+            span_name(request), actor + 1, start, microseconds(trace, clock_seconds()) - start,
             request->batch.n, (long long)request->version);
 }
 

@@ -1,8 +1,10 @@
 """The online algorithms in PyTorch, written from their papers."""
 
+import copy
 import itertools
 import json
 import math
+from collections import deque
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -29,10 +31,16 @@ class Episode:
     score: float
     logprobs: torch.Tensor
     log_ratio: torch.Tensor  # To the reference.
+    sampler_logprobs: torch.Tensor
     values: torch.Tensor = None
     advantages: torch.Tensor = None
     returns: torch.Tensor = None
     trained: bool = True
+
+    @property
+    def importance(self):
+        """Truncated, as in Ionides 2008."""
+        return (self.logprobs - self.sampler_logprobs).exp().clamp(max=2)
 
 
 def clipped(value, limit):
@@ -58,13 +66,18 @@ class Online(Replay):
         self.temperature = self.settings["generator.temperature"]
         self.judge = self.settings.get("reward.model")
         self.reward_model = self.judge and load_classifier(self.judge)
+        self.samplers = deque(maxlen=self.rl.get("max_staleness", 0) + 1)  # The oldest draws.
+        self.importances = []
         self.kl_in_loss = self.rl.get("kl_in") == "loss"
         self.estimator = self.rl.get("kl_estimator", "k3" if self.kl_in_loss else "k1")
         if mix := self.settings.get("data.lm"):
             self.mix = itertools.cycle(json.loads(mix.read_text()))
 
     def step(self, step, rows):
+        model = self.policy.model
+        self.samplers.append(copy.deepcopy(model) if self.samplers.maxlen > 1 else model)
         episodes = self.collect(step, rows)
+        self.importances += torch.cat([e.importance for e in episodes]).tolist()
         self.learn(step, episodes)
         self.note(kl_coef=self.kl_coef)
         if (target := self.rl.get("kl_target")) and step > self.rl.get("critic_warmup", 0):
@@ -94,18 +107,21 @@ class Online(Replay):
             cut = e.sample["finish"] == "length"
             self.note(reward=e.score, length=len(e.logprobs), truncated=cut)
             if self.kl_coef:
-                self.note(kl=e.log_ratio.sum())
+                self.note(kl=(e.log_ratio + e.sampler_logprobs - e.logprobs).sum())
             e.trained = not (cut and self.rl.get("drop_truncated"))
         return episodes
 
     def episode(self, sample):
         ids = self.encode(sample["prompt"]), sample["response_ids"]
         assert sample["prompt_ids"] == ids[0]
-        distributions = reply_distributions(self.policy.model, *ids, self.temperature)
+        distributions = reply_distributions(self.samplers[0], *ids, self.temperature)
         self.notes["entropy"] += entropy(distributions).tolist()
-        logprobs = pick(distributions, ids[1])
+        logprobs = drawn = pick(distributions, ids[1])
+        if len(self.samplers) > 1:
+            logprobs = reply_logprobs(self.policy.model, *ids, self.temperature)
         log_ratio = logprobs - reply_logprobs(self.reference, *ids, self.temperature)
-        return Episode(sample, ids, self.score(sample["prompt"], ids[1]), logprobs, log_ratio)
+        score = self.score(sample["prompt"], ids[1])
+        return Episode(sample, ids, score, logprobs, log_ratio, drawn)
 
     def token_penalties(self, episode):
         weight = 0 if self.kl_in_loss else self.kl_coef
@@ -160,12 +176,12 @@ class Remax(Online):
         self.train_policy(episodes, step)
 
     def token_losses(self, episode, logprobs):
-        return -self.weights(episode) * logprobs
+        return -episode.importance * self.weights(episode) * logprobs
 
     @torch.no_grad()
     def weights(self, episode):
         sample, greedy = episode.sample, episode.sample["baseline_response_ids"]
-        choices = reply_distributions(self.policy.model, episode.ids[0], greedy).argmax(-1)
+        choices = reply_distributions(self.samplers[0], episode.ids[0], greedy).argmax(-1)
         assert choices.tolist() == greedy
         baseline = self.score(sample["prompt"], greedy)
         assert math.isclose(sample["baseline"], baseline, abs_tol=1e-4)
@@ -209,7 +225,7 @@ class Clipped(Online):
         if cap := self.rl.get("dual_clip"):
             losses = torch.where(gain < 0, torch.minimum(losses, -gain * cap), losses)
         self.notes["clip_fraction"] += (losses != -gain * ratio).tolist()
-        return losses
+        return episode.importance * losses
 
 
 def to_go(terms, decay):

@@ -84,6 +84,18 @@ def test_ppo_clips_ratios_and_values_over_several_passes(cli, zoo, clip_high):
     assert all(0 < share < 1 for share in run.series("train/clip_fraction"))
 
 
+@pytest.mark.parametrize("method", ["ppo", "remax", "grpo"])
+def test_stale_replies_get_truncated_importance_weights(cli, zoo, method):
+    model, changes = zoo.language_model("gpt2"), {"rl.max_staleness": 1, "policy.lr": 0.05}
+    settings, replay = {
+        "ppo": (ppo(model, changes), Ppo),
+        "remax": (remax(model, changes), Remax),
+        "grpo": (critic_free("grpo", model, changes | {"policy.lr": 0.5}), Grpo),
+    }[method]
+    importances = assert_run_matches(replay(cli.train(PROMPTS, settings))).importances
+    assert min(importances) < 0.9 and max(importances) == 2
+
+
 def test_ppo_minibatches(cli, zoo):
     """Three samples in twos leave a short minibatch. The shuffle is unknown, so try each."""
     changes = {"steps": 1, "batch_size": 3, "rl.passes": 2, "rl.minibatch_size": 2}

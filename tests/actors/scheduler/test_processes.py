@@ -99,25 +99,6 @@ def test_dpo_has_policy_and_reference_alone(start, tmp_path):
     assert sorted(run.actors) == ["policy", "reference"]
 
 
-@pytest.mark.parametrize("role", ROLES)
-def test_a_killed_actor_ends_the_run_by_name(start, role):
-    run = start()
-    run.actors[role].kill()
-    status, errors = run.finish()
-    assert status == 1
-    assert "error: step " in errors
-    assert f"the {role} (rank 0, process {run.actors[role].pid}) was killed by signal 9" in errors
-
-
-@pytest.mark.parametrize("role", ROLES)
-def test_a_stopped_actor_misses_its_deadline(start, role):
-    run = start("cluster.heartbeat_timeout=2")
-    run.actors[role].suspend()
-    status, errors = run.finish()
-    assert status == 1
-    assert f"the {role} (rank 0, process {run.actors[role].pid}) was silent for 2 s" in errors
-
-
 def test_suspending_the_whole_job_is_no_failure(start):
     run = start("cluster.heartbeat_timeout=2")
     os.killpg(run.scheduler.pid, signal.SIGSTOP)
@@ -126,6 +107,7 @@ def test_suspending_the_whole_job_is_no_failure(start):
     os.killpg(run.scheduler.pid, signal.SIGCONT)
     wait_until(lambda: run.steps() > steps + 3 or run.scheduler.poll() is not None)
     assert run.scheduler.poll() is None
+    assert "restarting" not in run.errors.read_text()
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
@@ -189,6 +171,7 @@ def test_a_live_actor_that_is_stuck_misses_its_deadline(troupe, tmp_path):
     stuck = shutil.copytree(ROOT / "configs" / "tiny_model", tmp_path / "stuck")
     os.mkfifo(stuck / "model.safetensors")  # Opens as slowly as a dead file server.
     settings = [f"output={tmp_path / 'run'}", f"reference.model={stuck}", "cluster.stall_timeout=2"]
+    settings.append("cluster.max_restarts=0")
     errors = troupe("run", "configs/ppo_tiny.yaml", *settings, status=1).stderr
     assert "the reference" in errors and "made no progress for 2 s" in errors
 

@@ -5,6 +5,7 @@ import threading
 import time
 
 import pytest
+from support.commands import Commands
 from support.live_runs import PPO, outcome
 from support.rewards import RewardServer
 from support.watched_runs import read_rows
@@ -17,7 +18,7 @@ def lengths(body):
 
 
 @pytest.mark.parametrize("lag", [1, 2])
-def test_a_batch_is_drawn_by_the_weights_that_many_steps_back(troupe, commands, tmp_path, lag):
+def test_a_batch_is_drawn_by_the_weights_that_many_steps_back(troupe, tmp_path, lag):
     settings = [*PLAIN, f"rl.max_staleness={lag}", "checkpoint.every=1", "checkpoint.keep=all"]
     troupe("run", *settings, f"output={tmp_path}")
     rows = read_rows(tmp_path)[1:]
@@ -26,7 +27,7 @@ def test_a_batch_is_drawn_by_the_weights_that_many_steps_back(troupe, commands, 
     for step in (4, 5):
         samples = [s for s in read_rows(tmp_path, "samples.jsonl") if s["step"] == step]
         sequences = [{"ids": s["prompt_ids"] + s["response_ids"]} for s in samples]
-        scored = commands.score(tmp_path / f"checkpoint-{step - 1 - lag}", sequences)
+        scored = Commands(troupe, tmp_path).score(tmp_path / f"checkpoint-{step - 1 - lag}", sequences)
         for sample, row in zip(samples, scored, strict=True):
             assert row["logprobs"][len(sample["prompt_ids"]) - 1 :] == sample["logprobs"]
 
