@@ -113,7 +113,7 @@ Status cluster_create(Cluster **out, const Plan *plan, const char *run_folder,
     c->plan = *plan;
     c->catalogue = catalogue;
     c->folder = string_copy(run_folder);
-    gethostname(c->host, sizeof c->host - 1);
+    c->host = this_host();
     c->dispatch =
         dispatch_create((DispatchLimits){available_cores(), plan->config.cluster.heartbeat_timeout,
                                          plan->config.cluster.stall_timeout, RESEND_SECONDS});

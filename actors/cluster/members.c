@@ -61,7 +61,7 @@ void member_remove(Cluster *c, Member *m)
 char *member_name(const Member *m)
 {
     if (m->replica == GUEST)
-        return string_format("the %s on %s (rank 0, process %d)", role_name(m->role), m->host,
+        return string_format("the %s on %s (rank 0, process %d)", role_name(m->role), m->host.text,
                              m->pid);
     if (m->replica == 0)
         return string_format("the %s (rank 0, process %d)", role_name(m->role), m->pid);
@@ -208,9 +208,9 @@ static Needs guest_needs(const Cluster *c, PeerId peer, const Hello *hello)
 static void admit(Cluster *c, PeerId peer, const Hello *hello)
 {
     Member guest = {peer, hello->role, .replica = GUEST, .pid = hello->pid, .heard = true};
-    for (size_t i = 0; i < MIN(hello->host.length, sizeof guest.host - 1); i++) {
+    for (size_t i = 0; i < MIN(hello->host.length, sizeof guest.host.text - 1); i++) {
         char letter = hello->host.data[i];
-        guest.host[i] = (char)(letter > ' ' && letter <= '~' ? letter : '?');
+        guest.host.text[i] = (char)(letter > ' ' && letter <= '~' ? letter : '?');
     }
     Member *m = member_add(c, guest, guest_needs(c, peer, hello));
     queue_event(c, (Event){.kind = EVENT_HEARTBEAT, .actor = m->number});

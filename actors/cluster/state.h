@@ -7,6 +7,7 @@
 #include "actors/cluster/launcher.h"
 #include "actors/telemetry/trace.h"
 #include "actors/telemetry/worker.h"
+#include "protocol/endpoint.h"
 #include "protocol/transport.h"
 
 /* One request. Dispatch knows it by its address. */
@@ -38,7 +39,7 @@ typedef struct Member {
     int number;  /* In dispatch. */
     int replica; /* GUEST if it was started by hand. */
     int pid, lane;
-    char host[HOST_NAME_MAX + 1];
+    HostName host;
     bool heard, ready, draining;
     bool dismissed; /* On purpose, so its loss is no news. */
     Job *load;
@@ -92,7 +93,8 @@ struct Cluster {
 
     Plan plan;
     const json_t *catalogue;
-    char *folder, host[HOST_NAME_MAX + 1];
+    char *folder;
+    HostName host;
     Transport *transport;
     int socket_file;
     char *local_address, *address, *asked_address, *key_file;

@@ -25,6 +25,11 @@ void measure_load(Cluster *c, double seconds)
     }
 }
 
+static json_t *json_name(const char *name)
+{
+    return name ? json_from_text(&(Text){(char *)name, strlen(name)}) : json_null();
+}
+
 static json_t *describe_member(const Member *m, int replica, int restarts)
 {
     const char *state = m->draining ? "draining"
@@ -32,8 +37,8 @@ static json_t *describe_member(const Member *m, int replica, int restarts)
                         : !m->ready ? "loading"
                         : m->busy   ? "busy"
                                     : "idle";
-    return json_pack("{ss si si si ss ss sI si sb ss?}", "role", role_name(m->role), "replica",
-                     replica, "rank", 0, "pid", m->pid, "host", m->host, "state", state, "requests",
+    return json_pack("{ss si si si so ss sI si sb ss?}", "role", role_name(m->role), "replica",
+                     replica, "rank", 0, "pid", m->pid, "host", json_name(m->host.text), "state", state, "requests",
                      (json_int_t)m->requests, "restarts", restarts, "guest", m->replica == GUEST,
                      "serving", m->busy ? request_name(m->serving) : NULL);
 }
@@ -65,11 +70,6 @@ static const char *bottleneck(const Cluster *c)
     return c->troops[most].needed > 0 ? role_name(most) : NULL;
 }
 
-static json_t *json_name(const char *name)
-{
-    return name ? json_from_text(&(Text){(char *)name, strlen(name)}) : json_null();
-}
-
 json_t *describe_cluster(const Cluster *c)
 {
     json_t *roles = json_array(), *actors = json_array();
@@ -86,7 +86,7 @@ json_t *describe_cluster(const Cluster *c)
     const char *state = stop_requested() ? "stopping" : c->rolling_back ? "recovering" : c->state;
     return json_pack("{ss sI sI si so so so so ss? so so}", "state", state, "step",
                      (json_int_t)c->finished, "steps", (json_int_t)c->n_steps, "pid", (int)getpid(),
-                     "host", json_name(c->host), "checkpoint",
+                     "host", json_name(c->host.text), "checkpoint",
                      c->checkpoint < 0 ? json_null() : json_integer(c->checkpoint), "address",
                      json_name(c->address), "key_file", json_name(c->key_file), "bottleneck",
                      bottleneck(c), "roles", roles, "actors", actors);

@@ -63,7 +63,7 @@ static Status launch(Cluster *c, Role role, int replica, Error *err)
     TRY(child_start(&post->child, role, c->local_address, post->log, err));
     Seat seat = plan_seat(&c->plan, role, replica);
     Member member = {(PeerId)post->child.pid, role, .replica = replica, .pid = post->child.pid};
-    memcpy(member.host, c->host, sizeof member.host);
+    member.host = c->host;
     post->member = member_add(c, member,
                               (Needs){.cores = seat.cores,
                                       .on_gpu = seat.gpu >= 0,

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "actors/cluster/address.h"
 #include "actors/config/keys.h"
 #include "actors/placement/verdict.h"
 #include "actors/scheduler/catalogue.h"
@@ -56,6 +57,7 @@ static Status open_run(Driver *d, Error *err)
     d->training = (Training){run, &d->algorithm, &d->folder};
     TRY(catalogue_create(&d->catalogue, &run->inputs, config, err));
     TRY(run_folder_begin(&d->folder, &d->training.origin, config, &run->inputs, d->catalogue, err));
+    address_remove(config->output); /* That of a scheduler that was killed. */
     TRY(scoring_log_to(run->scoring, config->output, err));
     return training_open(&d->training, err);
 }
