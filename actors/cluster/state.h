@@ -83,7 +83,7 @@ typedef struct {
 typedef struct {
     int64_t version;
     PublishedWeights weights; /* No bytes: the slot is empty. */
-} Published;
+} KeptVersion;
 
 struct Cluster {
     pthread_mutex_t lock;
@@ -112,7 +112,7 @@ struct Cluster {
     size_t members_capacity;
     void *by_peer;
     Flight *flights;
-    Published published[MAX_STALENESS + 1];
+    KeptVersion published[MAX_STALENESS + 1];
     int next_slot;
     Job copying; /* Asks for a version's copy on the host. */
     bool is_copying;

@@ -30,7 +30,7 @@ void versions_take(Cluster *c, const Job *job, const Message *reply)
         c->next_slot = (slot + 1) % sync_slots(cluster_config(c));
     }
     published_free(&c->published[slot].weights);
-    c->published[slot] = (Published){job->request.version, published_copy(&reply->weights)};
+    c->published[slot] = (KeptVersion){job->request.version, published_copy(&reply->weights)};
 }
 
 void versions_forget(Cluster *c)

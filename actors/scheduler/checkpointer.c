@@ -46,22 +46,22 @@ static void *seal_or_give_up(void *checkpointer)
     return NULL;
 }
 
-static Status write_own_files(Checkpointer *c, const Progress *progress, const Pipeline *pipeline,
+static Status write_own_files(Checkpointer *c, const Progress *progress, const Lookahead *lookahead,
                               Error *err)
 {
     TRY(checkpoint_begin(c->run->config->output, c->step, &c->partial, err));
     TRY(progress_write(progress, c->run->config, c->partial.text, err));
-    return pipeline_save(pipeline, c->partial.text, err);
+    return lookahead_save(lookahead, c->partial.text, err);
 }
 
-void checkpointer_begin(Checkpointer *c, const Progress *progress, const Pipeline *pipeline,
+void checkpointer_begin(Checkpointer *c, const Progress *progress, const Lookahead *lookahead,
                         bool is_last)
 {
     worker_join(&c->worker, INFINITY);
     c->step = progress->step;
     c->is_last = is_last;
     c->began = clock_seconds();
-    if ((c->status = write_own_files(c, progress, pipeline, &c->err))) {
+    if ((c->status = write_own_files(c, progress, lookahead, &c->err))) {
         give_up(c);
         return;
     }

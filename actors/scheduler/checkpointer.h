@@ -2,7 +2,7 @@
  * request, and a thread then makes the whole durable. */
 #pragma once
 
-#include "actors/scheduler/pipeline.h"
+#include "actors/scheduler/lookahead.h"
 #include "actors/scheduler/progress.h"
 #include "actors/scheduler/run_folder.h"
 #include "actors/telemetry/worker.h"
@@ -23,8 +23,8 @@ typedef struct {
 } Checkpointer;
 
 bool checkpoint_is_due(const Checkpointer *checkpointer);
-/* The pipeline must be settled. Unless it `is_last`, a failure is only a warning. */
+/* The lookahead must be settled. Unless it `is_last`, a failure is only a warning. */
 void checkpointer_begin(Checkpointer *checkpointer, const Progress *progress,
-                        const Pipeline *pipeline, bool is_last);
+                        const Lookahead *lookahead, bool is_last);
 /* Waits for the latest, and says how it went. */
 Status checkpointer_finish(Checkpointer *checkpointer, Error *err);

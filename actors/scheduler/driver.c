@@ -94,7 +94,7 @@ static Status drive(Driver *d, Error *err)
     telemetry_resume(d->telemetry, d->training.written.metrics);
     telemetry_start(d->telemetry, d->plan.actors[POLICY].memory.parameters);
     TRY(training_run(&d->training, err));
-    pipeline_clear(&d->training.pipeline, run);
+    lookahead_clear(&d->training.lookahead, run);
     return cluster_stop(run->cluster, err);
 }
 

@@ -36,7 +36,7 @@ static Status restore(Training *t, const ResumePoint *from, Error *err)
     run->has_published = t->is_updating = false;
     TRY(scoring_replay_from(run->scoring, run->config->output, p->step, err));
     return is_saved && !from->changed
-               ? pipeline_load(&t->pipeline, run, &t->order, from->checkpoint.text, err)
+               ? lookahead_load(&t->lookahead, run, &t->order, from->checkpoint.text, err)
                : OK;
 }
 
@@ -88,8 +88,8 @@ static Status train_on(Training *t, Rollout *rollout, Error *err)
 {
     Run *run = t->run;
     double began = clock_seconds();
-    TRY(pipeline_fill(&t->pipeline, run, t->algorithm, &t->order, last_to_collect(run), err));
-    TRY(pipeline_take(&t->pipeline, run, rollout, err));
+    TRY(lookahead_fill(&t->lookahead, run, t->algorithm, &t->order, last_to_collect(run), err));
+    TRY(lookahead_take(&t->lookahead, run, rollout, err));
     t->is_updating = true;
     TRY(t->algorithm->learn(run, rollout, err));
     if (config_is_online(run->config))
@@ -175,7 +175,7 @@ static Status save_checkpoint(Training *t, bool is_last, bool owes_evaluation, E
 {
     const Run *run = t->run;
     /* A rollout that failed will end the run or roll it back when its step comes. */
-    if (!run->config->checkpoint.keep || (!pipeline_settle(&t->pipeline) && !is_last))
+    if (!run->config->checkpoint.keep || (!lookahead_settle(&t->lookahead) && !is_last))
         return OK;
     Progress p = t->progress;
     p.step = run->step;
@@ -187,7 +187,7 @@ static Status save_checkpoint(Training *t, bool is_last, bool owes_evaluation, E
         p.versions[role] = trains ? run->versions[role] : -1;
         p.skipped_in_a_row[role] = run->skipped_in_a_row[role];
     }
-    checkpointer_begin(&t->checkpointer, &p, &t->pipeline, is_last);
+    checkpointer_begin(&t->checkpointer, &p, &t->lookahead, is_last);
     if (!is_last)
         return OK;
     note_state(t, "saving", run->step);
@@ -234,7 +234,7 @@ static Status roll_back(Training *t, Error *err)
     Error ignored;
     const char *output = t->run->config->output;
     note_state(t, "recovering", t->run->step - t->is_updating);
-    pipeline_clear(&t->pipeline, t->run);
+    lookahead_clear(&t->lookahead, t->run);
     checkpointer_finish(&t->checkpointer, &ignored);
     ResumePoint from = {0};
     TRY(checkpoint_find_newest(output, &from.step, err));
@@ -283,7 +283,7 @@ Status training_run(Training *t, Error *err)
 void training_close(Training *t)
 {
     Error ignored;
-    pipeline_clear(&t->pipeline, t->run);
+    lookahead_clear(&t->lookahead, t->run);
     checkpointer_finish(&t->checkpointer, &ignored);
     json_decref(t->progress.unevaluated);
     data_order_destroy(&t->order);

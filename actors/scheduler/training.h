@@ -15,7 +15,7 @@ typedef struct {
     DataOrder order;
     Progress progress; /* As of the latest checkpoint, but for `best` and the two flags. */
     TrainerStart start;
-    Pipeline pipeline;
+    Lookahead lookahead;
     Checkpointer checkpointer;
     bool is_updating; /* The models are between two steps. */
     struct {

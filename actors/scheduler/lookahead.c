@@ -1,4 +1,4 @@
-#include "actors/scheduler/pipeline.h"
+#include "actors/scheduler/lookahead.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -60,21 +60,21 @@ static void *collect(void *context)
     return NULL;
 }
 
-Status pipeline_fill(Pipeline *p, const Run *run, const Algorithm *algorithm, DataOrder *order,
-                     int64_t last, Error *err)
+Status lookahead_fill(Lookahead *ahead, const Run *run, const Algorithm *algorithm,
+                      DataOrder *order, int64_t last, Error *err)
 {
     Lane *lane;
-    while (run->step + p->n <= last && (lane = lane_create(run, order, run->step + p->n))) {
-        p->lanes[p->n++] = lane;
+    while (run->step + ahead->n <= last && (lane = lane_create(run, order, run->step + ahead->n))) {
+        ahead->lanes[ahead->n++] = lane;
         lane->algorithm = algorithm;
         TRY(worker_start(&lane->worker, collect, lane, err));
     }
     return OK;
 }
 
-Status pipeline_take(Pipeline *p, Run *run, Rollout *out, Error *err)
+Status lookahead_take(Lookahead *ahead, Run *run, Rollout *out, Error *err)
 {
-    Lane *lane = p->lanes[0];
+    Lane *lane = ahead->lanes[0];
     worker_join(&lane->worker, INFINITY);
     if (lane->status) {
         *err = lane->err;
@@ -87,29 +87,29 @@ Status pipeline_take(Pipeline *p, Run *run, Rollout *out, Error *err)
     *out = lane->rollout;
     lane->rollout = (Rollout){0};
     lane_destroy(lane);
-    p->n--;
-    for (int i = 0; i < p->n; i++)
-        p->lanes[i] = p->lanes[i + 1];
+    ahead->n--;
+    for (int i = 0; i < ahead->n; i++)
+        ahead->lanes[i] = ahead->lanes[i + 1];
     return OK;
 }
 
-void pipeline_clear(Pipeline *p, const Run *run)
+void lookahead_clear(Lookahead *ahead, const Run *run)
 {
-    if (!p->n)
+    if (!ahead->n)
         return;
     scoring_interrupt(run->scoring, true);
-    for (int i = 0; i < p->n; i++)
-        cluster_cancel(run->cluster, &p->lanes[i]->run.agenda);
-    while (p->n)
-        lane_destroy(p->lanes[--p->n]);
+    for (int i = 0; i < ahead->n; i++)
+        cluster_cancel(run->cluster, &ahead->lanes[i]->run.agenda);
+    while (ahead->n)
+        lane_destroy(ahead->lanes[--ahead->n]);
     scoring_interrupt(run->scoring, false);
 }
 
-bool pipeline_settle(Pipeline *p)
+bool lookahead_settle(Lookahead *ahead)
 {
-    for (int i = 0; i < p->n; i++) {
-        worker_join(&p->lanes[i]->worker, INFINITY);
-        if (p->lanes[i]->status)
+    for (int i = 0; i < ahead->n; i++) {
+        worker_join(&ahead->lanes[i]->worker, INFINITY);
+        if (ahead->lanes[i]->status)
             return false;
     }
     return true;
@@ -122,21 +122,21 @@ static Path rollout_path(const char *checkpoint, int64_t step)
     return path_join(checkpoint, name);
 }
 
-Status pipeline_save(const Pipeline *p, const char *checkpoint, Error *err)
+Status lookahead_save(const Lookahead *ahead, const char *checkpoint, Error *err)
 {
-    for (int i = 0; i < p->n && p->lanes[i]->status == OK; i++) {
-        const Lane *lane = p->lanes[i];
+    for (int i = 0; i < ahead->n && ahead->lanes[i]->status == OK; i++) {
+        const Lane *lane = ahead->lanes[i];
         TRY(rollout_file_write(rollout_path(checkpoint, lane->rollout.step).text, &lane->rollout,
                                lane->run.metrics.row, err));
     }
     return OK;
 }
 
-Status pipeline_load(Pipeline *p, const Run *run, DataOrder *order, const char *checkpoint,
-                     Error *err)
+Status lookahead_load(Lookahead *ahead, const Run *run, DataOrder *order, const char *checkpoint,
+                      Error *err)
 {
-    while (p->n < run->config->rl.max_staleness) {
-        int64_t step = run->step + 1 + p->n;
+    while (ahead->n < run->config->rl.max_staleness) {
+        int64_t step = run->step + 1 + ahead->n;
         Path path = rollout_path(checkpoint, step);
         Lane *lane = is_file(path.text) ? lane_create(run, order, step) : NULL;
         if (!lane)
@@ -148,7 +148,7 @@ Status pipeline_load(Pipeline *p, const Run *run, DataOrder *order, const char *
             lane_destroy(lane);
             return status;
         }
-        p->lanes[p->n++] = lane;
+        ahead->lanes[ahead->n++] = lane;
         TRY(rollout_read_rows(&lane->rollout, &run->inputs.train, err));
     }
     return OK;

@@ -10,20 +10,20 @@ typedef struct Lane Lane;
 typedef struct {
     Lane *lanes[MAX_STALENESS + 1];
     int n;
-} Pipeline;
+} Lookahead;
 
 /* Begins all that is missing of the steps from run->step to `last`, with the published weights. */
-Status pipeline_fill(Pipeline *pipeline, const Run *run, const Algorithm *algorithm,
-                     DataOrder *order, int64_t last, Error *err);
+Status lookahead_fill(Lookahead *lookahead, const Run *run, const Algorithm *algorithm,
+                      DataOrder *order, int64_t last, Error *err);
 /* Waits for run->step's rollout, and adds its metrics, times and work to the run's. */
-Status pipeline_take(Pipeline *pipeline, Run *run, Rollout *out, Error *err);
+Status lookahead_take(Lookahead *lookahead, Run *run, Rollout *out, Error *err);
 /* Drops every rollout, finished or not. */
-void pipeline_clear(Pipeline *pipeline, const Run *run);
+void lookahead_clear(Lookahead *lookahead, const Run *run);
 
 /* Waits for the rollouts, and says whether all of them were collected. */
-bool pipeline_settle(Pipeline *pipeline);
+bool lookahead_settle(Lookahead *lookahead);
 /* Writes those that are settled, up to the first that failed, into a checkpoint. */
-Status pipeline_save(const Pipeline *pipeline, const char *checkpoint, Error *err);
+Status lookahead_save(const Lookahead *lookahead, const char *checkpoint, Error *err);
 /* Reads those of the steps after run->step, as far as they are still the data order's. */
-Status pipeline_load(Pipeline *pipeline, const Run *run, DataOrder *order, const char *checkpoint,
-                     Error *err);
+Status lookahead_load(Lookahead *lookahead, const Run *run, DataOrder *order,
+                      const char *checkpoint, Error *err);
