@@ -16,6 +16,18 @@ target_sources(kernels_kernels PRIVATE kernels/avx512_emulated.c)
 # Optimizing the emulation would take minutes and prove nothing more.
 set_source_files_properties(kernels/avx512_emulated.c PROPERTIES COMPILE_OPTIONS "-O1;-Wno-psabi")
 
+target_sources(actors_cluster_dispatch_simulation PRIVATE actors/cluster/world.c
+                                                          actors/cluster/ledger.c)
+
+# One load on dispatch is timed by a benchmark, and counted in basic blocks by a test.
+add_library(dispatch_load OBJECT ${PROJECT_SOURCE_DIR}/bench/dispatch_load.c)
+add_executable(dispatch_cost ${PROJECT_SOURCE_DIR}/bench/dispatch_cost.c)
+target_link_libraries(dispatch_cost PRIVATE dispatch_load troupe_core)
+file(GLOB dispatch_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/actors/cluster/dispatch*.c)
+add_library(dispatch_counted OBJECT ${dispatch_sources})
+target_compile_options(dispatch_counted PRIVATE -fsanitize-coverage=trace-pc)
+target_link_libraries(actors_cluster_dispatch_cost PRIVATE dispatch_load dispatch_counted)
+
 # The emulator's context switch is written for x86-64.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_subdirectory(emulator)

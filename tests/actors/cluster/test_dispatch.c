@@ -1,20 +1,19 @@
-#include <stdlib.h>
-
 #include "actors/cluster/dispatch.h"
 #include "base/memory.h"
-#include "base/random.h"
 #include "tests/unit.h"
 
 static const DispatchLimits LIMITS = {
     .cores = 2, .heartbeat_timeout = 30, .stall_timeout = 300, .resend_interval = 3};
 
-/* Handles an event that leads to one action or none, whose kind is then -1. */
+static const ActionKind NOTHING = (ActionKind)-1;
+
+/* Handles an event that leads to one action or to NOTHING. */
 static Action step(Dispatch *d, Event event)
 {
     const Action *actions;
     int n = dispatch_handle(d, &event, &actions);
     assert_in_range(n, 0, 1);
-    return n ? actions[0] : (Action){.kind = (ActionKind)-1};
+    return n ? actions[0] : (Action){.kind = NOTHING};
 }
 
 static Dispatch *one_busy_actor(void)
@@ -64,7 +63,7 @@ static Action after(Dispatch *d, Action sent)
     Event reply = reply_to(sent);
     int n = dispatch_handle(d, &reply, &actions);
     assert_true(n >= 1 && n <= 2 && actions[0].kind == ACTION_COMPLETE);
-    return n == 2 ? actions[1] : (Action){.kind = (ActionKind)-1};
+    return n == 2 ? actions[1] : (Action){.kind = NOTHING};
 }
 
 static Action submit(Dispatch *d, int64_t id, Role role, bool more_follow)
@@ -111,219 +110,132 @@ static void who_is_awake_goes_first_and_the_cheapest_sleeps(void **state UNUSED)
     dispatch_destroy(d);
 }
 
-/* A seeded world that loses, delays and repeats messages, and in which spare generators crash. Its
- * actors are on the CPU or on two GPUs that have too little room for them all. */
-enum { ACTORS = 7, REQUESTS = 40, IN_FLIGHT = 4096, ROOM = 10, NOTHING = -2 };
-
-typedef struct {
-    Role role;
-    Needs needs;
-    bool crashed, lost;
-    bool awake, falling_asleep; /* In truth, whatever dispatch believes. */
-    Inbox inbox;
-    int work_left;
-    uint64_t progress;
-    int64_t assigned; /* The request that dispatch believes it has, or NOTHING. */
-} FakeActor;
-
-typedef struct {
-    int arrival;
-    bool to_actor;
-    Event event; /* For an actor: its number, the ticket and the request's id. */
-} Packet;
-
-typedef struct {
-    uint64_t seed, counter;
-    int now;
-    Dispatch *dispatch;
-    FakeActor actors[ACTORS];
-    Packet packets[IN_FLIGHT];
-    int n_packets, n_submitted, n_completed, n_sleeps;
-    Role roles[REQUESTS];
-    bool light[REQUESTS], sent[REQUESTS];
-    int served[REQUESTS], completed[REQUESTS];
-    int64_t last_served[N_ROLES];
-} World;
-
-static int below(World *w, int limit)
+static int join(Dispatch *d, Role role, Needs needs)
 {
-    return (int)(random_bits(w->seed, w->counter++) % (uint64_t)limit);
+    int actor = dispatch_add_actor(d, role, needs, 0);
+    assert_int_equal(step(d, (Event){EVENT_HEARTBEAT, .actor = actor}).kind, NOTHING);
+    return actor;
 }
 
-static void transmit(World *w, bool to_actor, Event event)
+static Action pin(Dispatch *d, int64_t id, Role role, int actor)
 {
-    int fate = below(w, 10);
-    for (int copy = 0; copy < (fate < 2 ? 0 : fate < 4 ? 2 : 1); copy++) {
-        assert_true(w->n_packets < IN_FLIGHT);
-        int delay = 1 + below(w, below(w, 8) ? 2 : 25);
-        w->packets[w->n_packets++] = (Packet){w->now + delay, to_actor, event};
-    }
+    return step(d, (Event){EVENT_SUBMIT, 0, {id, role, actor, .light = true}});
 }
 
-static void check_turns(const World *w)
+static void one_that_prepares_loads_before_older_requests(void **state UNUSED)
 {
-    int cores = 0, computing[2] = {0};
-    size_t room[2] = {0};
-    for (const FakeActor *a = w->actors; a < w->actors + ACTORS; a++) {
-        bool works = a->assigned >= 0 && !w->light[a->assigned];
-        cores += works ? a->needs.cores : 0;
-        computing[a->needs.gpu] += a->needs.on_gpu && (works || a->assigned == SLEEP_REQUEST);
-        room[a->needs.gpu] += a->awake && !a->crashed ? a->needs.room : 0;
-    }
-    assert_true(cores <= LIMITS.cores);
-    for (int gpu = 0; gpu < 2; gpu++)
-        assert_true(computing[gpu] <= 1 && room[gpu] <= ROOM);
+    Dispatch *d = dispatch_create(LIMITS);
+    submit(d, 0, POLICY, false);
+    int actor = join(d, POLICY, (Needs){.prepares = true});
+    Action load = pin(d, 1, POLICY, actor);
+    assert_true(load.kind == ACTION_SEND && load.request == 1);
+    assert_int_equal(after(d, load).kind, NOTHING);
+    assert_int_equal(dispatch_queued(d, POLICY), 1);
+    Action first = step(d, (Event){EVENT_READY, .actor = actor});
+    assert_true(first.kind == ACTION_SEND && first.request == 0);
+    dispatch_destroy(d);
 }
 
-/* An actor of its GPU has work. */
-static void check_sleep(World *w, const FakeActor *sleeper)
+static void a_draining_actor_finishes_its_request_and_frees_its_number(void **state UNUSED)
 {
-    bool needed = false;
-    for (int i = 0; i < w->n_submitted; i++) {
-        for (const FakeActor *a = w->actors; a < w->actors + ACTORS && !w->completed[i]; a++)
-            needed |= a->role == w->roles[i] && a->needs.room && a->needs.gpu == sleeper->needs.gpu;
-    }
-    assert_true(needed && sleeper->needs.room && (sleeper->awake || sleeper->crashed));
-    w->n_sleeps++;
+    Dispatch *d = one_busy_actor();
+    submit(d, 8, POLICY, false);
+    pin(d, 9, POLICY, 0);
+    for (int i = 0; i < 2; i++)
+        assert_int_equal(step(d, (Event){EVENT_DRAIN}).kind, NOTHING);
+    assert_int_equal(after(d, (Action){.ticket = 1}).kind, ACTION_RELEASE);
+    assert_int_equal(dispatch_queued(d, POLICY), 1);
+    assert_int_equal(dispatch_add_actor(d, POLICY, (Needs){0}, 0), 0);
+    assert_int_equal(step(d, (Event){EVENT_DRAIN}).kind, ACTION_RELEASE);
+    dispatch_destroy(d);
 }
 
-static void tell_scheduler(World *w, Event event)
+static void the_answer_to_a_cancelled_request_is_not_its_successors(void **state UNUSED)
 {
-    const Action *actions;
-    event.time = w->now;
-    int n = dispatch_handle(w->dispatch, &event, &actions);
-    for (const Action *action = actions; action < actions + n; action++) {
-        FakeActor *actor = &w->actors[action->actor];
-        assert_false(actor->lost);
-        if (action->kind == ACTION_SEND) {
-            assert_true(actor->assigned == NOTHING || actor->assigned == action->request);
-            if (action->request != SLEEP_REQUEST) {
-                assert_int_equal(actor->role, w->roles[action->request]);
-                w->sent[action->request] = true;
-            } else if (actor->assigned == NOTHING) {
-                check_sleep(w, actor);
-            }
-            transmit(w, true,
-                     (Event){.actor = action->actor,
-                             .inbox = {action->ticket},
-                             .request.id = action->request});
-        } else if (action->kind == ACTION_COMPLETE && action->request == SLEEP_REQUEST) {
-            assert_false(actor->awake);
-        } else if (action->kind == ACTION_COMPLETE) {
-            assert_true(w->served[action->request] > 0);
-            assert_int_equal(w->completed[action->request]++, 0);
-            w->n_completed++;
-        } else {
-            assert_true(actor->crashed);
-            actor->lost = true;
-        }
-        actor->assigned = action->kind == ACTION_SEND ? action->request : NOTHING;
-        check_turns(w);
-    }
+    Dispatch *d = one_busy_actor();
+    step(d, (Event){EVENT_CANCEL, .request.id = 7});
+    assert_int_equal(submit(d, 7, POLICY, false).kind, NOTHING);
+    Action next = step(d, (Event){EVENT_REPLY, .inbox = {1}});
+    assert_true(next.kind == ACTION_SEND && next.request == 7 && next.ticket == 2);
+    assert_int_equal(step(d, (Event){EVENT_REPLY, .inbox = {1}}).kind, NOTHING);
+    dispatch_destroy(d);
 }
 
-static void send_from(World *w, int index, EventKind kind)
+static void ids_may_be_large(void **state UNUSED)
 {
-    const FakeActor *a = &w->actors[index];
-    transmit(w, false, (Event){kind, .actor = index, .inbox = a->inbox, .progress = a->progress});
+    Dispatch *d = dispatch_create(LIMITS);
+    const int64_t ids[] = {0, INT64_C(1) << 32, INT64_MAX};
+    for (size_t i = 0; i < LENGTH(ids); i++)
+        submit(d, ids[i], POLICY, false);
+    step(d, (Event){EVENT_CANCEL, .request.id = ids[1]});
+    Action first =
+        step(d, (Event){EVENT_HEARTBEAT, .actor = dispatch_add_actor(d, POLICY, (Needs){0}, 0)});
+    assert_int_equal(first.request, ids[0]);
+    assert_int_equal(after(d, first).request, ids[2]);
+    dispatch_destroy(d);
 }
 
-static void tell_actor(World *w, Event event)
+static void replicas_that_run_one_at_a_time_all_get_work(void **state UNUSED)
 {
-    FakeActor *a = &w->actors[event.actor];
-    InboxVerdict verdict = a->crashed ? INBOX_IGNORE : inbox_receive(&a->inbox, event.inbox.ticket);
-    if (verdict == INBOX_REPEAT_REPLY)
-        send_from(w, event.actor, EVENT_REPLY);
-    if (verdict != INBOX_SERVE)
-        return;
-    assert_int_equal(a->work_left, 0);
-    a->work_left = 1 + below(w, 6);
-    a->awake = true;
-    check_turns(w);
-    a->falling_asleep = event.request.id == SLEEP_REQUEST;
-    if (a->falling_asleep)
-        return;
-    w->served[event.request.id]++;
-    /* A role with one actor, such as a trainer, serves each request once and in order. */
-    assert_true(a->role == GENERATOR || event.request.id > w->last_served[a->role]);
-    w->last_served[a->role] = event.request.id;
+    Dispatch *d = dispatch_create(LIMITS);
+    for (int i = 0; i < 3; i++)
+        join(d, GENERATOR, (Needs){2 + i % 2});
+    for (int i = 0; i < 8; i++)
+        submit(d, i, GENERATOR, true);
+    Action action = step(d, (Event){EVENT_TICK});
+    for (int i = 0; i < 8; i++, action = after(d, action))
+        assert_true(action.kind == ACTION_SEND && action.request == i && action.actor == i % 3);
+    dispatch_destroy(d);
 }
 
-static void pass_one_second(World *w)
+static void a_replica_without_cores_holds_up_no_other(void **state UNUSED)
 {
-    w->now++;
-    for (int i = 0; i < w->n_packets; i++) {
-        if (w->packets[i].arrival <= w->now) {
-            Packet packet = w->packets[i];
-            w->packets[i--] = w->packets[--w->n_packets];
-            (packet.to_actor ? tell_actor : tell_scheduler)(w, packet.event);
-        }
-    }
-    for (int i = 0; i < ACTORS; i++) {
-        FakeActor *a = &w->actors[i];
-        if (i > GENERATOR && !a->crashed && below(w, 100) == 0) {
-            a->crashed = true;
-            if (below(w, 2))
-                tell_scheduler(w, (Event){EVENT_EXIT, .actor = i});
-        }
-        if (a->crashed)
-            continue;
-        a->progress += a->work_left > 0;
-        if (a->work_left > 0 && --a->work_left == 0) {
-            a->awake = !a->falling_asleep;
-            a->inbox.answered = true;
-            send_from(w, i, EVENT_REPLY);
-        }
-        send_from(w, i, EVENT_HEARTBEAT);
-    }
-    tell_scheduler(w, (Event){EVENT_TICK});
+    Dispatch *d = one_busy_actor();
+    join(d, GENERATOR, (Needs){1});
+    int elsewhere = join(d, GENERATOR, (Needs){0});
+    assert_int_equal(submit(d, 0, GENERATOR, false).actor, elsewhere);
+    dispatch_destroy(d);
 }
 
-static Needs draw_needs(World *w)
+static void small_actors_leave_their_cores_to_a_large_one_that_waits(void **state UNUSED)
 {
-    if (below(w, 4) < (int)(w->seed % 5))
-        return (Needs){below(w, 3)};
-    int gpu = below(w, 2), room = below(w, ROOM + 1), moved = below(w, 5);
-    return (Needs){0, true, gpu, (size_t)room, (size_t)moved, ROOM};
+    const Needs needs[] = {{2}, {1}, {1}};
+    Dispatch *d = joined(needs, LENGTH(needs));
+    Action first = submit(d, 0, REFERENCE, false), second = submit(d, 1, REWARD, false);
+    submit(d, 2, POLICY, false);
+    submit(d, 3, REFERENCE, false);
+    assert_int_equal(after(d, first).kind, NOTHING);
+    Action large = after(d, second);
+    assert_int_equal(large.request, 2);
+    assert_int_equal(after(d, large).request, 3);
+    dispatch_destroy(d);
 }
 
-static void submit_some(World *w)
+static void one_with_endless_work_sleeps_for_a_checkpoint(void **state UNUSED)
 {
-    int count = below(w, 3) ? 0 : 1 + below(w, 3);
-    for (int end = MIN(REQUESTS, w->n_submitted + count); w->n_submitted < end;) {
-        int id = w->n_submitted++, role = below(w, 8);
-        w->roles[id] = (Role)MIN(role, GENERATOR);
-        w->light[id] = below(w, 5) == 0;
-        tell_scheduler(w, (Event){EVENT_SUBMIT,
-                                  0,
-                                  {id, w->roles[id], ANY_ACTOR, w->light[id]},
-                                  .more_follow = id + 1 < end});
-    }
+    const Needs needs[] = {{0, true, 0, 6, 1, 10}, {0, true, 0, 6, 1, 10}};
+    Dispatch *d = joined(needs, LENGTH(needs));
+    Action action = submit(d, 0, REFERENCE, false);
+    submit(d, 1, REFERENCE, false);
+    pin(d, 2, POLICY, POLICY);
+    submit(d, 3, REFERENCE, false);
+    const int64_t requests[] = {0, 1, SLEEP_REQUEST, 2, SLEEP_REQUEST, 3};
+    for (size_t i = 0; i < LENGTH(requests); i++, action = after(d, action))
+        assert_true(action.kind == ACTION_SEND && action.request == requests[i]);
+    dispatch_destroy(d);
 }
 
-static void every_request_completes_once(void **state UNUSED)
+static void the_newest_actor_says_how_much_room_there_is(void **state UNUSED)
 {
-    int reissued = 0, sleeps = 0;
-    for (uint64_t seed = 0; seed < 300; seed++) {
-        World *w = NEW(World, 1);
-        w->seed = seed;
-        w->dispatch = dispatch_create(LIMITS);
-        for (int i = 0; i < ACTORS; i++) {
-            w->actors[i] = (FakeActor){(Role)MIN(i, GENERATOR), draw_needs(w), .assigned = NOTHING};
-            w->last_served[w->actors[i].role] = -1;
-            dispatch_add_actor(w->dispatch, w->actors[i].role, w->actors[i].needs, 0);
-        }
-        for (; w->n_completed < REQUESTS; pass_one_second(w)) {
-            assert_true(w->now < 3000);
-            submit_some(w);
-        }
-        for (int i = 0; i < REQUESTS; i++)
-            reissued += w->served[i] > 1;
-        sleeps += w->n_sleeps;
-        dispatch_destroy(w->dispatch);
-        free(w);
-    }
-    assert_true(reissued > 0 && sleeps > 100);
+    const Needs needs[] = {{0, true, 0, 5, 2, 10}, {0, true, 0, 5, 1, 10}};
+    Dispatch *d = joined(needs, LENGTH(needs));
+    after(d, submit(d, 0, POLICY, false));
+    after(d, submit(d, 1, REFERENCE, false));
+    int resident = join(d, GENERATOR, (Needs){.on_gpu = true, .shared_room = 7});
+    Action sleep = pin(d, 2, GENERATOR, resident);
+    assert_true(sleep.request == SLEEP_REQUEST && sleep.actor == REFERENCE);
+    assert_int_equal(after(d, sleep).request, 2);
+    dispatch_destroy(d);
 }
 
 int main(void)
@@ -333,7 +245,15 @@ int main(void)
         cmocka_unit_test(a_slow_actor_is_left_alone_until_it_stalls),
         cmocka_unit_test(only_actors_of_one_gpu_take_turns),
         cmocka_unit_test(who_is_awake_goes_first_and_the_cheapest_sleeps),
-        cmocka_unit_test(every_request_completes_once),
+        cmocka_unit_test(one_that_prepares_loads_before_older_requests),
+        cmocka_unit_test(a_draining_actor_finishes_its_request_and_frees_its_number),
+        cmocka_unit_test(the_answer_to_a_cancelled_request_is_not_its_successors),
+        cmocka_unit_test(ids_may_be_large),
+        cmocka_unit_test(replicas_that_run_one_at_a_time_all_get_work),
+        cmocka_unit_test(a_replica_without_cores_holds_up_no_other),
+        cmocka_unit_test(small_actors_leave_their_cores_to_a_large_one_that_waits),
+        cmocka_unit_test(one_with_endless_work_sleeps_for_a_checkpoint),
+        cmocka_unit_test(the_newest_actor_says_how_much_room_there_is),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
