@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "actors/cli/commands.h"
+#include "actors/scheduler/run_record.h"
 #include "base/log.h"
 #include "engines/store/halves.h"
 #include "engines/store/layout.h"
@@ -99,7 +100,7 @@ static Status fill_folder(const char *from, const StateExport *request, const ch
     return move_all_up(folder, request->adapter_only ? ADAPTER_CONFIG : "config.json", err);
 }
 
-static Status export_part(const char *name, const char *part, const StateExport *request,
+static Status export_part(const char *name, const char *part, StateExport *request,
                           const char *folder, Error *err)
 {
     Path checkpoint;
@@ -109,8 +110,14 @@ static Status export_part(const char *name, const char *part, const StateExport 
     Path from = path_join(checkpoint.text, request->is_critic ? "critic" : "policy");
     if (request->is_critic && !is_folder(from.text))
         return bad_input(err, "%s has no critic: its algorithm trains none", checkpoint.text);
+    json_t *record;
+    TRY(run_record_read(&record, checkpoint.text, err));
+    json_t *model = json_object_get(json_object_get(record, "files"),
+                                    request->is_critic ? "critic.model" : "policy.model");
+    request->base_files = json_object_get(model, "files");
     bool is_new = !is_folder(folder);
     Status status = fill_folder(from.text, request, folder, err);
+    json_decref(record);
     folder_remove(path_join(folder, STAGING).text);
     if (status && is_new)
         rmdir(folder);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/digest.h"
 #include "engines/models/lora.h"
 #include "engines/models/segment.h"
 #include "engines/models/weights.h"
@@ -37,8 +38,29 @@ static void round_base(const Model *model, DType dtype)
     }
 }
 
+static Status check_base(json_t *files, const char *base, Error *err)
+{
+    const char *name;
+    json_t *known;
+    json_object_foreach(files, name, known)
+    {
+        Path path = path_join(base, name);
+        FileDigest digest;
+        if (!ends_with(name, ".safetensors"))
+            continue;
+        TRY(file_digest(path.text, &digest, err));
+        if (!string_is(digest.hex, json_member_string(known, "digest")))
+            return bad_input(err,
+                             "%s is not the base that the adapter was trained on; put that back, "
+                             "or export with --part adapter",
+                             path.text);
+    }
+    return OK;
+}
+
 static Status fill_base(const Source *source, const char *base, Error *err)
 {
+    TRY(check_base(source->request->base_files, base, err));
     TRY(model_allocate_base(source->model, err));
     if (source->saved.base_is_random)
         weights_randomize(source->model, source->saved.base_seed);

@@ -8,6 +8,7 @@ typedef struct {
     bool is_critic;
     bool average;      /* In place of the weights. */
     bool adapter_only; /* Otherwise an adapter is merged into its base, which is located by name. */
+    json_t *base_files; /* {name: {"digest": hex}} of the base as it was trained on; may be NULL. */
 } StateExport;
 
 /* `to` exists. The model passes through the memory of `device`, which computes in F32. */
