@@ -238,6 +238,30 @@ static void the_newest_actor_says_how_much_room_there_is(void **state UNUSED)
     dispatch_destroy(d);
 }
 
+static void one_that_waits_for_cores_keeps_its_gpu_free(void **state UNUSED)
+{
+    const Needs needs[] = {{1, true}, {0, true}, {2}};
+    Dispatch *d = joined(needs, LENGTH(needs));
+    Action on_cores = submit(d, 0, REWARD, false);
+    submit(d, 1, POLICY, false);
+    assert_int_equal(submit(d, 2, REFERENCE, false).kind, NOTHING);
+    assert_int_equal(after(d, on_cores).request, 1);
+    dispatch_destroy(d);
+}
+
+static void replicas_do_not_put_each_other_to_sleep(void **state UNUSED)
+{
+    Dispatch *d = dispatch_create(LIMITS);
+    for (int i = 0; i < 2; i++)
+        join(d, GENERATOR, (Needs){0, true, 0, 6, 1, 10});
+    for (int i = 0; i < 3; i++) {
+        Action action = submit(d, i, GENERATOR, false);
+        assert_true(action.kind == ACTION_SEND && action.request == i && action.actor == 0);
+        after(d, action);
+    }
+    dispatch_destroy(d);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -254,6 +278,8 @@ int main(void)
         cmocka_unit_test(small_actors_leave_their_cores_to_a_large_one_that_waits),
         cmocka_unit_test(one_with_endless_work_sleeps_for_a_checkpoint),
         cmocka_unit_test(the_newest_actor_says_how_much_room_there_is),
+        cmocka_unit_test(one_that_waits_for_cores_keeps_its_gpu_free),
+        cmocka_unit_test(replicas_do_not_put_each_other_to_sleep),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
