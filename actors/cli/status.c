@@ -128,10 +128,10 @@ static Status find_status(LiveRun *run, Error *err)
         if (abandoned)
             log_warning("%s; its lock is free, so it seems to have been killed", err->message);
     }
-    /* A run that was just answering and still holds its lock is on its way out. */
-    const char *state = !run_is_locked(folder)                           ? "not running"
-                        : before == RUN_STARTING || before == RUN_ABSENT ? "starting"
-                                                                         : "stopping";
+    RunPresence now = run_presence(folder);
+    const char *state = now == RUN_ENDING                           ? "stopping"
+                        : now == RUN_ABSENT || now == RUN_ELSEWHERE ? "not running"
+                                                                    : "starting";
     json_decref(run->status);
     run->status = recorded_status(folder, state);
     return OK;

@@ -14,7 +14,7 @@
 #include "base/json.h"
 #include "base/log.h"
 
-static const char ADDRESS_FILE[] = "address.json", PRIVATE[] = "ipc://";
+static const char ADDRESS_FILE[] = "address.json", LOCK_FILE[] = ".lock", PRIVATE[] = "ipc://";
 static const double START_SECONDS = 60;
 
 typedef struct {
@@ -41,11 +41,6 @@ Status address_write(const char *run_folder, RunAddress address, Error *err)
     return status;
 }
 
-void address_remove(const char *run_folder)
-{
-    unlink(path_join(run_folder, ADDRESS_FILE).text);
-}
-
 static Record read_record(const char *run_folder)
 {
     Error ignored;
@@ -63,6 +58,23 @@ static bool is_of_this_host(const Record *record)
     return string_is(record->host, this_host().text);
 }
 
+/* A run keeps its lock while it uploads its last metrics. A word in the lock file, which the next
+ * run empties, tells that from a start. */
+static void mark_as_ending(const char *run_folder)
+{
+    FILE *lock = fopen(path_join(run_folder, LOCK_FILE).text, "r+e");
+    if (lock) {
+        fputs("ending\n", lock);
+        fclose(lock);
+    }
+}
+
+static bool is_marked_as_ending(const char *run_folder)
+{
+    struct stat info;
+    return stat(path_join(run_folder, LOCK_FILE).text, &info) == 0 && info.st_size > 0;
+}
+
 /* 0 if something listens on the private socket, or else the cause. */
 static int knock(const Record *record)
 {
@@ -76,39 +88,21 @@ static int knock(const Record *record)
     return cause == EAGAIN ? 0 : cause;
 }
 
-static bool is_ours(const char *path, mode_t kind)
-{
-    struct stat info;
-    return lstat(path, &info) == 0 && (info.st_mode & S_IFMT) == kind && info.st_uid == geteuid();
-}
-
-static void remove_socket(const char *path)
-{
-    if (path[0] != '/' || !ends_with(path, "/socket"))
-        return;
-    char *folder = string_format("%.*s", (int)(strrchr(path, '/') - path), path);
-    const char *name = strrchr(folder, '/');
-    if (name && starts_with(name, "/troupe-") && strlen(name) == strlen("/troupe-XXXXXX") &&
-        is_ours(folder, S_IFDIR) && is_ours(path, S_IFSOCK) && unlink(path) == 0)
-        rmdir(folder);
-    free(folder);
-}
-
-void address_clean_up(const char *run_folder)
+void address_remove(const char *run_folder)
 {
     Record record = read_record(run_folder);
-    /* A copy of a live run's folder names a socket that is still in use. */
-    if (record.local && is_of_this_host(&record) && knock(&record) == ECONNREFUSED)
-        remove_socket(record.local + strlen(PRIVATE));
+    if (record.local && is_of_this_host(&record) && knock(&record) == 0 &&
+        json_number_value(json_object_get(record.object, "pid")) == getpid())
+        mark_as_ending(run_folder);
     json_decref(record.object);
-    address_remove(run_folder);
+    unlink(path_join(run_folder, ADDRESS_FILE).text);
 }
 
 typedef enum { LOCK_IS_FREE, LOCK_IS_HELD, LOCK_IS_UNKNOWN } LockState;
 
 static LockState lock_state(const char *run_folder)
 {
-    int fd = open(path_join(run_folder, ".lock").text, O_RDONLY | O_CLOEXEC);
+    int fd = open(path_join(run_folder, LOCK_FILE).text, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return LOCK_IS_UNKNOWN;
     LockState state = flock(fd, LOCK_SH | LOCK_NB) == 0 ? LOCK_IS_FREE
@@ -133,6 +127,8 @@ static RunPresence presence(const char *run_folder, const Record *record)
         return RUN_HERE;
     if (lock != LOCK_IS_HELD)
         return RUN_ABSENT;
+    if (is_marked_as_ending(run_folder))
+        return RUN_ENDING;
     /* The socket of another user, or of a container that has this host's name. */
     return cause == EACCES || (cause == ENOENT && record->remote) ? RUN_ELSEWHERE : RUN_STARTING;
 }
@@ -190,6 +186,8 @@ static Status connect_to_folder(Transport **out, bool *remote, const char *run_f
         status = dial_recorded(out, run_folder, &record, key_file, self, err);
     else if (found == RUN_STARTING)
         status = failure(err, "the run in %s is still starting; try again later", run_folder);
+    else if (found == RUN_ENDING)
+        status = bad_input(err, "the run in %s has ended, and is about to exit", run_folder);
     else
         status =
             bad_input(err, "no run is live in %s; `troupe run` starts or resumes one", run_folder);

@@ -10,16 +10,15 @@ typedef struct {
 } RunAddress;
 
 Status address_write(const char *run_folder, RunAddress address, Error *err);
+/* Call it under the run's lock, and for one's own address before closing the transport. */
 void address_remove(const char *run_folder);
-/* Removes the address and the private socket that a killed scheduler of this host left. Call it at
- * the start, under the run's lock. */
-void address_clean_up(const char *run_folder);
 
 typedef enum {
     RUN_ABSENT,
     RUN_STARTING, /* The folder is locked, and has no address that works. */
     RUN_HERE,
     RUN_ELSEWHERE, /* Or killed there: only asking it can tell. */
+    RUN_ENDING,
 } RunPresence;
 
 RunPresence run_presence(const char *run_folder);
