@@ -15,11 +15,24 @@ bool checkpoint_is_due(const Checkpointer *c)
             (seconds > 0 && clock_seconds() - c->began >= seconds));
 }
 
+/* For both even if one fails, so that nobody writes into a folder that is being removed. */
+static Status wait_for_trainers(Checkpointer *c, Error *err)
+{
+    Status status = OK;
+    for (Role role = 0; role < N_ROLES; role++) {
+        Error later;
+        Status own = cluster_wait(c->run->cluster, &c->agendas[role], status ? &later : err);
+        status = status ? status : own;
+        agenda_release(&c->agendas[role]);
+    }
+    return status;
+}
+
 static Status seal(Checkpointer *c, Error *err)
 {
     const Run *run = c->run;
     const char *output = run->config->output;
-    TRY(cluster_wait(run->cluster, &c->agenda, err));
+    TRY(wait_for_trainers(c, err));
     TRY(inputs_save_chat_template(&run->inputs, run->config,
                                   path_join(c->partial.text, role_name(POLICY)).text, err));
     TRY(run_folder_stamp(c->folder, c->partial.text, err));
@@ -69,10 +82,11 @@ void checkpointer_begin(Checkpointer *c, const Progress *progress, const Lookahe
         Message request = {.type = MESSAGE_CHECKPOINT,
                            .version = progress->versions[role],
                            .checkpoint = {c->partial.text, strlen(c->partial.text)}};
-        if (request.version >= 0)
-            agenda_add(&c->agenda, (Call){role, request});
+        if (request.version < 0)
+            continue;
+        agenda_add(&c->agendas[role], (Call){role, request});
+        cluster_post(c->run->cluster, &c->agendas[role]);
     }
-    cluster_post(c->run->cluster, &c->agenda);
     Error no_thread;
     if (worker_start(&c->worker, seal_or_give_up, c, &no_thread))
         seal_or_give_up(c);
@@ -81,7 +95,6 @@ void checkpointer_begin(Checkpointer *c, const Progress *progress, const Lookahe
 Status checkpointer_finish(Checkpointer *c, Error *err)
 {
     worker_join(&c->worker, INFINITY);
-    agenda_release(&c->agenda);
     Status status = c->status;
     if (status)
         *err = c->err;

@@ -16,7 +16,7 @@ typedef struct {
     bool is_last;
     Path partial;
     double began; /* When the latest did, or else the training. */
-    Agenda agenda;
+    Agenda agendas[N_ROLES];
     Worker worker;
     Status status;
     Error err;
