@@ -185,9 +185,9 @@ static Status heed_interrupts(Courier *c, Error *err)
 static Status check_entry(Courier *c, const char *trouble, Error *err)
 {
     if (trouble && (transport_is_refused(c->transport) || c->silence > TROUBLE_SECONDS))
-        return bad_input(err, "cannot join the run: %s", trouble);
+        return bad_input(err, "cannot join %s: %s", c->target, trouble);
     if (c->silence > ENTRY_SECONDS)
-        return bad_input(err, "cannot join the run: %s has not answered in %.0f s", c->target,
+        return bad_input(err, "cannot join %s: it has not answered in %.0f s", c->target,
                          ENTRY_SECONDS);
     return OK;
 }

@@ -97,8 +97,12 @@ static Status fetch(Entry *e, Error *err)
     }
     if (rename(e->partial, e->path) != 0)
         return refuse_write(e->path, err);
-    log_info("fetched %s (%.1f MB) in %.1f s", e->download.name,
-             (double)(e->wanted->bytes - start) / 1e6, clock_seconds() - started);
+    double megabytes = (double)(e->wanted->bytes - start) / 1e6;
+    if (megabytes < 1)
+        log_info("fetched %s", e->download.name);
+    else
+        log_info("fetched %s: %.0f MB in %.1f s", e->download.name, megabytes,
+                 clock_seconds() - started);
     return OK;
 }
 

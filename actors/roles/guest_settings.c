@@ -42,12 +42,14 @@ static Status check_key(const char *override, Role role, Error *err)
 static Status read_model(GuestSettings *out, const char *override, Error *err)
 {
     KeyTable *table = key_table_create(KEYS_RUN);
+    Key key = *key_find(table, "policy.model");
+    snprintf(key.name, sizeof key.name, "model");
     Settings settings = {0};
     Config config = {0};
     Status status = settings_add_override(&settings, override, err);
-    const Setting *setting = settings_find(&settings, "model");
+    const Setting *setting = settings_find(&settings, key.name);
     if (status == OK && setting)
-        status = value_read(key_find(table, "policy.model"), setting, &config, err);
+        status = value_read(&key, setting, &config, err);
     free(out->model);
     out->model = config.policy.model.name;
     settings_free(&settings);
