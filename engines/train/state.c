@@ -107,6 +107,18 @@ Status state_describe(const char *folder, SavedState *out, Error *err)
     return understood ? OK : bad_input(err, "%s is not an optimizer's state", path.text);
 }
 
+void state_warn_if_lacking(const char *folder, bool moments, bool average)
+{
+    SavedState saved;
+    Error ignored; /* Restoring reports it. */
+    if (state_describe(folder, &saved, &ignored))
+        return;
+    if (moments && !saved.has_moments)
+        log_warning("%s was trained with SGD, so AdamW's moments start at zero", folder);
+    if (average && !saved.has_average)
+        log_warning("%s has no moving average, so that starts from its weights", folder);
+}
+
 static Status check_adapter(const Lora *lora, const char *folder, Error *err)
 {
     Peft saved;
@@ -157,16 +169,14 @@ static Status restore_optimizer(Model *model, Optimizer *optimizer, const SavedS
                                 const char *folder, Error *err)
 {
     OptimizerState *state = optimizer_state(optimizer);
+    state_warn_if_lacking(folder, state->mean.size, state->average.size);
     bool lacks_moments = state->mean.size && !saved->has_moments;
     state->steps = lacks_moments ? 0 : saved->steps;
-    if (lacks_moments) {
-        log_warning("%s was trained with SGD, so AdamW's moments start at zero", folder);
-    } else if (state->mean.size) {
+    if (state->mean.size && !lacks_moments) {
         TRY(read_mirror(model, state->mean, path_join(folder, MEAN), err));
         TRY(read_mirror(model, state->variance, path_join(folder, VARIANCE), err));
     }
     if (state->average.size && !saved->has_average) {
-        log_warning("%s has no moving average, so that starts from its weights", folder);
         optimizer_start_average(optimizer);
     } else if (state->average.size) {
         TRY(read_mirror(model, state->average, path_join(folder, AVERAGE), err));

@@ -18,6 +18,8 @@ Status state_save(const Model *model, Optimizer *optimizer, const ModelOrigin *o
 /* Into a model and an optimizer that have taken no step; a frozen base is left as it is. Moments or
  * an average that were not kept start afresh, with a warning. `optimizer` may be NULL. */
 Status state_restore(Model *model, Optimizer *optimizer, const char *folder, Error *err);
+/* Those warnings alone, for a process that restores nothing itself. */
+void state_warn_if_lacking(const char *folder, bool moments, bool average);
 
 /* What optimizer/state.json says. */
 typedef struct {
