@@ -30,7 +30,7 @@ typedef struct {
     int max_length, unit_samples;
     int threads; /* Of each replica, or AUTO. */
     Footprint kinds[N_BASE_USES][2];
-    Footprint memory; /* Of replica 0. */
+    Footprint memory; /* Of replica 0, as the run starts. */
 } ActorPlan;
 
 /* Owns nothing, so a copy can try a change. */
@@ -65,12 +65,8 @@ Seat plan_seat(const Plan *plan, Role role, int replica);
  * all but their shared_room. A refusal changes nothing. */
 Status plan_rescale(Plan *plan, Role role, int replicas, Error *err);
 
-Placement *plan_placement(Plan *plan, Role role);
-int plan_gpu(const Plan *plan, Role role); /* Of replica 0; -1 if it has none. */
+/* The role whose frozen base replica 0 maps, or else the role itself. */
 Role plan_lender(const Plan *plan, Role role);
-BaseUse plan_base_use(const Plan *plan, Role role);
-size_t plan_actor_room(const Plan *plan, Role role);
-size_t plan_gpu_resident(const Plan *plan, int gpu); /* What never leaves the card. */
 
 static inline bool role_has_replicas(Role role)
 {

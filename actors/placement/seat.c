@@ -200,13 +200,3 @@ Role plan_lender(const Plan *plan, Role role)
 {
     return plan_seat(plan, role, 0).lender;
 }
-
-BaseUse plan_base_use(const Plan *plan, Role role)
-{
-    return seat_kind(plan, role, 0).base_use;
-}
-
-size_t plan_actor_room(const Plan *plan, Role role)
-{
-    return seat_room(plan, role, 0);
-}

@@ -5,6 +5,8 @@
 
 enum { HOST = -1 }; /* In place of a GPU. */
 
+Placement *plan_placement(Plan *plan, Role role);
+int plan_gpu(const Plan *plan, Role role); /* Of replica 0. */
 int seat_gpu(const Plan *plan, Role role, int replica);
 int seats_on(const Plan *plan, Role role, int gpu);
 bool plan_sleeps(const Plan *plan, Role role);

@@ -3,7 +3,8 @@
 
 #include "actors/placement/seat.h"
 
-size_t plan_gpu_peak(const Plan *plan, int gpu); /* The least that the card must have. */
+size_t plan_gpu_resident(const Plan *plan, int gpu); /* What never leaves the card. */
+size_t plan_gpu_peak(const Plan *plan, int gpu);     /* The least that the card must have. */
 size_t plan_host_peak(const Plan *plan);
 /* Pages that a run never touches cost nothing, but these it does touch. */
 size_t plan_host_certain(const Plan *plan);
