@@ -28,7 +28,7 @@ typedef struct {
     int64_t bytes;
 } Builder;
 
-static json_t *json_from_path(const char *path)
+json_t *json_from_path(const char *path)
 {
     return json_from_text(&(Text){.data = (char *)path, .length = strlen(path)});
 }

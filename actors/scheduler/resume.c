@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "actors/scheduler/catalogue.h"
 #include "actors/scheduler/resume_terms.h"
 #include "actors/scheduler/step_rows.h"
 #include "base/log.h"
@@ -111,11 +112,6 @@ static Status check_fork_source(const Decision *d, const char *path, Error *err)
         return bad_input(err, "output: %s lies in the checkpoint; choose another folder",
                          d->output);
     return OK;
-}
-
-static json_t *json_from_path(const char *path)
-{
-    return json_from_text(&(Text){(char *)path, strlen(path)});
 }
 
 static Status fork_from(Decision *d, const char *path, Error *err)

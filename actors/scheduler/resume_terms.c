@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "actors/scheduler/progress.h"
 #include "actors/scheduler/schedule.h"
 #include "base/log.h"
 
@@ -54,23 +55,42 @@ Status terms_refuse_changes(const Terms *t, const ResumePoint *from, Error *err)
     return BAD_INPUT;
 }
 
-static int64_t count_steps(const Config *config, const Dataset *data)
+/* As the run would be, going on from the checkpoint. */
+static DataOrder order_for(const Terms *t, const Config *config)
 {
-    DataOrder order = data_order_create(config, data);
+    DataOrder order = data_order_create(config, &t->inputs->train);
+    order.steps_before = t->steps_taken;
+    order.rows_before = t->rows_taken;
+    return order;
+}
+
+Status terms_check_length(Terms *t, const ResumePoint *from, Error *err)
+{
+    Progress progress;
+    TRY(progress_read(&progress, t->config, from->checkpoint.text, err));
+    json_decref(progress.unevaluated);
+    t->steps_taken = progress.step;
+    t->rows_taken = progress.rows;
+    DataOrder order = order_for(t, t->config);
+    bool by_steps = order.last_step < progress.step;
+    Status status = OK;
+    if (by_steps || order.total_rows < progress.rows)
+        status = bad_input(err,
+                           "%s ends the run after %lld %s, and %s is past that; raise it, as it "
+                           "counts from the run's very start, or fork from an earlier checkpoint",
+                           by_steps ? "steps" : "epochs",
+                           (long long)(by_steps ? order.last_step : order.total_rows),
+                           by_steps ? "steps" : "rows", from->checkpoint.text);
+    data_order_destroy(&order);
+    return status;
+}
+
+static int64_t count_steps(const Terms *t, const Config *config)
+{
+    DataOrder order = order_for(t, config);
     int64_t steps = data_order_steps(&order);
     data_order_destroy(&order);
     return steps;
-}
-
-Status terms_check_length(const Terms *t, const ResumePoint *from, Error *err)
-{
-    int64_t steps = count_steps(t->config, &t->inputs->train);
-    if (steps >= from->step)
-        return OK;
-    return bad_input(err,
-                     "steps and epochs end the run after step %lld, and %s is past that; raise "
-                     "them, which count from the run's very start, or fork from an earlier one",
-                     (long long)steps, from->checkpoint.text);
 }
 
 static bool depends_on_length(const TrainerConfig *trainer)
@@ -82,11 +102,10 @@ static bool depends_on_length(const TrainerConfig *trainer)
 static void warn_of_schedule(const Terms *t)
 {
     const Config *config = t->config;
-    Config shorter = *config;
-    shorter.steps = t->before.steps;
-    shorter.epochs = t->before.epochs;
-    int64_t old = count_steps(&shorter, &t->inputs->train);
-    int64_t new = count_steps(config, &t->inputs->train);
+    Config with_old_limits = *config;
+    with_old_limits.steps = t->before.steps;
+    with_old_limits.epochs = t->before.epochs;
+    int64_t old = count_steps(t, &with_old_limits), new = count_steps(t, config);
     if (old != new && (depends_on_length(&config->policy) || depends_on_length(&config->critic)))
         log_warning("the learning rate's schedule %s from %lld steps to %lld, so the run will not "
                     "equal one that was this long from the start",

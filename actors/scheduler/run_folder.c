@@ -197,24 +197,6 @@ Status run_folder_forget_from(RunFolder *folder, int64_t step, Error *err)
     return step_rows_cut(path_join(folder->output, ANSWERS).text, step - 1, err);
 }
 
-Status run_folder_open(RunFolder *out, const Config *config, const char *const *inputs UNUSED,
-                       int n_inputs UNUSED, Error *err)
-{
-    ResumePoint from;
-    RunInputs *none = NEW(RunInputs, 1);
-    json_t *empty = json_object();
-    Status status = run_folder_begin(out, &from, config, none, empty, err);
-    json_decref(empty);
-    free(none);
-    return status;
-}
-
-Status run_folder_open_answers(RunFolder *folder UNUSED, const Config *config UNUSED,
-                               Error *err UNUSED)
-{
-    return OK;
-}
-
 void run_folder_close(RunFolder *folder)
 {
     if (folder->output && is_folder(path_join(folder->output, "model").text))

@@ -18,7 +18,4 @@ Status run_folder_begin(RunFolder *out, ResumePoint *from, const Config *planned
 Status run_folder_stamp(const RunFolder *folder, const char *partial_checkpoint, Error *err);
 /* Drops the metrics and eval samples of this step and later. Call it before telemetry starts. */
 Status run_folder_forget_from(RunFolder *folder, int64_t step, Error *err);
-Status run_folder_open(RunFolder *out, const Config *config, const char *const *inputs,
-                       int n_inputs, Error *err);
-Status run_folder_open_answers(RunFolder *folder, const Config *config, Error *err);
 void run_folder_close(RunFolder *folder);

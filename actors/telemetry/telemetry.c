@@ -24,7 +24,7 @@ struct Telemetry {
     int64_t standing;    /* The last step whose row is from an earlier start. */
     struct stat old_log; /* As it was before this one. */
     FILE *tensorboard;
-    int64_t charted; /* The last step that its file began with. */
+    int64_t charted; /* The last step that stands in its earlier files. */
     Mirror *mirror;
 };
 

@@ -32,8 +32,7 @@ static void write_checked(FILE *file, const void *bytes, size_t length)
 
 static Status write_event(FILE *file, Board__Event *event, Error *err)
 {
-    if (!event->time)
-        event->time = unix_seconds();
+    event->time = unix_seconds();
     uint8_t *bytes = NEW(uint8_t, board__event__get_packed_size(event));
     size_t length = board__event__pack(event, bytes);
     write_checked(file, &(uint64_t){htole64(length)}, sizeof(uint64_t));
@@ -59,27 +58,20 @@ static Board__Event *read_event(FILE *file)
     return event;
 }
 
-/* They keep their times, which metrics.jsonl lacks. */
-static Status take_over(FILE *file, const char *path, int64_t limit, int64_t *last_step, Error *err)
+/* Follows a reader through the file. */
+static void find_last_step(const char *path, int64_t *step)
 {
-    FILE *earlier = fopen(path, "re");
-    if (!earlier)
-        return failure(err, "cannot read %s: %s", path, strerror(errno));
-    Status status = OK;
-    for (Board__Event *event; status == OK && (event = read_event(earlier));) {
-        if (event->scalars && event->step > *last_step && event->step <= limit) {
-            *last_step = event->step;
-            status = write_event(file, event, err);
-        }
+    FILE *file = fopen(path, "re");
+    for (Board__Event *event; file && (event = read_event(file));) {
+        if (event->scalars || event->session)
+            *step = event->step - (event->session != NULL);
         board__event__free_unpacked(event, NULL);
     }
-    fclose(earlier);
-    if (status == OK)
-        unlink(path);
-    return status;
+    if (file)
+        fclose(file);
 }
 
-static Status begin_file(FILE **out, const char *folder, Error *err)
+static Status begin_file(FILE **out, const char *folder, int64_t first_step, Error *err)
 {
     char host[HOST_NAME_MAX + 1] = "", name[NAME_MAX];
     gethostname(host, HOST_NAME_MAX);
@@ -91,7 +83,8 @@ static Status begin_file(FILE **out, const char *folder, Error *err)
     Board__Event version = BOARD__EVENT__INIT, start = BOARD__EVENT__INIT;
     Board__Session session = BOARD__SESSION__INIT;
     version.file_version = "brain.Event:2";
-    session.status = SESSION_START; /* For a reader that has the earlier file's events. */
+    session.status = SESSION_START;
+    start.step = first_step;
     start.session = &session;
     TRY(write_event(*out, &version, err));
     return write_event(*out, &start, err);
@@ -101,16 +94,14 @@ Status tensorboard_open(FILE **out, const char *folder, int64_t *last_step, Erro
 {
     TRY(folder_create(folder, err));
     StringList names = {0};
-    int64_t limit = *last_step;
-    *last_step = -1;
+    int64_t charted = -1;
     Status status = folder_list(folder, &names, err);
-    if (status == OK)
-        status = begin_file(out, folder, err);
-    for (int i = 0; i < names.n && status == OK; i++)
+    for (int i = 0; i < names.n; i++)
         if (starts_with(names.items[i], PREFIX) && ends_with(names.items[i], SUFFIX))
-            status = take_over(*out, path_join(folder, names.items[i]).text, limit, last_step, err);
+            find_last_step(path_join(folder, names.items[i]).text, &charted);
     string_list_free(&names);
-    return status;
+    *last_step = MIN(*last_step, charted);
+    return status ? status : begin_file(out, folder, *last_step + 1, err);
 }
 
 Status tensorboard_add(FILE *file, json_t *row, Error *err)

@@ -142,7 +142,7 @@ def test_broken_storage_holds_back_neither_rows_nor_the_exit_status(watched, ser
 
 
 def test_a_failed_run_reports_its_status_and_cause(endless, server, tmp_path):
-    process = endless()
+    process = endless("cluster.max_restarts=0")
     wait_until(lambda: count_rows(tmp_path / "run") > 1)
     (critic,) = [c for c in psutil.Process(process.pid).children() if "critic" in c.cmdline()]
     critic.send_signal(signal.SIGKILL)
