@@ -13,6 +13,7 @@
 #include "actors/telemetry/plan_report.h"
 #include "actors/telemetry/telemetry.h"
 #include "base/log.h"
+#include "engines/train/state.h"
 
 typedef struct {
     Run run;
@@ -47,6 +48,17 @@ static Status make_plan(Driver *d, Purpose purpose, Error *err)
     return scoring_open(&run->scoring, run->config, &run->inputs, err);
 }
 
+/* A trainer's own warnings reach only its log. */
+static void warn_of_fresh_state(const Config *config, const char *checkpoint)
+{
+    const Role roles[] = {POLICY, CRITIC};
+    for (size_t i = 0; *checkpoint && i < LENGTH(roles); i++) {
+        const TrainerConfig *trainer = role_trainer(config, roles[i]);
+        state_warn_if_lacking(path_join(checkpoint, role_name(roles[i])).text,
+                              trainer->optimizer.name == OPTIMIZER_ADAMW, trainer->ema > 0);
+    }
+}
+
 static Status open_run(Driver *d, Error *err)
 {
     TRY(make_plan(d, FOR_TRAINING, err));
@@ -57,6 +69,7 @@ static Status open_run(Driver *d, Error *err)
     d->training = (Training){run, &d->algorithm, &d->folder};
     TRY(catalogue_create(&d->catalogue, &run->inputs, config, err));
     TRY(run_folder_begin(&d->folder, &d->training.origin, config, &run->inputs, d->catalogue, err));
+    warn_of_fresh_state(config, d->training.origin.checkpoint.text);
     address_remove(config->output); /* That of a scheduler that was killed. */
     TRY(scoring_log_to(run->scoring, config->output, err));
     return training_open(&d->training, err);
