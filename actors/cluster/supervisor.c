@@ -36,6 +36,12 @@ static void print_log(const Post *post)
         fwrite(piece, 1, (size_t)n, stderr);
 }
 
+static bool borrows_from(const Cluster *c, Role role, int replica, Role lender)
+{
+    Seat seat = plan_seat(&c->plan, role, replica);
+    return seat.base_use == BASE_BORROWED && seat.lender == lender;
+}
+
 static void put_out_of_service(Cluster *c, Role role, Status status, const Error *cause)
 {
     Troop *troop = &c->troops[role];
@@ -45,8 +51,9 @@ static void put_out_of_service(Cluster *c, Role role, Status status, const Error
     troop->err = *cause;
     c->unsettled = true;
     for (Role other = 0; other < N_ROLES; other++)
-        if (plan_replicas(&c->plan, other) && plan_lender(&c->plan, other) == role)
-            put_out_of_service(c, other, status, cause);
+        for (int replica = 0; replica < plan_replicas(&c->plan, other); replica++)
+            if (borrows_from(c, other, replica, role))
+                put_out_of_service(c, other, status, cause);
 }
 
 static Status launch(Cluster *c, Role role, int replica, Error *err)

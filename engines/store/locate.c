@@ -106,6 +106,19 @@ static Status locate_base(const char *adapter, ModelNeed need, bool again, Path 
     return status ? error_wrap(status, err, "%s: base_model_name_or_path", path.text) : OK;
 }
 
+static Status check_base_is_stored(const char *adapter, Error *err)
+{
+    json_t *state =
+        json_load_file(path_join(adapter, OPTIMIZER_FOLDER "/state.json").text, 0, NULL);
+    bool is_random = json_object_get(state, "base_seed");
+    json_decref(state);
+    if (!is_random)
+        return OK;
+    return bad_input(
+        err, "%s adapts random weights, which no file holds; `troupe export` its checkpoint first",
+        adapter);
+}
+
 Status model_locate(const char *name, const char *revision, ModelNeed need, Path *folder,
                     Error *err)
 {
@@ -113,6 +126,8 @@ Status model_locate(const char *name, const char *revision, ModelNeed need, Path
     if (!layout_is_adapter(folder->text) ||
         (need == NEED_TOKENIZER && layout_has_tokenizer(folder->text)))
         return OK;
+    if (need == NEED_WEIGHTS)
+        TRY(check_base_is_stored(folder->text, err));
     Path base;
     return locate_base(folder->text, need, false, &base, err);
 }
