@@ -80,12 +80,21 @@ static void warn_unused(const KeyTable *table, const Settings *settings, const C
     text_free(&names);
 }
 
+static bool is_a_condition(const KeyTable *table, const Key *cause)
+{
+    for (const Key *key = table->keys; key < table->keys + table->n; key++)
+        if (key->unused_if_key == cause)
+            return true;
+    return false;
+}
+
 static void warn_of_all_unused(const KeyTable *table, const Settings *settings,
                                const Config *config)
 {
     warn_unused(table, settings, config, NULL);
-    for (int i = 0; i < table->n; i++)
-        warn_unused(table, settings, config, &table->keys[i]);
+    for (const Key *cause = table->keys; cause < table->keys + table->n; cause++)
+        if (is_a_condition(table, cause))
+            warn_unused(table, settings, config, cause);
 }
 
 static Status resolve_item(const KeyTable *table, const Key *list, int index,

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <utf8proc.h>
 
+#include "actors/config/gpu_range.h"
 #include "actors/config/values.h"
 
 /* The fewest digits that give the same double, with the point that YAML 1.1 needs in "1.0e-05". */
@@ -69,7 +70,7 @@ static void format_list(KeyType type, const void *field, Text *out)
 /* A key with no default holds zero while it is not set. */
 static bool is_unset(const KeySpec *spec, const void *field)
 {
-    static const char ZEROS[sizeof(Tokens)];
+    static const char ZEROS[sizeof(GpuRange)];
     bool is_zero = memcmp(field, ZEROS, field_size(spec->type)) == 0;
     return is_zero && !spec->fallback && !(spec->choices && spec->choices[0][0]);
 }
@@ -99,7 +100,7 @@ void value_format(const Key *key, const Config *config, Text *out)
     else if (spec->type == TYPE_ITEMS) /* items_format writes them out. */
         text_appendf(out, "[...]");
     else if (spec->type == TYPE_GPUS)
-        text_appendf(out, "[\"0:%d\"]", ((const GpuRange *)field)->first);
+        gpu_range_format(field, out);
     else
         format_list(spec->type, field, out);
 }
@@ -133,7 +134,9 @@ void value_describe(const KeySpec *spec, Text *out)
                      spec->items->one_of[0]);
         break;
     case TYPE_TOKENS: text_appendf(out, "a list of token ids"); break;
-    case TYPE_GPUS: text_appendf(out, "auto or one GPU, as 1 or as node and GPU in \"0:1\""); break;
+    case TYPE_GPUS:
+        text_appendf(out, "auto or GPUs, as 1, as node and GPU in \"0:1\", as \"0:4-7\" or a list");
+        break;
     case TYPE_CHOICE:
         for (const char *const *choice = spec->choices; *choice; choice++)
             if (**choice)

@@ -124,7 +124,7 @@ size_t field_size(KeyType type)
     case TYPE_PATH: return sizeof(char *);
     case TYPE_STRINGS: return sizeof(StringList);
     case TYPE_TOKENS: return sizeof(Tokens);
-    case TYPE_GPUS: return offsetof(GpuRange, later); /* The count says what follows. */
+    case TYPE_GPUS: return sizeof(GpuRange);
     case TYPE_ITEMS: return sizeof(ItemList);
     default: return 0;
     }

@@ -56,7 +56,7 @@ static void append_item(const KeySpec *spec, Text *out)
     else if (spec->type == TYPE_INT || spec->type == TYPE_TOKENS)
         text_appendf(out, "%d", (int)spec->range.min + (int)draw(200));
     else if (spec->type == TYPE_GPUS)
-        text_appendf(out, "\"%s%d\"", draw(2) ? "0:" : "", (int)draw(8));
+        text_appendf(out, draw(2) ? "\"0:%d\"" : "[%d, \"0:2-4\", 1]", (int)draw(8));
     else if (spec->type == TYPE_INT64)
         text_appendf(out, "%llu", (unsigned long long)draw(INT64_MAX));
     else if (spec->type == TYPE_BOOL)

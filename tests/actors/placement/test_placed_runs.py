@@ -120,6 +120,10 @@ def test_five_actors_train_alike_on_one_card_and_on_several(cli, troupe, five, t
     assert "or auto" in troupe(*saved, env=emulated(), status=2).stderr
     troupe(*saved, *(f"{role}.devices=auto" for role in ROLES), env=emulated())
 
+    assert resolved(apart)["reference"]["devices"] == ["0:2", "0:0-1"]
+    more = json.loads(troupe(*saved, "reference.replicas=2", env=emulated(gpus=3)).stdout)
+    assert more["actors"][1]["devices"] == ["0:2", "0:0"]
+
     again = tmp_path / "again"
     troupe("run", together.folder / "config.yaml", f"output={again}", env=emulated(gpus=2))
     assert (again / "model" / "model.safetensors").read_bytes() == together.weight_bytes()
