@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "actors/cluster/state.h"
+#include "actors/scheduler/signals.h"
 #include "base/log.h"
 
 static const double EXIT_SECONDS = 30, FORGIVEN_AFTER = 600;
@@ -135,10 +136,13 @@ static void watch_for_guests(Cluster *c, Role role)
     } else if (troop->unserved_since == 0) {
         troop->unserved_since = c->time;
         log_info("waiting for a %s to join; `troupe status` shows how", role_name(role));
-    } else if (c->time - troop->unserved_since > patience) {
+    } else if (c->time - troop->unserved_since > patience || stop_requested()) {
         Error err;
-        error_set(&err, "no %s joined within %g s (cluster.stall_timeout)", role_name(role),
-                  patience);
+        if (stop_requested())
+            error_set(&err, "no %s has joined", role_name(role));
+        else
+            error_set(&err, "no %s joined within %g s (cluster.stall_timeout)", role_name(role),
+                      patience);
         put_out_of_service(c, role, FAILED, &err);
     }
 }

@@ -46,6 +46,12 @@ Status training_open(Training *t, Error *err)
     t->checkpointer = (Checkpointer){t->run, t->folder};
     TRY(restore(t, &t->origin, err));
     int64_t step = t->origin.checkpoint.text[0] ? t->run->step : -1;
+    if (step > 0 &&
+        step + t->lookahead.n < MIN(step + t->run->config->rl.max_staleness, t->run->n_steps) &&
+        !t->origin.changed)
+        log_warning("%s lacks batches that were to be drawn ahead, so newer weights will draw "
+                    "them, and the result may differ from an unbroken run's",
+                    t->origin.checkpoint.text);
     t->written.samples = step;
     t->written.metrics = t->written.answers = step - (t->progress.unevaluated != NULL);
     return t->progress.unevaluated ? run_folder_forget_from(t->folder, step, err) : OK;
@@ -261,21 +267,33 @@ static Status save_what_is_whole(Training *t, Error *err)
     return status ? status : save_checkpoint(t, true, evaluation_is_due(t), err);
 }
 
-Status training_run(Training *t, Error *err)
+/* A stop that comes while a step cannot be finished ends the run well, one step earlier. */
+static Status end_early(Training *t, Error *err)
 {
     Run *run = t->run;
+    bool lacks_replicas = cluster_lacks_replicas(run->cluster);
+    Error later;
+    if (t->is_updating || !(lacks_replicas || scoring_gave_up(run->scoring)))
+        return FAILED;
+    if (save_what_is_whole(t, &later)) {
+        log_error("%s", later.message);
+        return FAILED;
+    }
+    if (!lacks_replicas || !stop_requested())
+        return FAILED;
+    log_warning("%s, so the run stops after step %lld", err->message, (long long)run->step);
+    return OK;
+}
+
+Status training_run(Training *t, Error *err)
+{
     while (take_steps(t, err)) {
-        int64_t step = run->step;
-        Error later;
-        if (cluster_must_roll_back(run->cluster)) {
-            if (roll_back(t, err) == OK)
-                continue;
-        } else if (!t->is_updating &&
-                   (scoring_gave_up(run->scoring) || cluster_lacks_replicas(run->cluster)) &&
-                   save_what_is_whole(t, &later)) {
-            log_error("%s", later.message);
-        }
-        return error_wrap(FAILED, err, "step %lld", (long long)step);
+        long long step = t->run->step;
+        bool rolls_back = cluster_must_roll_back(t->run->cluster);
+        if (rolls_back ? roll_back(t, err) : end_early(t, err))
+            return error_wrap(FAILED, err, "step %lld", step);
+        if (!rolls_back)
+            break;
     }
     return OK;
 }

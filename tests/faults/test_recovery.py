@@ -93,15 +93,15 @@ def for_each(check, cases, at_once):
 @pytest.mark.parametrize("name", ["ppo", "dpo", "stale"])
 def test_a_lost_actor_changes_nothing(scenarios, name, harm):
     scenario = scenarios(name)
-    cause = "was killed by signal 9" if harm == "kill" else "was silent for 1 s"
+    cause = "was killed by signal 9" if harm == "kill" else "was silent for 2 s"
 
     def check(point):
-        impatience = ["cluster.heartbeat_timeout=1"] if harm == "stop" else []
+        impatience = ["cluster.heartbeat_timeout=2"] if harm == "stop" else []
         run = scenario.run(f"{point} {harm}", *impatience)
         assert f"the {point.split()[0]} (rank 0" in run.errors and cause in run.errors, point
         scenario.check(run)
 
-    for_each(check, OFFLINE_POINTS if name == "dpo" else ONLINE_POINTS, 7 if harm == "stop" else 2)
+    for_each(check, OFFLINE_POINTS if name == "dpo" else ONLINE_POINTS, 5 if harm == "stop" else 2)
 
 
 @pytest.mark.parametrize("name", ["ppo", "dpo", "stale"])
@@ -119,8 +119,8 @@ def test_an_actor_that_hangs_with_a_heartbeat_is_restarted(scenarios):
     scenario = scenarios("ppo")
 
     def check(point):
-        run = scenario.run(f"{point} hang", "cluster.stall_timeout=1")
-        assert "made no progress for 1 s" in run.errors
+        run = scenario.run(f"{point} hang", "cluster.stall_timeout=2")
+        assert "made no progress for 2 s" in run.errors
         scenario.check(run)
 
     for_each(check, ["generator generate 3 before", "critic step 7 after"], 2)

@@ -203,3 +203,11 @@ def test_a_base_is_fetched_again_at_the_commit_that_was_trained(troupe, cli, zoo
     for part, message in ("ema", "did not set policy.ema"), ("critic", "has no critic"):
         result = troupe("export", run.folder, tmp_path / part, "--part", part, status=2)
         assert message in result.stderr
+
+
+def test_an_adapter_of_random_weights_is_a_model_only_once_exported(troupe, cli, zoo, tmp_path):
+    changes = {"policy.init": "random", "policy.lora.rank": 2, "steps": 1}
+    run = cli.train(EXAMPLES, offline("sft", zoo.language_model("gpt2"), changes))
+    assert "adapts random weights" in cli.error("score", run.folder / "checkpoint-1")
+    troupe("export", run.folder, tmp_path / "merged")
+    assert (tmp_path / "merged" / "model.safetensors").read_bytes() == run.weight_bytes()

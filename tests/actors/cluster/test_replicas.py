@@ -74,6 +74,14 @@ def test_a_role_that_nobody_serves_ends_the_run_in_time(troupe, tmp_path):
     assert "no reference joined within 1 s" in troupe("run", *settings, status=1).stderr
 
 
+def test_a_stop_does_not_wait_for_a_replica(program, troupe, tmp_path):
+    with LiveRun(program, tmp_path / "run", [*PPO, "generator.replicas=0"]) as run:
+        run.await_status(lambda status: status["bottleneck"] == "generator")
+        run.process.terminate()
+        assert "no generator has joined, so the run stops after step 0" in run.finish()
+    assert finished(troupe, run.output, *PPO) == finished(troupe, tmp_path / "plain", *PPO)
+
+
 def test_status_answers_while_a_service_keeps_the_run_waiting(program, tmp_path):
     gate = threading.Event()
 
