@@ -3,7 +3,17 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/digest.h"
+#include "engines/store/layout.h"
+
 static const char FILE_NAME[] = "state.json";
+
+/* A continuation may replace model/ and die before its own checkpoint. */
+static bool digest_model(const Config *config, FileDigest *out)
+{
+    Error absent;
+    return file_digest(path_join(config->output, "model/" WEIGHTS_FILE).text, out, &absent) == OK;
+}
 
 static json_t *pack_best(const Best *best, const Config *config)
 {
@@ -28,6 +38,7 @@ static Best unpack_best(json_t *best, const Config *config)
 
 Status progress_write(const Progress *p, const Config *config, const char *checkpoint, Error *err)
 {
+    FileDigest model;
     json_t *trainers = json_object();
     for (Role role = 0; role < N_ROLES; role++)
         if (p->versions[role] >= 0)
@@ -35,7 +46,7 @@ Status progress_write(const Progress *p, const Config *config, const char *check
                                 json_pack("{sI si}", "updates", (json_int_t)p->versions[role],
                                           "skipped_in_a_row", p->skipped_in_a_row[role]));
     /* clang-format off */
-    json_t *state = json_pack("{sI sI so sf sf so? sb sb sO?}",
+    json_t *state = json_pack("{sI sI so sf sf so? sb ss? sO?}",
         "step", (json_int_t)p->step,
         "rows", (json_int_t)p->rows,
         "trainers", trainers,
@@ -43,7 +54,7 @@ Status progress_write(const Progress *p, const Config *config, const char *check
         "first_kl_coef", p->first_kl_coef,
         "best", pack_best(&p->best, config),
         "reached_kl_stop", p->reached_kl_stop,
-        "models_saved", p->models_saved,
+        "model_digest", p->models_saved && digest_model(config, &model) ? model.hex : NULL,
         "unevaluated", p->unevaluated);
     /* clang-format on */
     char *text = json_dumps(state, JSON_INDENT(2));
@@ -71,19 +82,20 @@ static bool unpack_trainers(Progress *p, json_t *trainers)
 static bool unpack(Progress *p, const Config *config, json_t *state)
 {
     json_int_t step, rows;
-    int reached_kl_stop, models_saved;
+    int reached_kl_stop;
     json_t *trainers, *best, *unevaluated;
-    if (json_unpack(state, "{sI sI so sF sF so sb sb so}", "step", &step, "rows", &rows, "trainers",
+    if (json_unpack(state, "{sI sI so sF sF so sb so}", "step", &step, "rows", &rows, "trainers",
                     &trainers, "kl_coef", &p->kl_coef, "first_kl_coef", &p->first_kl_coef, "best",
-                    &best, "reached_kl_stop", &reached_kl_stop, "models_saved", &models_saved,
-                    "unevaluated", &unevaluated) != 0 ||
+                    &best, "reached_kl_stop", &reached_kl_stop, "unevaluated", &unevaluated) != 0 ||
         step < 0 || rows < 0 || !unpack_trainers(p, trainers))
         return false;
     p->step = step;
     p->rows = rows;
     p->best = unpack_best(best, config);
     p->reached_kl_stop = reached_kl_stop;
-    p->models_saved = models_saved;
+    const char *saved = json_member_string(state, "model_digest");
+    FileDigest model;
+    p->models_saved = saved && digest_model(config, &model) && string_is(saved, model.hex);
     p->unevaluated = json_is_object(unevaluated) ? json_incref(unevaluated) : NULL;
     return true;
 }

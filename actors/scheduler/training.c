@@ -20,7 +20,7 @@ static Status restore(Training *t, const ResumePoint *from, Error *err)
     if (!is_saved || p->first_kl_coef != run->config->rl.kl_coef)
         p->kl_coef = p->first_kl_coef = run->config->rl.kl_coef;
     p->reached_kl_stop &= !from->changed;
-    p->models_saved &= !from->forked && is_folder(path_join(run->config->output, "model").text);
+    p->models_saved &= !from->forked;
     p->best.found &= !from->forked;
 
     t->start = (TrainerStart){from->checkpoint};

@@ -4,6 +4,7 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
 from support.live_runs import PPO, LiveRun, dpo, outcome
 from support.rewards import RewardServer
 
@@ -113,6 +114,18 @@ def test_a_killed_scheduler_is_resumed_by_the_same_command(scenarios, name):
         scenario.check(scenario.run(fault))
 
     for_each(check, SCHEDULER_FAULTS, 2)
+
+
+def test_a_model_that_a_killed_continuation_left_is_not_taken_for_the_result(scenarios):
+    scenario = scenarios("dpo")
+    fault = "policy save 2 after kill_scheduler"
+    with LiveRun(
+        scenario.program, scenario.folder / fault.replace(" ", "-"), scenario.settings
+    ) as run:
+        run.finish()
+    scenario.run(fault, "steps=6", status=-signal.SIGKILL)
+    assert outcome(run.output)["model"] != scenario.expected["model"]
+    scenario.check(scenario.run(fault))
 
 
 def test_an_actor_that_hangs_with_a_heartbeat_is_restarted(scenarios):

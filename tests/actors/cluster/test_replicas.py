@@ -5,6 +5,7 @@ import signal
 import threading
 
 import pytest
+
 from support.live_runs import PPO, LiveRun, actors_of, dpo, outcome
 from support.rewards import RewardServer
 

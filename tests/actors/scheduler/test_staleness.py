@@ -5,6 +5,7 @@ import threading
 import time
 
 import pytest
+
 from support.commands import Commands
 from support.live_runs import PPO, outcome
 from support.rewards import RewardServer
@@ -27,7 +28,9 @@ def test_a_batch_is_drawn_by_the_weights_that_many_steps_back(troupe, tmp_path, 
     for step in (4, 5):
         samples = [s for s in read_rows(tmp_path, "samples.jsonl") if s["step"] == step]
         sequences = [{"ids": s["prompt_ids"] + s["response_ids"]} for s in samples]
-        scored = Commands(troupe, tmp_path).score(tmp_path / f"checkpoint-{step - 1 - lag}", sequences)
+        scored = Commands(troupe, tmp_path).score(
+            tmp_path / f"checkpoint-{step - 1 - lag}", sequences
+        )
         for sample, row in zip(samples, scored, strict=True):
             assert row["logprobs"][len(sample["prompt_ids"]) - 1 :] == sample["logprobs"]
 
