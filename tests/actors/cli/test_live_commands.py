@@ -49,7 +49,7 @@ def tcp_sockets(pid):
 
 
 def test_status_shows_the_actors_and_a_scale_command_that_works(troupe, run):
-    status = status_of(troupe, run.output)
+    status = run.await_status(lambda status: status["bottleneck"])
     assert status["pid"] == run.process.pid
     assert sorted(actor["role"] for actor in status["actors"]) == ROLES
     assert all(a["host"] == socket.gethostname() and a["requests"] for a in status["actors"])
