@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "actors/cluster/address.h"
 #include "actors/config/keys.h"
 #include "actors/placement/verdict.h"
 #include "actors/scheduler/catalogue.h"
@@ -70,7 +69,6 @@ static Status open_run(Driver *d, Error *err)
     TRY(catalogue_create(&d->catalogue, &run->inputs, config, err));
     TRY(run_folder_begin(&d->folder, &d->training.origin, config, &run->inputs, d->catalogue, err));
     warn_of_fresh_state(config, d->training.origin.checkpoint.text);
-    address_remove(config->output); /* That of a scheduler that was killed. */
     TRY(scoring_log_to(run->scoring, config->output, err));
     return training_open(&d->training, err);
 }

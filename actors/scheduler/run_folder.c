@@ -6,6 +6,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include "actors/cluster/address.h"
 #include "actors/scheduler/step_rows.h"
 #include "actors/telemetry/telemetry.h"
 #include "base/log.h"
@@ -55,15 +56,27 @@ static Status check_not_foreign(const char *output, Error *err)
                      output, strrchr(found.text, '/') + 1);
 }
 
+/* `troupe status` looks for a run by sharing the lock for an instant, which must not turn a run
+ * away. Some cluster file systems have no locks; only a held one is a reason to stop. */
+static bool is_held_by_another(FILE *lock)
+{
+    for (int attempt = 0; attempt < 25; attempt++) {
+        if (flock(fileno(lock), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)
+            return false;
+        usleep(20000);
+    }
+    return true;
+}
+
 static Status lock(RunFolder *folder, const char *output, Error *err)
 {
     if (folder_create(output, err))
         return error_wrap(BAD_INPUT, err, "output");
     TRY(open_in(&folder->lock, output, LOCK, err));
-    /* Some cluster file systems have no locks; only a held one is a reason to stop. */
-    if (flock(fileno(folder->lock), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+    if (is_held_by_another(folder->lock))
         return bad_input(err, "output: another run is using %s; stop it or choose another folder",
                          output);
+    address_remove(output); /* That of a scheduler that was killed. */
     return OK;
 }
 
