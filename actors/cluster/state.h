@@ -64,6 +64,7 @@ typedef struct {
     int log;
     double kill_at; /* Once it has no member. */
     bool optional;  /* Added by `troupe scale`, and not yet loaded. */
+    bool may_sleep; /* So others wait for its room. */
     int restarts, recent_restarts;
     double restarted_at;
     int64_t restarted_in; /* The furthest step at the time. */
@@ -119,7 +120,8 @@ struct Cluster {
 
     TrainerStart start;
     bool started, loading, rolling_back, unsettled;
-    Error loss; /* Why it must roll back. */
+    bool gpu_is_owed; /* A process that was let go may still hold room on one. */
+    Error loss;       /* Why it must roll back. */
     bool ends_well;
     Status end_status;
     Error end_error;
@@ -173,6 +175,7 @@ void supervise(Cluster *c);
 void supervisor_lose(Cluster *c, Member *m, LossCause cause, Job *interrupted);
 void supervisor_release(Cluster *c, Member *m);
 void supervisor_refuse_load(Cluster *c, Member *m, const Message *reply);
+bool supervisor_awaits_gpu(Cluster *c);
 bool supervisor_is_ready(const Cluster *c);
 Status supervisor_stop(Cluster *c, Error *err);
 void supervisor_close(Cluster *c);

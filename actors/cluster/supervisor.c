@@ -45,16 +45,17 @@ static bool borrows_from(const Cluster *c, Role role, int replica, Role lender)
 
 static void put_out_of_service(Cluster *c, Role role, Status status, const Error *cause)
 {
-    Troop *troop = &c->troops[role];
-    if (troop->status)
-        return;
-    troop->status = status;
-    troop->err = *cause;
-    c->unsettled = true;
-    for (Role other = 0; other < N_ROLES; other++)
+    for (Role other = 0; other < N_ROLES; other++) {
+        Troop *troop = &c->troops[other];
+        bool is_hit = other == role;
         for (int replica = 0; replica < plan_replicas(&c->plan, other); replica++)
-            if (borrows_from(c, other, replica, role))
-                put_out_of_service(c, other, status, cause);
+            is_hit |= borrows_from(c, other, replica, role);
+        if (is_hit && !troop->status) {
+            troop->status = status;
+            troop->err = *cause;
+            c->unsettled = true;
+        }
+    }
 }
 
 static Status launch(Cluster *c, Role role, int replica, Error *err)
@@ -72,6 +73,7 @@ static Status launch(Cluster *c, Role role, int replica, Error *err)
     Seat seat = plan_seat(&c->plan, role, replica);
     Member member = {(PeerId)post->child.pid, role, .replica = replica, .pid = post->child.pid};
     member.host = c->host;
+    post->may_sleep = seat.gpu >= 0 && seat.room;
     post->member = member_add(c, member,
                               (Needs){.cores = seat.cores,
                                       .on_gpu = seat.gpu >= 0,
@@ -103,6 +105,19 @@ static bool is_vacant(const Cluster *c, Post *post)
     if (c->time >= post->kill_at)
         kill(post->child.pid, SIGKILL);
     return c->time >= post->kill_at + EXIT_SECONDS;
+}
+
+/* Dispatch counts a gone actor's room as free, but the card has it back only when the process ends.
+ */
+bool supervisor_awaits_gpu(Cluster *c)
+{
+    if (!c->gpu_is_owed)
+        return false;
+    for (Troop *troop = c->troops; troop < c->troops + N_ROLES; troop++)
+        for (Post *post = troop->posts; post < troop->posts + troop->n_posts; post++)
+            if (post->may_sleep && !post->member && !is_vacant(c, post))
+                return true;
+    return c->gpu_is_owed = false;
 }
 
 static void tend_post(Cluster *c, Role role, int replica)
@@ -240,6 +255,7 @@ static void vacate(Cluster *c, Member *m, double grace)
     if (post) {
         post->member = NULL;
         post->kill_at = c->time + grace;
+        c->gpu_is_owed |= post->may_sleep;
     }
     for (int i = 0; i < c->n_numbers && post; i++) {
         Member *other = c->members[i];

@@ -101,6 +101,16 @@ static bool concerns_one_gone(const Cluster *c, const Event *event)
     return actor != ANY_ACTOR && !c->members[actor];
 }
 
+/* A failed flight's jobs are about to be cancelled; one handed out now would hold its cores until
+ * dispatch took it for lost. */
+static bool must_hold_back(Cluster *c)
+{
+    for (const Flight *flight = c->flights; flight; flight = flight->next)
+        if (flight->status)
+            return true;
+    return supervisor_awaits_gpu(c);
+}
+
 void run_events(Cluster *c)
 {
     if (!c->n_events)
@@ -112,7 +122,9 @@ void run_events(Cluster *c)
             if (!concerns_one_gone(c, &event))
                 handle(c, event, NULL);
         }
-        handle(c, (Event){.kind = EVENT_TICK}, NULL);
+        handle(c, (Event){.kind = EVENT_TICK, .more_follow = true}, NULL);
+        if (i == c->n_events && !must_hold_back(c))
+            handle(c, (Event){.kind = EVENT_TICK}, NULL);
     }
     c->n_events = 0;
 }

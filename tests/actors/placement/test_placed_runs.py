@@ -149,8 +149,9 @@ def test_offload_keeps_a_full_card_within_the_plan_and_changes_no_bit(cli, troup
     assert outcome(run) == outcome(roomy)
     assert run.series("train/length") == [3, 3]
     assert all(sleeps(run, role) for role in ROLES)
-    # After loading, after the first publishing and once a pass: never between a loss and its step.
-    assert sleeps(run, "policy") <= 2 + 2 * 2
+    # After loading, after the first publishing and once a pass and after the last checkpoint: never
+    # between a loss and its step.
+    assert sleeps(run, "policy") <= 2 + 2 * 2 + 1
 
     refused = cli.train(ROWS, five | dict.fromkeys(idle, "none"), full, status=2)
     assert "policy.offload=idle" in refused.stderr and not refused.folder.exists()
