@@ -1,14 +1,21 @@
 #!/usr/bin/env bash
 # Installs what is missing, builds Troupe and times it beside TRL. See `bench/run.sh --help`.
 # `bench/run.sh sentiment` judges a model trained by the sentiment recipe instead,
-# `bench/run.sh frontier` draws reward against KL for each method, and
-# `bench/run.sh scaling` times replicas, staleness, recovery and checkpoints.
+# `bench/run.sh frontier` draws reward against KL for each method,
+# `bench/run.sh scaling` times replicas, staleness, recovery and checkpoints, and
+# `bench/run.sh dispatch` the scheduler's cost with up to 1,000 actors.
 set -euo pipefail
 caller=$PWD
 cd "$(dirname "$(realpath "$0")")/.."
 source scripts/setup.sh
 
 install_build_packages python3-venv libopenblas0-openmp
+if [[ ${1-} == dispatch ]]; then
+    install_packages libcmocka-dev libsimde-dev g++
+    configure build -DTROUPE_TESTS=ON
+    cmake --build build --parallel "$(nproc)" --target dispatch_cost >&2
+    exec build/tests/dispatch_cost
+fi
 use_python_environment
 build_troupe build
 if [[ ${1-} == sentiment || ${1-} == frontier || ${1-} == scaling ]]; then

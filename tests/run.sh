@@ -23,17 +23,22 @@ NOT_SANITIZED=(-m 'not real_models' --ignore tests/bench --ignore tests/cuda
     --ignore tests/actors/algorithms/test_known_optimum.py
     --ignore tests/actors/algorithms/test_losses_follow_trl.py)
 
-# run_tests FOLDER [CMAKE_OPTION...]
+build_for() {
+    case $1 in
+    test) build_troupe build "${TEST_OPTIONS[@]}" ;;
+    sanitize) build_troupe build-sanitize "${TEST_OPTIONS[@]}" -DTROUPE_SANITIZE=ON -DTROUPE_CUDA=OFF ;;
+    esac
+}
+
+# run_tests FOLDER [PYTEST_OPTION...]
+# One worker more than cores, as the tests of deadlines and outages mostly wait.
 run_tests() {
-    local selection=()
-    [[ $1 == build ]] || selection=("${NOT_SANITIZED[@]}")
-    build_troupe "$@" "${TEST_OPTIONS[@]}"
     say "Running the C tests in $1/"
     (cd "$1" && ctest --output-on-failure --no-tests=error --parallel "$(nproc)")
     say "Running the Python tests on $1/troupe"
     scripts/duckdb.sh || say "The Parquet tests will skip"
-    TROUPE=$1/troupe python -m pytest --quiet --numprocesses "$(nproc)" --dist loadfile \
-        "${selection[@]}"
+    TROUPE=$1/troupe python -m pytest --quiet --numprocesses $(($(nproc) + 1)) --dist loadfile \
+        "${@:2}"
 }
 
 packages=(g++ python3-venv libcmocka-dev libsimde-dev jq openssl patchelf binutils iproute2)
@@ -53,7 +58,10 @@ done
 cd "$(dirname "$(realpath "$0")")/.."
 source scripts/setup.sh
 install_build_packages "${packages[@]}"
+# Installing with pip leaves cores idle, so the builds run beside it.
+(for stage in "$@"; do build_for "$stage"; done) &
 use_python_environment
+wait $!
 
 for stage in "$@"; do
     case $stage in
@@ -62,7 +70,7 @@ for stage in "$@"; do
         tests/lint.sh
         ;;
     test) run_tests build ;;
-    sanitize) run_tests build-sanitize -DTROUPE_SANITIZE=ON -DTROUPE_CUDA=OFF ;;
+    sanitize) run_tests build-sanitize "${NOT_SANITIZED[@]}" ;;
     esac
 done
 say "Passed in $SECONDS s: $*"
