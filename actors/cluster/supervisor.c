@@ -269,7 +269,7 @@ static void vacate(Cluster *c, Member *m, double grace)
 
 static void count_loss(Cluster *c, const Member *m, Job *interrupted, Error *loss)
 {
-    Post *post = post_of(c, m);
+    Post *post = m->replica < plan_replicas(&c->plan, m->role) ? post_of(c, m) : NULL;
     long long step = c->finished + 1;
     if (post && !may_restart(c, post)) {
         *loss = past_the_limit(c, loss);

@@ -60,6 +60,18 @@ def test_scaling_up_and_down_changes_nothing(program, troupe, tmp_path, stalenes
         assert scaled[part] == plain[part]
 
 
+def test_a_replica_that_is_lost_while_it_drains_uses_no_restart(program, tmp_path):
+    settings = [*WIDE, "steps=100000", "generator.replicas=2", "cluster.max_restarts=0"]
+    with LiveRun(program, tmp_path / "run", [*settings, "cluster.heartbeat_timeout=300"]) as run:
+        pid = actors_of(run.await_status(lambda status: status["step"] >= 1), "generator")[1]["pid"]
+        os.kill(pid, signal.SIGSTOP)
+        run.await_status(lambda s: [a["pid"] for a in s["actors"] if a["serving"]] == [pid])
+        assert run.command("scale", "generator=1").returncode == 0
+        os.kill(pid, signal.SIGKILL)
+        step = run.await_status(lambda status: len(actors_of(status, "generator")) == 1)["step"]
+        run.await_status(lambda status: status["step"] > step + 1)
+
+
 def test_a_replica_that_joins_takes_up_the_step_under_way(program, troupe, tmp_path):
     settings = [*WIDE, "steps=1", "data.eval=null", "checkpoint.best.metric=null"]
     with LiveRun(program, tmp_path / "late", [*settings, "generator.replicas=0"]) as run:
