@@ -295,6 +295,10 @@ Status training_run(Training *t, Error *err)
         if (!rolls_back)
             break;
     }
+    if (t->run->step < t->written.metrics)
+        log_warning("the stop came during a replay, so the saved model is that of step %lld, "
+                    "though metrics.jsonl reaches step %lld",
+                    (long long)t->run->step, (long long)t->written.metrics);
     return OK;
 }
 

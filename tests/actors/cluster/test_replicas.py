@@ -95,6 +95,17 @@ def test_a_stop_does_not_wait_for_a_replica(program, troupe, tmp_path):
     assert finished(troupe, run.output, *PPO) == finished(troupe, tmp_path / "plain", *PPO)
 
 
+def test_a_stop_during_a_replay_says_which_step_it_saved(program, tmp_path):
+    with LiveRun(program, tmp_path / "run", [*PPO, "steps=100000", "checkpoint.every=0"]) as run:
+        run.await_status(lambda status: status["step"] >= 2)
+        assert run.command("scale", "generator=0").returncode == 0
+        [policy] = actors_of(run.await_status(lambda s: not actors_of(s, "generator")), "policy")
+        os.kill(policy["pid"], signal.SIGKILL)
+        run.await_status(lambda status: status["step"] == 0)
+        run.process.terminate()
+        assert "the saved model is that of step 0, though metrics.jsonl reaches" in run.finish()
+
+
 def test_status_answers_while_a_service_keeps_the_run_waiting(program, tmp_path):
     gate = threading.Event()
 
