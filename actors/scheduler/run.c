@@ -12,10 +12,15 @@ static void offer_reply(void *sheet, const Sample *sample)
     scoresheet_offer(sheet, sample);
 }
 
-void submit_generate(Run *run, Rollout *rollout, const Sampling *sampling)
+static void begin_sheet(Run *run, Rollout *rollout)
 {
     scoresheet_close(run->sheet);
     run->sheet = scoresheet_open(run->scoring, rollout, run->n_steps);
+}
+
+void submit_generate(Run *run, Rollout *rollout, const Sampling *sampling)
+{
+    begin_sheet(run, rollout);
     Message request = {.type = MESSAGE_GENERATE,
                        .version = rollout->version,
                        .sampling = *sampling,
@@ -43,6 +48,8 @@ static void take_scores(void *context, Role role UNUSED, const Message *reply)
 
 void submit_score(Run *run, Rollout *rollout)
 {
+    if (scoresheet_is_outdated(run->sheet))
+        begin_sheet(run, rollout);
     scoresheet_offer_rest(run->sheet);
     for (int i = 0; i < reward_count(&run->config->reward); i++) {
         const RewardModel *model = inputs_reward_model(&run->inputs, i);

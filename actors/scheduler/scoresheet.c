@@ -1,5 +1,6 @@
 #include <float.h>
 #include <stdlib.h>
+#include <xxhash.h>
 
 #include "actors/rewards/answer.h"
 #include "actors/rewards/question.h"
@@ -27,6 +28,7 @@ struct Scoresheet {
     int64_t n_steps;
     int n, first_id; /* Pools know a sample by first_id + its own. */
     bool *offered;
+    uint64_t *digests; /* Of the replies that were offered. */
     Tally *tallies;
     int n_owed;
     bool is_closed;
@@ -37,7 +39,8 @@ Scoresheet *scoresheet_open(Scoring *s, Rollout *rollout, int64_t n_steps)
 {
     int n = rollout->batch.n;
     Scoresheet *sheet = NEW(Scoresheet, 1), **link = &s->sheets;
-    *sheet = (Scoresheet){s, rollout, MAX(n_steps, 1), n, 0, NEW(bool, n), NEW(Tally, s->n_terms)};
+    *sheet = (Scoresheet){s, rollout,      MAX(n_steps, 1),  n,
+                          0, NEW(bool, n), NEW(uint64_t, n), NEW(Tally, s->n_terms)};
     for (int i = 0; i < s->n_terms; i++)
         sheet->tallies[i] = (Tally){NEW(Entry, n), NEW(json_t *, n)};
     pthread_mutex_lock(&s->lock);
@@ -65,6 +68,7 @@ void scoresheet_free(Scoresheet *sheet)
     }
     free(sheet->tallies);
     free(sheet->offered);
+    free(sheet->digests);
     free(sheet);
 }
 
@@ -147,6 +151,20 @@ static void offer_to(Scoresheet *sheet, int source, int id, json_t *question)
         ask(sheet, source, first, end);
 }
 
+static uint64_t digest_of(const Tokens *reply)
+{
+    return XXH3_64bits(reply->ids, (size_t)reply->n * sizeof *reply->ids);
+}
+
+bool scoresheet_is_outdated(const Scoresheet *sheet)
+{
+    for (int i = 0; i < sheet->n; i++)
+        if (sheet->offered[i] &&
+            sheet->digests[i] != digest_of(&sheet->rollout->batch.samples[i].reply))
+            return true;
+    return false;
+}
+
 void scoresheet_offer(Scoresheet *sheet, const Sample *finished)
 {
     const Scoring *s = sheet->scoring;
@@ -156,6 +174,7 @@ void scoresheet_offer(Scoresheet *sheet, const Sample *finished)
     const Rollout *rollout = sheet->rollout;
     int id = (int)finished->id;
     sheet->offered[id] = true;
+    sheet->digests[id] = digest_of(&finished->reply);
     json_t *question =
         question_create(&rollout->rows[id / (sheet->n / rollout->n_rows)], &finished->response,
                         &finished->reply, s->tokenizer, rollout->step, sheet->n_steps);

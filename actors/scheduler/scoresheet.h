@@ -17,6 +17,9 @@ void scoresheet_close(Scoresheet *sheet);
  * soon as it is whole, so timing does not decide what is scored together. */
 void scoresheet_offer(Scoresheet *sheet, const Sample *finished);
 void scoresheet_offer_rest(Scoresheet *sheet);
+/* Whether the rollout holds another reply than was offered: a generator was lost midway, and one on
+ * another model of card drew its chunk again. */
+bool scoresheet_is_outdated(const Scoresheet *sheet);
 /* The `score` of the rollout's samples with these ids is that of this source for now. */
 void scoresheet_take(Scoresheet *sheet, int source, const Batch *scored);
 /* Waits for the outside sources. Gives each sample its score, or else leaves it out. */
