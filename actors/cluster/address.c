@@ -90,11 +90,14 @@ static int knock(const Record *record)
 
 void address_remove(const char *run_folder)
 {
-    Record record = read_record(run_folder);
-    if (record.local && is_of_this_host(&record) && knock(&record) == 0 &&
-        json_number_value(json_object_get(record.object, "pid")) == getpid())
-        mark_as_ending(run_folder);
-    json_decref(record.object);
+    mark_as_ending(run_folder);
+    unlink(path_join(run_folder, ADDRESS_FILE).text);
+}
+
+void address_forget_earlier(const char *run_folder)
+{
+    if (truncate(path_join(run_folder, LOCK_FILE).text, 0) != 0)
+        log_warning("cannot empty %s in %s: %s", LOCK_FILE, run_folder, strerror(errno));
     unlink(path_join(run_folder, ADDRESS_FILE).text);
 }
 

@@ -10,8 +10,9 @@ typedef struct {
 } RunAddress;
 
 Status address_write(const char *run_folder, RunAddress address, Error *err);
-/* Call it under the run's lock, and for one's own address before closing the transport. */
-void address_remove(const char *run_folder);
+/* Call both under the run's lock. */
+void address_remove(const char *run_folder);         /* As the run ends. */
+void address_forget_earlier(const char *run_folder); /* As it starts. */
 
 typedef enum {
     RUN_ABSENT,

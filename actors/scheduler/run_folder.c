@@ -76,7 +76,7 @@ static Status lock(RunFolder *folder, const char *output, Error *err)
     if (is_held_by_another(folder->lock))
         return bad_input(err, "output: another run is using %s; stop it or choose another folder",
                          output);
-    address_remove(output); /* That of a scheduler that was killed. */
+    address_forget_earlier(output);
     return OK;
 }
 

@@ -110,6 +110,15 @@ def test_stop_returns_once_the_run_has_saved_and_exited(troupe, run):
         assert status_of(troupe, run.output)["state"] == "stopping"
 
 
+def test_a_resumed_run_is_not_taken_for_one_that_ends(program, run):
+    run.command("stop")
+    run.finish()
+    with LiveRun(program, run.output, ENDLESS) as again:
+        again.await_status(lambda status: status["state"] == "training")
+        (run.output / "address.json").unlink()  # As before it has published one.
+        assert again.command("status").stdout.startswith("starting")
+
+
 def test_a_copy_and_a_killed_run_are_not_live(troupe, run, tmp_path):
     copy = tmp_path / "copy"
     copy.mkdir()
