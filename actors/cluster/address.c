@@ -106,8 +106,8 @@ typedef enum { LOCK_IS_FREE, LOCK_IS_HELD, LOCK_IS_UNKNOWN } LockState;
 static LockState lock_state(const char *run_folder)
 {
     int fd = open(path_join(run_folder, LOCK_FILE).text, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return LOCK_IS_UNKNOWN;
+    if (fd < 0) /* A copy may lack the hidden files, and have the original's address. */
+        return errno == ENOENT ? LOCK_IS_FREE : LOCK_IS_UNKNOWN;
     LockState state = flock(fd, LOCK_SH | LOCK_NB) == 0 ? LOCK_IS_FREE
                       : errno == EWOULDBLOCK            ? LOCK_IS_HELD
                                                         : LOCK_IS_UNKNOWN;

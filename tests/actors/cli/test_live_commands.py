@@ -124,7 +124,7 @@ def test_a_copy_and_a_killed_run_are_not_live(troupe, run, tmp_path):
     copy.mkdir()
     for name in ("address.json", ".lock"):
         shutil.copy(run.output / name, copy)
-    assert "no run is live" in troupe("stop", copy, status=2).stderr
+        assert "no run is live" in troupe("stop", copy, status=2).stderr
 
     run.process.kill()
     run.finish(status=-signal.SIGKILL)
