@@ -4,6 +4,7 @@
 
 #include "actors/cli/commands.h"
 #include "actors/cli/live_run.h"
+#include "actors/scheduler/run_record.h"
 #include "base/files.h"
 #include "base/log.h"
 
@@ -43,6 +44,20 @@ static Status wait_for_exit(LiveRun *run, int process, Error *err)
     return OK;
 }
 
+static bool keeps_checkpoints(const char *folder)
+{
+    json_t *record;
+    Config config = {0};
+    Error ignored;
+    bool is_known = run_record_read(&record, folder, &ignored) == OK &&
+                    run_record_config(record, &config, &ignored) == OK;
+    bool keeps = !is_known || config.checkpoint.keep;
+    if (is_known)
+        config_free(&config);
+    json_decref(record);
+    return keeps;
+}
+
 static Status report_end(const char *folder, Error *err)
 {
     json_t *end = recorded_status(folder, "not running");
@@ -53,8 +68,9 @@ static Status report_end(const char *folder, Error *err)
     if (run_presence(folder) == RUN_ABSENT && is_file(path_join(folder, "address.json").text))
         return failure(err, "the run was killed after step %lld, while it was stopping; see %s",
                        step, log.text);
-    if (saved && checkpoint < step)
-        log_warning("the checkpoint is older than the last step; see %s", log.text);
+    if ((!saved || checkpoint < step) && keeps_checkpoints(folder))
+        return failure(err, "the run ended after step %lld with no checkpoint of that step; see %s",
+                       step, log.text);
     if (saved)
         printf("stopped after step %lld, with checkpoint-%lld\n", step, checkpoint);
     else

@@ -167,6 +167,8 @@ static Status write_and_rename(const Model *model, const ExportSettings *setting
         status = weights_write_folder(model, settings, partial, err);
     if (status == OK)
         status = folder_replace(partial, folder, err);
+    if (status) /* On a full disk it holds the last of the space. */
+        folder_remove(partial);
     free(partial);
     return status;
 }

@@ -110,6 +110,13 @@ def test_stop_returns_once_the_run_has_saved_and_exited(troupe, run):
         assert status_of(troupe, run.output)["state"] == "stopping"
 
 
+def test_stop_fails_if_the_run_could_not_save(troupe, run):
+    (run.output / "model").touch()
+    assert "no checkpoint of that step" in troupe("stop", run.output, status=1).stderr
+    run.finish(status=1)
+    assert not (run.output / "model.partial").exists()
+
+
 def test_a_resumed_run_is_not_taken_for_one_that_ends(program, run):
     run.command("stop")
     run.finish()
