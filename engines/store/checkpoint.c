@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/log.h"
 #include "base/memory.h"
@@ -108,13 +109,20 @@ static void set_aside(const char *run_folder, int64_t step, const char *suffix)
         log_warning("cannot rename %s to %s: %s", from.text, to.text, strerror(errno));
 }
 
+static bool is_read_only(const char *path)
+{
+    struct stat info;
+    return stat(path, &info) == 0 && !(info.st_mode & S_IWUSR);
+}
+
 void checkpoint_prune(const char *run_folder, int keep)
 {
     CheckpointList list = checkpoint_list(run_folder);
     Error ignored;
     /* Each loses its name, on disk too, before it loses a file. */
     for (int i = list.n - 1; keep > 0 && i >= keep; i--)
-        set_aside(run_folder, list.steps[i], REMOVED);
+        if (!is_read_only(checkpoint_path(run_folder, list.steps[i]).text))
+            set_aside(run_folder, list.steps[i], REMOVED);
     if (keep > 0 && list.n > keep)
         path_sync(run_folder, &ignored);
     remove_all_with(run_folder, REMOVED);

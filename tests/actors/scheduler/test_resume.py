@@ -301,6 +301,12 @@ def test_three_restarts_leave_one_checkpoint(tiny, folder):
         assert checkpoints(folder) == [f"checkpoint-{steps}"]
 
 
+def test_a_read_only_checkpoint_stays(tiny, folder):
+    (folder / "checkpoint-2").chmod(0o555)
+    tiny("steps=5", "checkpoint.keep=1")
+    assert checkpoints(folder) == ["checkpoint-2", "checkpoint-5"]
+
+
 def test_a_finished_run_is_never_done_again(tiny, whole, folder):
     tiny()
     assert read_rows(folder) == read_rows(whole)
