@@ -164,6 +164,7 @@ static Status prepare(RunFolder *folder, const ResumePoint *from, const Config *
         TRY(file_write(path_join(output, UNFINISHED_FILE).text, "", 0, err));
     TRY(run_record_write(folder->record, output, err));
     folder->output = string_copy(output);
+    folder->from = *from;
     TRY(folder_create(path_join(output, "logs").text, err));
     TRY(log_copy_to(path_join(output, "logs/scheduler.log").text, err));
     TRY(settle_rows(output, from, err));
@@ -210,8 +211,23 @@ Status run_folder_forget_from(RunFolder *folder, int64_t step, Error *err)
     return step_rows_cut(path_join(folder->output, ANSWERS).text, step - 1, err);
 }
 
+/* Forced settings under which no step was taken describe none of the folder's results. */
+static void undo_unused_changes(const RunFolder *folder)
+{
+    const ResumePoint *from = &folder->from;
+    if (!from->changed || from->forked || !from->checkpoint.text[0] ||
+        step_rows_last(path_join(folder->output, METRICS).text) > from->step)
+        return;
+    json_t *record;
+    Error ignored; /* The next start goes by the checkpoint's record either way. */
+    if (run_record_read(&record, from->checkpoint.text, &ignored) == OK)
+        run_record_write(record, folder->output, &ignored);
+    json_decref(record);
+}
+
 void run_folder_close(RunFolder *folder)
 {
+    undo_unused_changes(folder);
     if (folder->output && is_folder(path_join(folder->output, "model").text))
         unlink(path_join(folder->output, UNFINISHED_FILE).text);
     FILE *files[] = {folder->metrics, folder->samples, folder->eval_samples, folder->lock};

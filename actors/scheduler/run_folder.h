@@ -7,6 +7,7 @@ typedef struct {
     FILE *lock, *metrics, *samples, *eval_samples; /* The last two only if the run writes them. */
     char *output;
     json_t *record;
+    ResumePoint from;
 } RunFolder;
 
 /* Decides where the run starts, cuts the .jsonl files back to there, and writes config.yaml and the

@@ -219,6 +219,13 @@ def test_force_goes_on_and_records_the_change(tiny, whole, folder):
     assert not warnings(tiny("policy.lr=0.5", "steps=5"))
 
 
+def test_a_forced_change_that_trains_nothing_is_not_recorded(tiny, whole, folder):
+    for change, status in (["policy.lr=0.5"], 0), (["policy.lora.rank=2", "steps=5"], 2):
+        tiny(*change, "resume=force", status=status)
+        assert record(folder) == record(whole)
+        assert (folder / "config.yaml").read_text() == (whole / "config.yaml").read_text()
+
+
 def test_the_saved_config_continues_the_run(tiny, troupe, folder, tmp_path):
     tiny("resume=never", "steps=1")
     assert "resuming" in troupe("run", folder / "config.yaml", "steps=2").stderr
