@@ -196,8 +196,11 @@ static Status begin_again(Decision *d, Error *err)
     if (!d->record || terms_compare(&d->terms, d->output, err) || has_finished(d))
         return bad_input(err,
                          "output: %s holds an earlier run, with no checkpoint to resume from; "
-                         "pass resume=never to move it aside, or choose another folder",
-                         d->output);
+                         "pass resume=never to move it aside, or choose another folder%s",
+                         d->output,
+                         is_folder(path_join(d->output, "model").text)
+                             ? ". To train its model on, name this one as policy.model there"
+                             : "");
     if (!d->is_forced)
         TRY(terms_refuse_changes(&d->terms, d->from, err));
     if (fork_of(d->record))
