@@ -2,7 +2,9 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "actors/scheduler/catalogue.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "engines/store/listing.h"
@@ -19,6 +21,9 @@ json_t *run_record_create(void)
 void run_record_describe(json_t *record, const char *config_yaml, const json_t *catalogue)
 {
     json_object_set_new(record, "config", json_string(config_yaml));
+    Path directory;
+    if (getcwd(directory.text, sizeof directory.text))
+        json_object_set_new(record, "directory", json_from_path(directory.text));
     json_object_set_new(record, "files", json_deep_copy(catalogue));
 }
 

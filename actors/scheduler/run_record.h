@@ -2,6 +2,7 @@
  *
  *   began    The Unix time of the run's first start, which tells one run from another.
  *   config   The settings, as the text of config.yaml. Users edit that file, so this is a copy.
+ *   directory  The working directory, where the settings' relative paths start.
  *   files    The catalogue.
  *   fork     {checkpoint, given, step} if it began from another run's; `given` is as it was typed.
  *   changes  [{step, by, what}]: what `force` or a fork accepted after that step. */

@@ -235,6 +235,14 @@ def test_the_saved_config_continues_the_run(tiny, troupe, folder, tmp_path):
     assert "seed: 0 -> 1" in troupe("run", folder / "config.yaml", status=2).stderr
 
 
+def test_a_saved_config_that_is_out_of_place_says_so(troupe, whole, folder, tmp_path):
+    config = folder / "config.yaml"
+    said = troupe("run", config, "policy.model=./absent", cwd=tmp_path, status=2).stderr
+    assert f"was started in {ROOT}," in said
+    assert f"output is {whole};" in said and f"pass output={folder}\n" in said
+    assert not warnings(troupe("run", config, f"output={folder}").stderr)
+
+
 def test_a_fork_leaves_its_parent_alone_and_resumes_itself(tiny, whole, folder, tmp_path):
     before, fork = snapshot(folder), tmp_path / "fork"
     source = f"resume={folder / 'checkpoint-2'}"
