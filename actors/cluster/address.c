@@ -58,8 +58,8 @@ static bool is_of_this_host(const Record *record)
     return string_is(record->host, this_host().text);
 }
 
-/* A run keeps its lock while it uploads its last metrics. A word in the lock file, which the next
- * run empties, tells that from a start. */
+/* A run keeps its lock while it uploads its last metrics. A word in the lock file
+ * tells that from a start. */
 static void mark_as_ending(const char *run_folder)
 {
     FILE *lock = fopen(path_join(run_folder, LOCK_FILE).text, "r+e");
@@ -94,9 +94,9 @@ void address_remove(const char *run_folder)
     unlink(path_join(run_folder, ADDRESS_FILE).text);
 }
 
-void address_forget_earlier(const char *run_folder)
+void address_forget(const char *run_folder)
 {
-    if (truncate(path_join(run_folder, LOCK_FILE).text, 0) != 0)
+    if (is_marked_as_ending(run_folder) && truncate(path_join(run_folder, LOCK_FILE).text, 0) != 0)
         log_warning("cannot empty %s in %s: %s", LOCK_FILE, run_folder, strerror(errno));
     unlink(path_join(run_folder, ADDRESS_FILE).text);
 }

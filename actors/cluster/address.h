@@ -11,8 +11,8 @@ typedef struct {
 
 Status address_write(const char *run_folder, RunAddress address, Error *err);
 /* Call both under the run's lock. */
-void address_remove(const char *run_folder);         /* As the run ends. */
-void address_forget_earlier(const char *run_folder); /* As it starts. */
+void address_remove(const char *run_folder); /* From then on the run is RUN_ENDING. */
+void address_forget(const char *run_folder); /* Leaves no trace of any run. */
 
 typedef enum {
     RUN_ABSENT,

@@ -76,7 +76,7 @@ static Status lock(RunFolder *folder, const char *output, Error *err)
     if (is_held_by_another(folder->lock))
         return bad_input(err, "output: another run is using %s; stop it or choose another folder",
                          output);
-    address_forget_earlier(output);
+    address_forget(output); /* That of a scheduler that was killed. */
     return OK;
 }
 
@@ -228,6 +228,8 @@ static void undo_unused_changes(const RunFolder *folder)
 void run_folder_close(RunFolder *folder)
 {
     undo_unused_changes(folder);
+    if (folder->output)
+        address_forget(folder->output);
     if (folder->output && is_folder(path_join(folder->output, "model").text))
         unlink(path_join(folder->output, UNFINISHED_FILE).text);
     FILE *files[] = {folder->metrics, folder->samples, folder->eval_samples, folder->lock};

@@ -105,6 +105,8 @@ def test_stop_returns_once_the_run_has_saved_and_exited(troupe, run):
     assert (status["state"], status["step"], status["checkpoint"]) == ("not running", step, step)
     assert status["actors"] == []
     run.finish()
+    assert (run.output / ".lock").read_text() == ""
+    (run.output / ".lock").write_text("ending\n")
     with (run.output / ".lock").open() as lock:  # As while its last metrics are uploaded.
         fcntl.flock(lock, fcntl.LOCK_EX)
         assert status_of(troupe, run.output)["state"] == "stopping"
@@ -120,6 +122,7 @@ def test_stop_fails_if_the_run_could_not_save(troupe, run):
 def test_a_resumed_run_is_not_taken_for_one_that_ends(program, run):
     run.command("stop")
     run.finish()
+    (run.output / ".lock").write_text("ending\n")  # As a kill during the last upload leaves it.
     with LiveRun(program, run.output, ENDLESS) as again:
         again.await_status(lambda status: status["state"] == "training")
         (run.output / "address.json").unlink()  # As before it has published one.
