@@ -12,19 +12,14 @@ static const char HELP[] =
 
 Status command_listen(int argc, char **argv, Error *err)
 {
-    LiveRun run = {0};
-    const Flag flags[] = {{.name = "--key-file", .value = &run.key_file}, {0}};
-    const Usage usage = {
-        .command = "listen", .operand = "RUN_DIR", .flags = flags, .takes_several = true};
+    LiveRun run;
     Arguments arguments;
-    TRY(arguments_parse(&arguments, &usage, argc, argv, err));
-    if (arguments.help) {
-        fputs(HELP, stdout);
+    TRY(live_run_parse(&run, &arguments, (Usage){.command = "listen", .takes_several = true},
+                       (Flag){0}, HELP, argc, argv, err));
+    if (arguments.help)
         return OK;
-    }
     if (arguments.n_operands != 2)
         return bad_input(err, "name a run and one HOST:PORT; see `troupe listen --help`");
-    run.target = arguments.operand;
     Status status =
         live_run_ask(&run, json_pack("{ss ss}", "command", "listen", "address", argv[1]), err);
     if (!status) {

@@ -64,6 +64,20 @@ static Status exchange(LiveRun *run, const Message *request, Error *err)
     }
 }
 
+Status live_run_parse(LiveRun *run, Arguments *arguments, Usage usage, Flag extra, const char *help,
+                      int argc, char **argv, Error *err)
+{
+    *run = (LiveRun){0};
+    const Flag flags[] = {{.name = "--key-file", .value = &run->key_file}, extra, {0}};
+    usage.operand = "RUN_DIR";
+    usage.flags = flags;
+    TRY(arguments_parse(arguments, &usage, argc, argv, err));
+    if (arguments->help)
+        fputs(help, stdout);
+    run->target = arguments->operand;
+    return OK;
+}
+
 Status live_run_ask(LiveRun *run, json_t *command, Error *err)
 {
     char *text = json_dumps(command, JSON_COMPACT);

@@ -1,6 +1,7 @@
 /* What status, scale, stop and listen share: asking a live run, and reading one that is not. */
 #pragma once
 
+#include "actors/cli/arguments.h"
 #include "actors/cluster/address.h"
 #include "base/json.h"
 
@@ -17,6 +18,10 @@ typedef struct {
     int64_t ticket;
 } LiveRun;
 
+/* Reads RUN_DIR, --key-file and any `extra` flag, or prints `help`. `usage` needs only its command
+ * and takes_several. */
+Status live_run_parse(LiveRun *run, Arguments *arguments, Usage usage, Flag extra, const char *help,
+                      int argc, char **argv, Error *err);
 /* Takes the command, and repeats it until it is answered or the time is up. */
 Status live_run_ask(LiveRun *run, json_t *command, Error *err);
 void live_run_close(LiveRun *run);

@@ -71,20 +71,15 @@ static Status ask_for(LiveRun *run, const Wish *wishes, int n, Error *err)
 
 Status command_scale(int argc, char **argv, Error *err)
 {
-    LiveRun run = {0};
-    const Flag flags[] = {{.name = "--key-file", .value = &run.key_file}, {0}};
-    const Usage usage = {
-        .command = "scale", .operand = "RUN_DIR", .flags = flags, .takes_several = true};
+    LiveRun run;
     Arguments arguments;
-    TRY(arguments_parse(&arguments, &usage, argc, argv, err));
-    if (arguments.help) {
-        fputs(HELP, stdout);
+    TRY(live_run_parse(&run, &arguments, (Usage){.command = "scale", .takes_several = true},
+                       (Flag){0}, HELP, argc, argv, err));
+    if (arguments.help)
         return OK;
-    }
     Wish wishes[N_ROLES];
     int n = arguments.n_operands - 1;
     TRY(parse_wishes(wishes, argv + 1, n, err));
-    run.target = arguments.operand;
     Status status = ask_for(&run, wishes, n, err);
     live_run_close(&run);
     return status;

@@ -148,19 +148,13 @@ static void print_json(json_t *status)
 
 Status command_status(int argc, char **argv, Error *err)
 {
-    LiveRun run = {0};
-    bool as_json = false;
-    const Flag flags[] = {{.name = "--json", .is_set = &as_json},
-                          {.name = "--key-file", .value = &run.key_file},
-                          {0}};
-    const Usage usage = {.command = "status", .operand = "RUN_DIR", .flags = flags};
+    LiveRun run;
     Arguments arguments;
-    TRY(arguments_parse(&arguments, &usage, argc, argv, err));
-    if (arguments.help) {
-        fputs(HELP, stdout);
+    bool as_json = false;
+    TRY(live_run_parse(&run, &arguments, (Usage){.command = "status"},
+                       (Flag){.name = "--json", .is_set = &as_json}, HELP, argc, argv, err));
+    if (arguments.help)
         return OK;
-    }
-    run.target = arguments.operand;
     Status status = find_status(&run, err);
     if (!status && as_json)
         print_json(run.status);

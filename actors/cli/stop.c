@@ -95,16 +95,12 @@ static Status stop(LiveRun *run, Error *err)
 
 Status command_stop(int argc, char **argv, Error *err)
 {
-    LiveRun run = {0};
-    const Flag flags[] = {{.name = "--key-file", .value = &run.key_file}, {0}};
-    const Usage usage = {.command = "stop", .operand = "RUN_DIR", .flags = flags};
+    LiveRun run;
     Arguments arguments;
-    TRY(arguments_parse(&arguments, &usage, argc, argv, err));
-    if (arguments.help) {
-        fputs(HELP, stdout);
+    TRY(live_run_parse(&run, &arguments, (Usage){.command = "stop"}, (Flag){0}, HELP, argc, argv,
+                       err));
+    if (arguments.help)
         return OK;
-    }
-    run.target = arguments.operand;
     Status status = stop(&run, err);
     live_run_close(&run);
     return status;
