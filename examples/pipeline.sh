@@ -7,6 +7,7 @@ Usage: examples/pipeline.sh [key=value ...]
 
 Takes a base model through SFT. From that model it then trains a reward model, PPO against the
 reward model, and DPO. Each stage reads the last one's model/ folder. The settings go to every stage.
+Ctrl-C saves the stage and exits; the same command goes on from there.
 
   MODEL   the base model (HuggingFaceTB/SmolLM2-135M)
   DATA    preference pairs (configs/data/courtesy.jsonl); SFT takes their chosen replies
@@ -22,6 +23,9 @@ troupe=${TROUPE:-$root/build/troupe}
 output=${OUTPUT:-runs/pipeline}
 settings=("$@")
 [[ -x $troupe ]] || { echo "error: $troupe is missing; build it with examples/quickstart.sh" >&2 && exit 2; }
+
+# An interrupted run exits 0, and the next stage must not start from its half-trained model.
+trap 'exit 130' INT
 
 # A setting's value is YAML, and a path must stay text there.
 path() {

@@ -7,7 +7,8 @@ Usage: examples/quickstart.sh [key=value ...]
 
 Installs the apt packages that are missing, builds Troupe, teaches distilgpt2 to write positive
 film reviews with PPO, and prints replies from before and after. Each key=value overrides a setting
-of configs/ppo_sentiment.yaml, such as steps=10 or output=my_run.
+of configs/ppo_sentiment.yaml, such as steps=10 or output=my_run. An earlier run is moved aside,
+unless resume=auto is given to continue it. A run takes 2.3 GB of disk with its checkpoint.
 END
 }
 
