@@ -1,4 +1,5 @@
 # Qwen2.5-0.5B-Instruct learns grade-school arithmetic on one GPU of 40 GB or more.
+# A checkpoint takes 6 GB, and the disk needs room for four.
 algorithm: grpo
 output: runs/grpo_gsm8k
 epochs: 2

@@ -1,5 +1,6 @@
 # Qwen2.5-1.5B-Instruct learns grade-school arithmetic on a host with eight GPUs of 80 GB.
 # Policy and critic take one each, two references share the scoring and four generators the sampling.
+# A checkpoint takes 37 GB, and the disk needs room for four.
 algorithm: ppo
 output: runs/ppo_gsm8k
 epochs: 4
