@@ -345,3 +345,14 @@ def test_a_run_killed_before_its_first_checkpoint_starts_again(
     assert "seed: 0 -> 1" in tiny("seed=1", *settings, status=2)
     assert ("forking" if forks else "starts again") in tiny(*settings)
     assert results(folder) == results(whole)
+
+
+def test_a_checkpoint_of_format_1_still_resumes(troupe, tmp_path):
+    home = shutil.copytree(ROOT / "tests/actors/scheduler/format_1", tmp_path / "home")
+    said = troupe("run", "settings.yaml", "steps=3", cwd=home).stderr
+    assert "resuming from run/checkpoint-2" in said and not warnings(said)
+    (row,) = read_rows(home / "run")
+    assert (row["step"], row["train/reward"], row["train/kl_coef"]) == (3, 17, 0.045125)
+    assert row["train/loss"] == pytest.approx(-0.0132964243, rel=1e-4)
+    assert row["train/value_loss"] == pytest.approx(128.871577, rel=1e-4)
+    troupe("export", "run/checkpoint-2", "average", "--part", "ema", cwd=home)
