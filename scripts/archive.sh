@@ -20,10 +20,11 @@ HOST_LIBRARIES='^(ld-linux.*|lib(c|m|mvec|dl|rt|pthread|resolv|util|stdc\+\+|gcc
 
 # Prints the path of every library that the given file needs and the archive must supply.
 libraries_of() {
-    local name path
+    local name path found
+    found=$(ldd "$1")
     readelf --dynamic "$1" | sed -n 's/.*(NEEDED).*\[\(.*\)\]/\1/p' | while read -r name; do
         [[ $name =~ $HOST_LIBRARIES ]] && continue
-        path=$(ldd "$1" | awk -v name="$name" '$1 == name { print $3 }')
+        path=$(awk -v name="$name" '$1 == name { print $3 }' <<<"$found")
         [[ -f $path ]] || die "$1 needs $name, which is not installed"
         echo "$path"
     done
@@ -52,10 +53,10 @@ copy_licences() {
         "changed only in their run paths:" >"$stage/licenses/SOURCES"
     for package in $packages; do
         cp "/usr/share/doc/${package%:*}/copyright" "$stage/licenses/${package%:*}"
-        # shellcheck disable=SC2016
-        dpkg-query --show -f '${Package}, built from ${source:Package} ${source:Version}\n' \
-            "$package" >>"$stage/licenses/SOURCES"
     done
+    # shellcheck disable=SC2016
+    xargs dpkg-query --show -f '${Package}, built from ${source:Package} ${source:Version}\n' \
+        <<<"$packages" >>"$stage/licenses/SOURCES"
 }
 
 # shellcheck disable=SC2016

@@ -18,10 +18,13 @@ END
 
 TEST_OPTIONS=(-DTROUPE_TESTS=ON -DTROUPE_WERROR=ON)
 
-# Slow tests of figures and scripts. Quicker ones take the same C code through the sanitizers.
-NOT_SANITIZED=(-m 'not real_models' --ignore tests/bench --ignore tests/cuda
+# Slow tests of figures, scripts and deadlines. Quicker ones take the same C code through the sanitizers.
+NOT_SANITIZED=(-m 'not real_models' -k 'not (lost_actor and (stop or ppo)) and not (killed_scheduler and ppo)'
+    --ignore tests/bench --ignore tests/cuda
     --ignore tests/actors/algorithms/test_known_optimum.py
-    --ignore tests/actors/algorithms/test_losses_follow_trl.py)
+    --ignore tests/actors/algorithms/test_losses_follow_trl.py
+    --ignore tests/actors/placement/test_placed_runs.py
+    --ignore tests/actors/telemetry/test_wandb_client.py)
 
 build_for() {
     case $1 in

@@ -44,6 +44,7 @@ def test_sentiment_recipes(troupe, tmp_path, recipe):
 
 def test_pipeline(program, tmp_path):
     settings = ["steps=1", "batch_size=1", "eval.max_rows=1", "eval.at_start=false"]
+    settings.append("checkpoint.keep=0")  # They would take 6 GB, and the quickstart writes one.
     environment = os.environ | {"OUTPUT": "it's: here", "MODEL": "distilbert/distilgpt2"}
     environment["TROUPE"] = str(program)
     command = [ROOT / "examples" / "pipeline.sh", *settings]

@@ -132,6 +132,7 @@ def test_a_lost_actors_log_is_printed(program, tmp_path):
     prompts.write_text('{"prompt": "good"}\n' * 20000)
     temporary.mkdir()
     settings = [f"data.eval={prompts}", "eval.max_rows=20000", "generator.max_sequences=1"]
+    settings.append("cluster.max_restarts=0")
     with subprocess.Popen(
         [program, "eval", TINY, *settings],
         cwd=ROOT,
