@@ -6,6 +6,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "engines/store/checkpoint.h"
 
 static const char HELP[] =
     "Usage: troupe status RUN_DIR [--json] [--key-file FILE]\n\n"
@@ -115,7 +116,7 @@ static Status find_status(LiveRun *run, Error *err)
     const char *folder = run->target;
     if (!is_folder(folder))
         return live_run_ask(run, json_pack("{ss}", "command", "status"), err);
-    if (!is_run_folder(folder))
+    if (!is_run_folder(folder) || is_checkpoint(folder))
         return bad_input(err, "%s is no run folder; name the `output` of a run", folder);
     RunPresence before = run_presence(folder);
     if (before == RUN_HERE || before == RUN_ELSEWHERE) {

@@ -104,6 +104,7 @@ def test_stop_returns_once_the_run_has_saved_and_exited(troupe, run):
     status = status_of(troupe, run.output)
     assert (status["state"], status["step"], status["checkpoint"]) == ("not running", step, step)
     assert status["actors"] == []
+    assert "no run folder" in troupe("status", run.output / f"checkpoint-{step}", status=2).stderr
     run.finish()
     assert (run.output / ".lock").read_text() == ""
     (run.output / ".lock").write_text("ending\n")
