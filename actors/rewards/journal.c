@@ -9,11 +9,11 @@
 #include <xxhash.h>
 
 #include "actors/rewards/answer.h"
-#include "base/files.h"
+#include "base/digest.h"
 #include "base/log.h"
 #include "base/memory.h"
 
-enum { VERSION = 1, MAX_PYTHON_BYTES = 64 << 20 };
+enum { VERSION = 1 };
 static const char FORMAT[] = "troupe-scores";
 
 struct Journal {
@@ -145,14 +145,12 @@ uint64_t journal_fingerprint(const RewardSource *s)
     const StringList *places = s->urls.n ? &s->urls : &s->command;
     for (int i = 0; i < places->n; i++)
         hash = mix(hash, places->items[i]);
-    if (!s->python)
-        return hash;
-    Text path = text_from(s->python, python_file_length(s->python)), code = {0};
+    char *path = reward_code_path(s);
+    FileDigest code;
     Error ignored; /* The worker says what is wrong with the file. */
-    file_read(path.data, MAX_PYTHON_BYTES, &code, &ignored);
-    hash = mix(hash, code.data);
-    text_free(&code);
-    text_free(&path);
+    if (path && file_digest(path, &code, &ignored) == OK)
+        hash = mix(hash, code.hex);
+    free(path);
     return hash;
 }
 

@@ -23,7 +23,7 @@ typedef struct {
 Status journal_open(Journal **out, const char *path, int64_t first_step, Error *err);
 void journal_close(Journal *journal); /* Accepts NULL. */
 
-/* Of the settings, and the Python file, that decide a source's scores. */
+/* Of the settings, and the file of code, that decide a source's scores. */
 uint64_t journal_fingerprint(const RewardSource *source);
 void journal_digest(JournalKey *key, uint64_t fingerprint, const json_t *question);
 

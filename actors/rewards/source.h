@@ -61,3 +61,5 @@ RewardName reward_name(const RewardSource *source);
 bool is_reward_name(const char *name);
 /* Where the file ends in `python`; 0 unless that has the form FILE:FUNCTION. */
 size_t python_file_length(const char *python);
+/* The Python file, or a command's script or program; NULL if it has none. The caller frees it. */
+char *reward_code_path(const RewardSource *source);

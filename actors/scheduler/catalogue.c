@@ -217,27 +217,13 @@ static Status add_data(Builder *b, const char *key, const Dataset *data, const D
     return OK;
 }
 
-/* A command's script, or its program if that is given by a path. Its other arguments may name files
- * that it writes. */
-static char *command_file(const StringList *command)
-{
-    static const char *const scripts[] = {".py", ".sh", ".js", ".rb", ".pl"};
-    for (int word = 0; word < command->n; word++)
-        for (size_t i = 0; i < LENGTH(scripts); i++)
-            if (ends_with(command->items[word], scripts[i]) && is_file(command->items[word]))
-                return command->items[word];
-    return command->n && strchr(command->items[0], '/') ? command->items[0] : NULL;
-}
-
 static void add_reward_code(Builder *b, const RewardSource *source, int index)
 {
-    char place[64], *path = command_file(&source->command);
-    snprintf(place, sizeof place, "reward.%s.%d", path ? "command" : "python", index);
-    Text python =
-        text_from(source->python, source->python ? python_file_length(source->python) : 0);
-    if (path || python.length)
-        add_paths(b, place, path ? &path : &python.data, 1);
-    text_free(&python);
+    char place[64], *path = reward_code_path(source);
+    snprintf(place, sizeof place, "reward.%s.%d", source->python ? "python" : "command", index);
+    if (path)
+        add_paths(b, place, &path, 1);
+    free(path);
 }
 
 static Status hash_files(Builder *b, Error *err)

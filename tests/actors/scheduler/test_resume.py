@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 
 import pytest
 import yaml
@@ -224,6 +225,19 @@ def test_a_forced_change_that_trains_nothing_is_not_recorded(tiny, whole, folder
         tiny(*change, "resume=force", status=status)
         assert record(folder) == record(whole)
         assert (folder / "config.yaml").read_text() == (whole / "config.yaml").read_text()
+
+
+def test_an_edited_reward_script_is_asked_again(tiny, tmp_path):
+    script = tmp_path / "reward.py"
+    code = "import json, sys\nfor line in sys.stdin:\n"
+    code += "    print(json.dumps({'id': json.loads(line)['id'], 'score': %d}), flush=True)\n"
+    settings = [f"reward={{rule: null, command: [{sys.executable}, {script}]}}", "steps=2"]
+    script.write_text(code % 1)
+    tiny(*settings, "checkpoint.every=1")
+    lose_after(tmp_path / "run", 1)
+    script.write_text(code % 2)
+    tiny(*settings, "resume=force")
+    assert [row["train/reward"] for row in read_rows(tmp_path / "run")[1:]] == [1, 2]
 
 
 def test_the_saved_config_continues_the_run(tiny, troupe, folder, tmp_path):
