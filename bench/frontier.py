@@ -104,7 +104,7 @@ def curve(trial: Trial, folder: Path, held_out: list[str]) -> list[Row]:
         is_dpo = trial.method == "DPO"
         recipe = CONFIGS / f"{trial.recipe}.yaml"
         settings = [
-            *(f"output={output}", "resume=never", f"steps={trial.steps}"),
+            *(f"output={output}", "resume=never", f"steps={trial.steps}", "checkpoint.keep=0"),
             *(f"data.train={PROMPTS}", f"data.eval={prompts}", f"eval.every={trial.steps // 4}"),
             *(dpo_settings(folder, held_out) if is_dpo else []),
             trial.setting,

@@ -31,6 +31,7 @@ class WorstCase:
         config = {
             "algorithm": "ppo",
             "output": str(output),
+            "checkpoint": {"keep": 0},
             "steps": steps,
             "batch_size": self.args.batch_size,
             "device": "cpu",

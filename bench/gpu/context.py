@@ -233,7 +233,8 @@ class Context:
     def config(self, settings: Settings) -> Path:
         """A config file whose run folder is `run` beside it. `settings` has dotted keys."""
         path = self.folder() / "config.json"
-        whole = {"output": path.with_name("run"), "device": self.device, **settings}
+        whole = {"output": path.with_name("run"), "device": self.device, "checkpoint": {"keep": 0}}
+        whole.update(settings)
         path.write_text(json.dumps(whole, default=str), encoding="utf-8")
         self.results.log(f"{path}: {path.read_text(encoding='utf-8')}")
         return path
