@@ -99,7 +99,8 @@ void lookahead_clear(Lookahead *ahead, const Run *run)
         return;
     scoring_interrupt(run->scoring, true);
     for (int i = 0; i < ahead->n; i++)
-        cluster_cancel(run->cluster, &ahead->lanes[i]->run.agenda);
+        if (ahead->lanes[i]->worker.running) /* Those of a checkpoint are older than the cluster. */
+            cluster_cancel(run->cluster, &ahead->lanes[i]->run.agenda);
     while (ahead->n)
         lane_destroy(ahead->lanes[--ahead->n]);
     scoring_interrupt(run->scoring, false);

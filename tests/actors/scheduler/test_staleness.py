@@ -74,6 +74,6 @@ def test_two_batches_wait_for_their_scores_at_once(troupe, tmp_path):
 def test_more_steps_go_on_as_if_they_had_been_asked_for_at_first(troupe, tmp_path, algorithm):
     settings = [*PLAIN, f"algorithm={algorithm}", "rl.max_staleness=2"]
     troupe("run", *settings, f"output={tmp_path / 'whole'}")
-    for steps in (2, 4, 5):
+    for steps in (2, 4, 5, 5):  # The last finds nothing left to do.
         troupe("run", *settings, f"steps={steps}", f"output={tmp_path / 'parts'}")
     assert outcome(tmp_path / "parts") == outcome(tmp_path / "whole")
