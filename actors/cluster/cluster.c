@@ -144,6 +144,10 @@ Status cluster_start(Cluster *c, const TrainerStart *start, Error *err)
     c->start = *start;
     c->started = c->loading = c->unsettled = true;
     c->rolling_back = false;
+    for (Troop *troop = c->troops; troop < c->troops + N_ROLES; troop++) {
+        troop->status = troop->left_by_stop ? OK : troop->status;
+        troop->left_by_stop = false;
+    }
     ring_bell(c);
     const Troop *failed;
     while (!(failed = troop_out_of_service(c)) && !supervisor_is_ready(c))
@@ -159,7 +163,9 @@ Status cluster_start(Cluster *c, const TrainerStart *start, Error *err)
 bool cluster_must_roll_back(Cluster *c)
 {
     pthread_mutex_lock(&c->lock);
-    bool must = c->rolling_back && !troop_out_of_service(c);
+    bool must = c->rolling_back;
+    for (const Troop *troop = c->troops; troop < c->troops + N_ROLES; troop++)
+        must &= !troop->status || troop->left_by_stop;
     pthread_mutex_unlock(&c->lock);
     return must;
 }

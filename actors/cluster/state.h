@@ -77,6 +77,7 @@ typedef struct {
     size_t posts_capacity;
     Status status; /* If set, the role is out of service, and `err` says why. */
     Error err;
+    bool left_by_stop;     /* That is only because a stop ended the wait for a guest. */
     double unserved_since; /* 0 unless its work has no actor. */
     double busy, needed;   /* Decaying sums of seconds: of its mean replica, and of any. */
 } Troop;

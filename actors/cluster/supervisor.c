@@ -153,7 +153,8 @@ static void watch_for_guests(Cluster *c, Role role)
         log_info("waiting for a %s to join; `troupe status` shows how", role_name(role));
     } else if (c->time - troop->unserved_since > patience || stop_requested()) {
         Error err;
-        if (stop_requested())
+        troop->left_by_stop |= !troop->status && stop_requested();
+        if (troop->left_by_stop)
             error_set(&err, "no %s has joined", role_name(role));
         else
             error_set(&err, "no %s joined within %g s (cluster.stall_timeout)", role_name(role),

@@ -276,7 +276,8 @@ static Status end_early(Training *t, Error *err)
     if (t->is_updating || !(lacks_replicas || scoring_gave_up(run->scoring)))
         return FAILED;
     if (save_what_is_whole(t, &later)) {
-        log_error("%s", later.message);
+        if (!cluster_must_roll_back(run->cluster))
+            log_error("%s", later.message);
         return FAILED;
     }
     if (!lacks_replicas || !stop_requested())
@@ -289,11 +290,11 @@ Status training_run(Training *t, Error *err)
 {
     while (take_steps(t, err)) {
         long long step = t->run->step;
-        bool rolls_back = cluster_must_roll_back(t->run->cluster);
-        if (rolls_back ? roll_back(t, err) : end_early(t, err))
-            return error_wrap(FAILED, err, "step %lld", step);
-        if (!rolls_back)
+        if (!cluster_must_roll_back(t->run->cluster) && end_early(t, err) == OK)
             break;
+        /* Asked again, as a trainer may have been lost while it saved. */
+        if (!cluster_must_roll_back(t->run->cluster) || roll_back(t, err))
+            return error_wrap(FAILED, err, "step %lld", step);
     }
     if (t->run->step < t->written.metrics)
         log_warning("the stop came during a replay, so the saved model is that of step %lld, "

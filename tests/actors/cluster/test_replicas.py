@@ -95,6 +95,16 @@ def test_a_stop_does_not_wait_for_a_replica(program, troupe, tmp_path):
     assert finished(troupe, run.output, *PPO) == finished(troupe, tmp_path / "plain", *PPO)
 
 
+def test_a_stop_with_no_replica_survives_the_loss_of_the_policy(program, tmp_path):
+    faulty = program.parent / "tests" / "faults" / "troupe_faulty"
+    env = {"TROUPE_FAULT": "policy save 1 before kill", "TROUPE_FAULT_MARK": str(tmp_path / "mark")}
+    with LiveRun(faulty, tmp_path / "run", [*PPO, "generator.replicas=0"], env) as run:
+        run.await_status(lambda status: status["bottleneck"] == "generator")
+        run.process.terminate()
+        assert "going back to the start" in run.finish()
+    assert (run.output / "checkpoint-0").is_dir()
+
+
 def test_a_stop_during_a_replay_says_which_step_it_saved(program, tmp_path):
     with LiveRun(program, tmp_path / "run", [*PPO, "steps=100000", "checkpoint.every=0"]) as run:
         run.await_status(lambda status: status["step"] >= 2)
