@@ -18,7 +18,7 @@ static Status take_reference_totals(Run *run, Rollout *rollout, Error *err)
     for (const Sample *s = unknown.samples; s < unknown.samples + unknown.n; s++) {
         batch->samples[s->id] = *s;
         cache[rollout->indices[s->id / 2]].totals[s->id % 2] = sample_total(s, REFERENCE_LOGPROB);
-        cache[rollout->indices[s->id / 2]].known = true;
+        cache[rollout->indices[s->id / 2]].known = status == OK; /* A replay asks again. */
     }
     free(unknown.samples);
     for (int i = 0; i < batch->n; i++)

@@ -116,6 +116,17 @@ def test_a_stop_during_a_replay_says_which_step_it_saved(program, tmp_path):
         assert "the saved model is that of step 0, though metrics.jsonl reaches" in run.finish()
 
 
+def test_dpo_keeps_nothing_of_a_call_that_a_lost_policy_cut_short(program, troupe, tmp_path):
+    settings = dpo(tmp_path)
+    with LiveRun(program, tmp_path / "run", [*settings, "reference.replicas=0"]) as run:
+        [policy] = actors_of(run.await_status(lambda s: s["bottleneck"] == "reference"), "policy")
+        os.kill(policy["pid"], signal.SIGKILL)
+        run.await_status(lambda s: [a["restarts"] for a in actors_of(s, "policy")] == [1])
+        assert run.command("scale", "reference=1").returncode == 0
+        run.finish()
+    assert outcome(run.output) == finished(troupe, tmp_path / "plain", *settings)
+
+
 def test_status_answers_while_a_service_keeps_the_run_waiting(program, tmp_path):
     gate = threading.Event()
 
