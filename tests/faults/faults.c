@@ -5,7 +5,8 @@
  *   N        Which of the process's requests of that kind, from 1.
  *   MOMENT   `before`, `after` (but ahead of the reply), or `during` the writing of tensors.
  *   HARM     `kill`, `stop`, `hang` (with heartbeats going on), `kill_scheduler`, or `full`: no
- *            file can grow during the request.
+ *            file can grow during the request. `differ` kills a generator that has drawn other
+ *            replies than its successor will, as one on another card may.
  *
  * It strikes only if it can create the file TROUPE_FAULT_MARK, so once; without that, always. */
 #include <fcntl.h>
@@ -42,6 +43,8 @@ static void strike(const char *moment)
         limit_files(true);
         return;
     }
+    if (string_is(fault.harm, "differ"))
+        usleep(200000); /* For the replies that it has announced to leave. */
     if (string_is(fault.harm, "kill_scheduler"))
         kill(getppid(), SIGKILL);
     else if (!string_is(fault.harm, "hang"))
@@ -75,6 +78,10 @@ Prune __real_checkpoint_prune, __wrap_checkpoint_prune;
 void __wrap_actor_handle(Actor *actor, Message *request, Message *reply)
 {
     begin(role_name(actor->role), request_name(request->type));
+    const char *mark = getenv("TROUPE_FAULT_MARK");
+    if (armed && string_is(fault.harm, "differ") && !(mark && is_file(mark)))
+        for (int i = 0; i < request->batch.n; i++)
+            request->batch.samples[i].key++;
     __real_actor_handle(actor, request, reply);
     limit_files(false);
     strike("after");

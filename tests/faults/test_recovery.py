@@ -190,3 +190,10 @@ def test_a_replay_asks_a_service_nothing_twice(program, tmp_path, staleness):
         asked = len(server.requests)
         scenario.check(scenario.run("policy step 8 after kill"))
         assert len(server.requests) == 2 * asked
+
+
+def test_a_chunk_that_is_drawn_again_differently_is_scored_again(program, tmp_path):
+    with RewardServer(lambda body: {"rewards": [len(text) for text in body["query"]]}) as server:
+        service = ["reward.rule=null", f"reward.url={server.url}", "batch_size=40"]
+        scenario = Scenario(program, tmp_path, [*PPO, *service, "generator.max_sequences=5"])
+        scenario.check(scenario.run("generator generate 2 after differ"))
