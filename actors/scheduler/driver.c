@@ -2,9 +2,11 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/statvfs.h>
 
 #include "actors/config/keys.h"
 #include "actors/placement/verdict.h"
+#include "actors/roles/frozen_base.h"
 #include "actors/scheduler/catalogue.h"
 #include "actors/scheduler/signals.h"
 #include "actors/scheduler/training.h"
@@ -58,6 +60,26 @@ static void warn_of_fresh_state(const Config *config, const char *checkpoint)
     }
 }
 
+/* Only the first save is counted, as older checkpoints make room for later ones. An adapter's state
+ * is too small to count. */
+static void warn_of_small_disk(const Plan *plan)
+{
+    const Config *config = &plan->config;
+    size_t needed = sizeof(float) * (size_t)plan->actors[POLICY].memory.parameters;
+    const Role roles[] = {POLICY, CRITIC};
+    for (size_t i = 0; config->checkpoint.keep && i < LENGTH(roles); i++) {
+        const TrainerConfig *trainer = role_trainer(config, roles[i]);
+        size_t copies = (trainer->optimizer.name == OPTIMIZER_ADAMW ? 3 : 1) + (trainer->ema > 0);
+        if (plan->actors[roles[i]].runs && !role_has_adapter(config, roles[i]))
+            needed += copies * sizeof(float) * (size_t)plan->actors[roles[i]].memory.parameters;
+    }
+    struct statvfs disk;
+    if (statvfs(config->output, &disk) == 0 && disk.f_blocks &&
+        disk.f_bavail * disk.f_frsize < needed)
+        log_warning("the disk of %s has %.3g GB free, and saving the run takes at least %.3g GB",
+                    config->output, gigabytes(disk.f_bavail * disk.f_frsize), gigabytes(needed));
+}
+
 static Status open_run(Driver *d, Error *err)
 {
     TRY(make_plan(d, FOR_TRAINING, err));
@@ -101,6 +123,7 @@ static Status drive(Driver *d, Error *err)
     TRY(cluster_create(&run->cluster, &d->plan, run->config->output, d->catalogue, err));
     TRY(training_start(&d->training, err));
     introduce_run(d);
+    warn_of_small_disk(&d->plan);
     catch_stop_signals();
     telemetry_resume(d->telemetry, d->training.written.metrics);
     telemetry_start(d->telemetry, d->plan.actors[POLICY].memory.parameters);
