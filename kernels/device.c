@@ -20,6 +20,20 @@ int available_cores(void)
     return quota > 0 && period > 0 ? (int)MIN(cores, CEIL_DIV(quota, period)) : cores;
 }
 
+cpu_set_t all_places(void)
+{
+    cpu_set_t cpus;
+    CPU_ZERO(&cpus);
+    for (int place = 0; place < omp_get_num_places(); place++) {
+        int *ids = NEW(int, omp_get_place_num_procs(place));
+        omp_get_place_proc_ids(place, ids);
+        for (int i = 0; i < omp_get_place_num_procs(place); i++)
+            CPU_SET(ids[i], &cpus);
+        free(ids);
+    }
+    return cpus;
+}
+
 static const Kernels *const fastest_first[] = {
 #ifdef __x86_64__
     &avx512_kernels,

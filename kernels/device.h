@@ -1,6 +1,7 @@
 /* Opening a device, launching its kernels and taking its memory. */
 #pragma once
 
+#include <sched.h>
 #include <stdatomic.h>
 
 #include "kernels/kernels.h"
@@ -20,6 +21,9 @@ static inline bool device_will_run(const Device *device)
 }
 
 int available_cores(void); /* Honours affinity, OMP_NUM_THREADS and a container's CPU quota. */
+/* Under OMP_PROC_BIND, OpenMP pins the main thread to one place, which a new program would inherit.
+ * This is the union of the places; empty if there are none. */
+cpu_set_t all_places(void);
 /* The fastest CPU kernels, or those that TROUPE_KERNELS names. */
 Status cpu_kernels(const Kernels **out, Error *err);
 bool kernels_supported(const Kernels *kernels);

@@ -1,7 +1,6 @@
 #include "actors/cluster/launcher.h"
 
 #include <errno.h>
-#include <omp.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -11,22 +10,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "base/memory.h"
-
-/* Under OMP_PROC_BIND, OpenMP has pinned this thread to one place, which a child would inherit. */
-static cpu_set_t all_places(void)
-{
-    cpu_set_t cpus;
-    CPU_ZERO(&cpus);
-    for (int place = 0; place < omp_get_num_places(); place++) {
-        int *ids = NEW(int, omp_get_place_num_procs(place));
-        omp_get_place_proc_ids(place, ids);
-        for (int i = 0; i < omp_get_place_num_procs(place); i++)
-            CPU_SET(ids[i], &cpus);
-        free(ids);
-    }
-    return cpus;
-}
+#include "kernels/device.h"
 
 /* Between fork and exec, so only async-signal-safe calls. */
 static _Noreturn void become_actor(char *const *argv, pid_t parent, int log, const cpu_set_t *cpus)

@@ -3,7 +3,6 @@
 #include "actors/roles/serve.h"
 
 #include <errno.h>
-#include <omp.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -56,18 +55,9 @@ static void catch_interrupts(void)
     mask_interrupts(SIG_UNBLOCK);
 }
 
-/* Under OMP_PROC_BIND this thread is pinned to one place, which the new program would inherit. */
 static void unpin(void)
 {
-    cpu_set_t cpus;
-    CPU_ZERO(&cpus);
-    for (int place = 0; place < omp_get_num_places(); place++) {
-        int *ids = NEW(int, omp_get_place_num_procs(place));
-        omp_get_place_proc_ids(place, ids);
-        for (int i = 0; i < omp_get_place_num_procs(place); i++)
-            CPU_SET(ids[i], &cpus);
-        free(ids);
-    }
+    cpu_set_t cpus = all_places();
     if (CPU_COUNT(&cpus) > 0)
         sched_setaffinity(0, sizeof cpus, &cpus);
 }

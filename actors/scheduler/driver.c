@@ -2,11 +2,9 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/statvfs.h>
 
 #include "actors/config/keys.h"
 #include "actors/placement/verdict.h"
-#include "actors/roles/frozen_base.h"
 #include "actors/scheduler/catalogue.h"
 #include "actors/scheduler/signals.h"
 #include "actors/scheduler/training.h"
@@ -14,7 +12,6 @@
 #include "actors/telemetry/plan_report.h"
 #include "actors/telemetry/telemetry.h"
 #include "base/log.h"
-#include "engines/train/state.h"
 
 typedef struct {
     Run run;
@@ -47,37 +44,6 @@ static Status make_plan(Driver *d, Purpose purpose, Error *err)
         run->reference_totals[1] = NEW(ReferenceTotals, run->inputs.eval.n);
     }
     return scoring_open(&run->scoring, run->config, &run->inputs, err);
-}
-
-/* A trainer's own warnings reach only its log. */
-static void warn_of_fresh_state(const Config *config, const char *checkpoint)
-{
-    const Role roles[] = {POLICY, CRITIC};
-    for (size_t i = 0; *checkpoint && i < LENGTH(roles); i++) {
-        const TrainerConfig *trainer = role_trainer(config, roles[i]);
-        state_warn_if_lacking(path_join(checkpoint, role_name(roles[i])).text,
-                              trainer->optimizer.name == OPTIMIZER_ADAMW, trainer->ema > 0);
-    }
-}
-
-/* Only the first save is counted, as older checkpoints make room for later ones. An adapter's state
- * is too small to count. */
-static void warn_of_small_disk(const Plan *plan)
-{
-    const Config *config = &plan->config;
-    size_t needed = sizeof(float) * (size_t)plan->actors[POLICY].memory.parameters;
-    const Role roles[] = {POLICY, CRITIC};
-    for (size_t i = 0; config->checkpoint.keep && i < LENGTH(roles); i++) {
-        const TrainerConfig *trainer = role_trainer(config, roles[i]);
-        size_t copies = (trainer->optimizer.name == OPTIMIZER_ADAMW ? 3 : 1) + (trainer->ema > 0);
-        if (plan->actors[roles[i]].runs && !role_has_adapter(config, roles[i]))
-            needed += copies * sizeof(float) * (size_t)plan->actors[roles[i]].memory.parameters;
-    }
-    struct statvfs disk;
-    if (statvfs(config->output, &disk) == 0 && disk.f_blocks &&
-        disk.f_bavail * disk.f_frsize < needed)
-        log_warning("the disk of %s has %.3g GB free, and saving the run takes at least %.3g GB",
-                    config->output, gigabytes(disk.f_bavail * disk.f_frsize), gigabytes(needed));
 }
 
 static Status open_run(Driver *d, Error *err)

@@ -200,19 +200,31 @@ static Status save_checkpoint(Training *t, bool is_last, bool owes_evaluation, E
     return checkpointer_finish(&t->checkpointer, err);
 }
 
-/* Saving comes first, so that no evaluation can cost the model. A stop leaves the evaluation to the
- * resumed run. */
+/* A batch system kills soon after it asks, so the checkpoint comes first, and an evaluation is left
+ * to the resumed run. */
+static Status stop_here(Training *t, Error *err)
+{
+    Error later;
+    TRY(write_metrics(t, err));
+    Status status = save_checkpoint(t, true, evaluation_is_due(t), err);
+    Status models = save_final_models(t, status ? &later : err);
+    return status ? status : models;
+}
+
+/* At the end the model comes first, so that no evaluation can cost it. */
 static Status end_step(Training *t, bool *is_last, Error *err)
 {
-    bool stops = stop_requested(), is_due = evaluation_is_due(t);
+    bool stops = stop_requested();
     *is_last = stops || is_at_end(t);
+    if (stops)
+        return stop_here(t, err);
     if (*is_last)
         TRY(save_final_models(t, err));
-    if (is_due && !stops)
+    if (evaluation_is_due(t))
         TRY(evaluate(t, err));
     TRY(write_metrics(t, err));
     if (*is_last || (t->run->metrics.row && checkpoint_is_due(&t->checkpointer)))
-        TRY(save_checkpoint(t, *is_last, is_due && stops, err));
+        TRY(save_checkpoint(t, *is_last, false, err));
     return OK;
 }
 
@@ -262,9 +274,7 @@ static Status save_what_is_whole(Training *t, Error *err)
         run->step--;
         metrics_release(&run->metrics);
     }
-    Status status = save_final_models(t, err);
-    TRY(write_metrics(t, err));
-    return status ? status : save_checkpoint(t, true, evaluation_is_due(t), err);
+    return stop_here(t, err);
 }
 
 /* A stop that comes while a step cannot be finished ends the run well, one step earlier. */

@@ -128,6 +128,35 @@ def test_a_model_that_a_killed_continuation_left_is_not_taken_for_the_result(sce
     scenario.check(scenario.run(fault))
 
 
+def test_a_stop_that_is_cut_short_has_its_checkpoint_before_its_model(scenarios):
+    scenario = scenarios("ppo")
+    settings = [
+        *scenario.settings,
+        "steps=100000",
+        "checkpoint.every=0",
+        "checkpoint.best.metric=null",
+    ]
+    env = {"TROUPE_FAULT": "policy save 1 during kill_scheduler"}
+    with LiveRun(scenario.program, scenario.folder / "cut", settings, env) as run:
+        run.await_status(lambda status: status["step"] >= 1)
+        run.process.terminate()
+        run.finish(-signal.SIGKILL)
+    assert (run.output / f"checkpoint-{len(outcome(run.output)['metrics']) - 1}").is_dir()
+    assert not (run.output / "model").exists()
+
+
+def test_stop_fails_if_the_checkpoint_does(scenarios):
+    scenario = scenarios("ppo")
+    settings = [*scenario.settings, "steps=100000", "checkpoint.every=0"]
+    env = {"TROUPE_FAULT": "policy checkpoint 1 before full"}
+    with LiveRun(scenario.program, scenario.folder / "unsaved", settings, env) as run:
+        run.await_status(lambda status: status["step"] >= 1)
+        stop = run.command("stop")
+        run.finish(status=1)
+    assert stop.returncode == 1 and "no checkpoint of that step" in stop.stderr
+    assert (run.output / "model").is_dir()
+
+
 def test_an_actor_that_hangs_with_a_heartbeat_is_restarted(scenarios):
     scenario = scenarios("ppo")
 

@@ -113,9 +113,9 @@ def test_stop_returns_once_the_run_has_saved_and_exited(troupe, run):
         assert status_of(troupe, run.output)["state"] == "stopping"
 
 
-def test_stop_fails_if_the_run_could_not_save(troupe, run):
+def test_a_model_that_cannot_be_saved_costs_no_checkpoint(troupe, run):
     (run.output / "model").touch()
-    assert "no checkpoint of that step" in troupe("stop", run.output, status=1).stderr
+    assert "with checkpoint-" in troupe("stop", run.output).stdout
     run.finish(status=1)
     assert not (run.output / "model.partial").exists()
 

@@ -101,8 +101,8 @@ def test_a_stop_with_no_replica_survives_the_loss_of_the_policy(program, tmp_pat
     with LiveRun(faulty, tmp_path / "run", [*PPO, "generator.replicas=0"], env) as run:
         run.await_status(lambda status: status["bottleneck"] == "generator")
         run.process.terminate()
-        assert "going back to the start" in run.finish()
-    assert (run.output / "checkpoint-0").is_dir()
+        assert f"going back to {run.output}/checkpoint-0" in run.finish()
+    assert (run.output / "model").is_dir()
 
 
 def test_a_stop_during_a_replay_says_which_step_it_saved(program, tmp_path):
