@@ -144,7 +144,7 @@ void member_take_load(Cluster *c, Member *m, const Message *reply)
 {
     forget_load(m);
     if (reply->status) {
-        supervisor_refuse_load(c, m, reply);
+        member_fail_load(c, m, reply);
         return;
     }
     if (!m->n_loaded++)

@@ -55,7 +55,7 @@ typedef struct Member {
     Job *job; /* NULL for a sleep, or once the job is withdrawn. */
 } Member;
 
-enum { GUEST = -1 };
+enum { GUEST = -1, EXIT_SECONDS = 30 };
 
 /* A replica that the scheduler keeps running. Its process outlasts its member. */
 typedef struct {
@@ -172,14 +172,21 @@ void greet_stranger(Cluster *c, PeerId peer, const Message *heartbeat);
 char *member_name(const Member *m); /* "the generator (replica 1, rank 0, process 7)". Free it. */
 
 /* supervisor.c */
+Post *post_of(const Cluster *c, const Member *m); /* NULL for a guest. */
+Path log_path(const Cluster *c, Role role, int replica);
 void supervise(Cluster *c);
-void supervisor_lose(Cluster *c, Member *m, LossCause cause, Job *interrupted);
-void supervisor_release(Cluster *c, Member *m);
-void supervisor_refuse_load(Cluster *c, Member *m, const Message *reply);
 bool supervisor_awaits_gpu(Cluster *c);
 bool supervisor_is_ready(const Cluster *c);
 Status supervisor_stop(Cluster *c, Error *err);
 void supervisor_close(Cluster *c);
+
+/* losses.c */
+void member_lose(Cluster *c, Member *m, LossCause cause, Job *interrupted);
+void member_release(Cluster *c, Member *m);
+void member_fail_load(Cluster *c, Member *m, const Message *reply);
+void describe_loss(const Cluster *c, const Member *m, LossCause cause, Error *out);
+void fail_post(Cluster *c, Role role, int replica, Status status, const Error *cause);
+void put_out_of_service(Cluster *c, Role role, Status status, const Error *cause);
 
 /* versions.c */
 const PublishedWeights *versions_find(const Cluster *c, int64_t version); /* Or NULL. */

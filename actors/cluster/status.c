@@ -38,9 +38,9 @@ static json_t *describe_member(const Member *m, int replica, int restarts)
                         : m->busy   ? "busy"
                                     : "idle";
     return json_pack("{ss si si si so ss sI si sb ss?}", "role", role_name(m->role), "replica",
-                     replica, "rank", 0, "pid", m->pid, "host", json_name(m->host.text), "state", state, "requests",
-                     (json_int_t)m->requests, "restarts", restarts, "guest", m->replica == GUEST,
-                     "serving", m->busy ? request_name(m->serving) : NULL);
+                     replica, "rank", 0, "pid", m->pid, "host", json_name(m->host.text), "state",
+                     state, "requests", (json_int_t)m->requests, "restarts", restarts, "guest",
+                     m->replica == GUEST, "serving", m->busy ? request_name(m->serving) : NULL);
 }
 
 /* A role's guests are numbered after the scheduler's own replicas. */

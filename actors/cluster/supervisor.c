@@ -1,4 +1,4 @@
-/* Keeps as many actors running as the plan says, and decides what the loss of one means. */
+/* Keeps as many actors running as the plan says. */
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -12,14 +12,12 @@
 #include "actors/scheduler/signals.h"
 #include "base/log.h"
 
-static const double EXIT_SECONDS = 30, FORGIVEN_AFTER = 600;
-
-static Post *post_of(const Cluster *c, const Member *m)
+Post *post_of(const Cluster *c, const Member *m)
 {
     return m->replica == GUEST ? NULL : &c->troops[m->role].posts[m->replica];
 }
 
-static Path log_path(const Cluster *c, Role role, int replica)
+Path log_path(const Cluster *c, Role role, int replica)
 {
     char name[48];
     if (replica)
@@ -27,35 +25,6 @@ static Path log_path(const Cluster *c, Role role, int replica)
     else
         snprintf(name, sizeof name, "logs/%s.log", role_name(role));
     return path_join(c->folder, name);
-}
-
-static void print_log(const Post *post)
-{
-    char piece[4096];
-    ssize_t n;
-    for (off_t at = 0; (n = pread(post->log, piece, sizeof piece, at)) > 0; at += n)
-        fwrite(piece, 1, (size_t)n, stderr);
-}
-
-static bool borrows_from(const Cluster *c, Role role, int replica, Role lender)
-{
-    Seat seat = plan_seat(&c->plan, role, replica);
-    return seat.base_use == BASE_BORROWED && seat.lender == lender;
-}
-
-static void put_out_of_service(Cluster *c, Role role, Status status, const Error *cause)
-{
-    for (Role other = 0; other < N_ROLES; other++) {
-        Troop *troop = &c->troops[other];
-        bool is_hit = other == role;
-        for (int replica = 0; replica < plan_replicas(&c->plan, other); replica++)
-            is_hit |= borrows_from(c, other, replica, role);
-        if (is_hit && !troop->status) {
-            troop->status = status;
-            troop->err = *cause;
-            c->unsettled = true;
-        }
-    }
 }
 
 static Status launch(Cluster *c, Role role, int replica, Error *err)
@@ -82,19 +51,6 @@ static Status launch(Cluster *c, Role role, int replica, Error *err)
                                       .moved = seat.moved,
                                       .shared_room = seat.shared_room});
     return OK;
-}
-
-/* A replica that `troupe scale` asked for is not worth the run. */
-static void fail_post(Cluster *c, Role role, int replica, Status status, const Error *cause)
-{
-    Error ignored;
-    if (c->troops[role].posts[replica].optional &&
-        (replica >= plan_replicas(&c->plan, role) ||
-         plan_rescale(&c->plan, role, replica, &ignored) == OK))
-        log_warning("%s; going on with %s=%d", cause->message, role_name(role),
-                    plan_replicas(&c->plan, role));
-    else
-        put_out_of_service(c, role, status, cause);
 }
 
 /* The next process waits for the last one's memory, unless not even SIGKILL ends that. */
@@ -193,143 +149,6 @@ bool supervisor_is_ready(const Cluster *c)
         }
     }
     return true;
-}
-
-static void describe_loss(const Cluster *c, const Member *m, LossCause cause, Error *out)
-{
-    const Post *post = post_of(c, m);
-    char *name = member_name(m);
-    char *reason = m->failure ? string_copy(m->failure)
-                   : cause == LOST_SILENT
-                       ? string_format("was silent for %g s (cluster.heartbeat_timeout)",
-                                       cluster_config(c)->cluster.heartbeat_timeout)
-                   : cause == LOST_STALLED || !post
-                       ? string_format("made no progress for %g s (cluster.stall_timeout)",
-                                       cluster_config(c)->cluster.stall_timeout)
-                       : child_describe_end(&post->child);
-    if (post && !c->folder)
-        print_log(post);
-    if (post)
-        error_set(out, "%s %s; see %s", name, reason,
-                  c->folder ? log_path(c, m->role, m->replica).text : "its log above");
-    else
-        error_set(out, "%s %s", name, reason);
-    free(reason);
-    free(name);
-}
-
-static bool may_restart(const Cluster *c, Post *post)
-{
-    if (c->time - post->restarted_at > FORGIVEN_AFTER && c->furthest > post->restarted_in)
-        post->recent_restarts = 0;
-    if (post->recent_restarts >= cluster_config(c)->cluster.max_restarts)
-        return false;
-    post->restarts++;
-    post->recent_restarts++;
-    post->restarted_at = c->time;
-    post->restarted_in = c->furthest;
-    return true;
-}
-
-static Error past_the_limit(const Cluster *c, const Error *loss)
-{
-    Error err;
-    error_set(&err, "%s; cluster.max_restarts (%d) is used up", loss->message,
-              cluster_config(c)->cluster.max_restarts);
-    return err;
-}
-
-/* A GPU's memory does not outlive its owner, and a lent base must stay one copy. */
-static bool depends_on(const Cluster *c, const Member *m, const Member *lost)
-{
-    const Config *config = cluster_config(c);
-    bool maps_gpu = lost->role == POLICY && m->role == GENERATOR && !peer_is_remote(m->peer) &&
-                    config->policy.placement.device == DEVICE_CUDA &&
-                    config->generator.placement.device == DEVICE_CUDA;
-    return m->lender == lost || (maps_gpu && !c->loading) ||
-           (c->rolling_back && role_trains(m->role, c->plan.purpose));
-}
-
-static void vacate(Cluster *c, Member *m, double grace)
-{
-    Post *post = post_of(c, m);
-    if (post) {
-        post->member = NULL;
-        post->kill_at = c->time + grace;
-        c->gpu_is_owed |= post->may_sleep;
-    }
-    for (int i = 0; i < c->n_numbers && post; i++) {
-        Member *other = c->members[i];
-        if (other && other != m && depends_on(c, other, m)) {
-            other->lender = NULL;
-            member_dismiss(c, other);
-        }
-    }
-    member_remove(c, m);
-}
-
-static void count_loss(Cluster *c, const Member *m, Job *interrupted, Error *loss)
-{
-    Post *post = m->replica < plan_replicas(&c->plan, m->role) ? post_of(c, m) : NULL;
-    long long step = c->finished + 1;
-    if (post && !may_restart(c, post)) {
-        *loss = past_the_limit(c, loss);
-        fail_post(c, m->role, m->replica, FAILED, loss);
-    } else if (post) {
-        log_warning("step %lld: %s; restarting it", step, loss->message);
-    } else if (interrupted && interrupted->flight &&
-               ++interrupted->losses > MAX(cluster_config(c)->cluster.max_restarts, 1)) {
-        flight_fail(interrupted->flight, FAILED, past_the_limit(c, loss).message);
-    } else {
-        log_warning("step %lld: %s; going on without it", step, loss->message);
-    }
-}
-
-void supervisor_lose(Cluster *c, Member *m, LossCause cause, Job *interrupted)
-{
-    if (!m->dismissed) {
-        Error loss;
-        describe_loss(c, m, cause, &loss);
-        count_loss(c, m, interrupted, &loss);
-        if (!c->rolling_back)
-            c->loss = loss;
-    }
-    if (role_trains(m->role, c->plan.purpose) && !c->loading) {
-        c->rolling_back = true;
-        flights_fail_all(c);
-    }
-    if (m->role == POLICY)
-        versions_forget(c);
-    if (m->replica == GUEST)
-        send_to(c, m->peer, &(Message){.type = m->draining ? MESSAGE_STOP : MESSAGE_REJOIN});
-    vacate(c, m, 0);
-}
-
-void supervisor_release(Cluster *c, Member *m)
-{
-    char *name = member_name(m);
-    log_info("%s has left", name);
-    free(name);
-    send_to(c, m->peer, &(Message){.type = MESSAGE_STOP});
-    vacate(c, m, m->ready ? EXIT_SECONDS : 0);
-}
-
-void supervisor_refuse_load(Cluster *c, Member *m, const Message *reply)
-{
-    Error err;
-    error_set(&err, "%s", reply->error.data ? reply->error.data : "failed");
-    if (m->replica == GUEST) {
-        char *name = member_name(m);
-        log_warning("%s was turned away: %s", name, err.message);
-        free(name);
-        send_to(c, m->peer,
-                &(Message){.type = MESSAGE_STOP, .status = reply->status, .error = reply->error});
-        m->draining = true;
-    } else {
-        error_prefix(&err, "%s", role_name(m->role));
-        fail_post(c, m->role, m->replica, reply->status, &err);
-    }
-    member_dismiss(c, m);
 }
 
 /* The work is done, so only a fault of the actor's own matters, not a kill from outside. */

@@ -85,9 +85,9 @@ static void handle(Cluster *c, Event event, Message *reply)
         if (action->kind == ACTION_SEND)
             send_request(c, m, action);
         else if (action->kind == ACTION_LOSE)
-            supervisor_lose(c, m, action->cause, job_of(action));
+            member_lose(c, m, action->cause, job_of(action));
         else if (action->kind == ACTION_RELEASE)
-            supervisor_release(c, m);
+            member_release(c, m);
         else if (reply)
             complete(c, m, job_of(action), reply);
     }
