@@ -182,7 +182,9 @@ static void saving_a_model_clears_up_after_a_killed_save(void **state UNUSED)
     limit_file_size(usual);
     assert_int_equal(status, FAILED);
     assert_true(is_file(at("model/earlier").text));
+    assert_false(is_folder(at("model.partial").text));
 
+    assert_ok(folder_create(at("model.partial").text, &err));
     put_text("model.partial/stale", "");
     assert_ok(weights_export(t.model, scratch.text, at("model").text, &err));
     assert_true(is_file(at("model/model.safetensors").text));
