@@ -191,7 +191,7 @@ static void compare_items(Changes *changes, const KeyTable *table, const Key *li
                           const Config *before, const Config *after)
 {
     int n_old = items_of(list, before).n, n_new = items_of(list, after).n;
-    char old[32], new[32], name[2 * MAX_KEY_NAME];
+    char old[32], new[32];
     snprintf(old, sizeof old, "%d listed", n_old);
     snprintf(new, sizeof new, "%d listed", n_new);
     if (n_old != n_new)
@@ -200,10 +200,11 @@ static void compare_items(Changes *changes, const KeyTable *table, const Key *li
         KeyTable *olds = item_table(table, list, before, i);
         KeyTable *news = item_table(table, list, after, i);
         for (int k = 0; k < news->n; k++) {
-            snprintf(name, sizeof name, "%s.%d%s", list->name, i,
-                     news->keys[k].name + strlen(list->name));
+            char *name =
+                string_format("%s.%d%s", list->name, i, news->keys[k].name + strlen(list->name));
             compare_key(changes, name, (Side){&olds->keys[k], before},
                         (Side){&news->keys[k], after});
+            free(name);
         }
         free(olds);
         free(news);
