@@ -15,7 +15,7 @@ if(TROUPE_WERROR)
   add_compile_options(-Werror)
 endif()
 if(TROUPE_SANITIZE)
-  add_compile_options(-g1 -fsanitize=address,undefined -fno-sanitize-recover=all
+  add_compile_options(-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=address,undefined)
 endif()
