@@ -130,11 +130,14 @@ typedef struct {
     void (*zero)(Device *, Tensor x);
     void (*copy)(Device *, Tensor to,
                  Tensor from); /* Converts between F32 and the device's type. */
+    /* `count` columns of every row, between plain matrices of one type; either may be padded. */
+    void (*copy_columns)(Device *, Tensor to, int to_first, Tensor from, int from_first, int count);
     void (*add)(Device *, Tensor to, Tensor from);
     /* x *= factor, and by each element of `mask` if there is one: F32, in x's layout. */
     void (*multiply)(Device *, Tensor x, float factor, Tensor mask);
 
-    /* y[i] = table[ids[i]], or += that. The table may be packed. The backward accumulates. */
+    /* y[i] = table[ids[i]], or += that. The table may be packed. The backward accumulates.
+     * An id of -1 is a row that another rank holds: it reads as zeros, and gets no gradient. */
     void (*gather)(Device *, Tensor y, Tensor table, Tensor ids, bool accumulate);
     void (*gather_backward)(Device *, Tensor dtable, Tensor dy, Tensor ids);
 
@@ -166,7 +169,8 @@ typedef struct {
                                Tensor qkv, const Attention *);
 
     /* All three use softmax(logits[i] * scales[i]). The backward takes a TokenGradient a row;
-     * dlogits may be the logits if their types agree. `sample` gives its tokens' stats too. */
+     * dlogits may be the logits if their types agree. `sample` gives its tokens' stats too.
+     * A target of -1 is a token that another rank holds, and its logprob is 0. */
     void (*logprobs)(Device *, Tensor stats, Tensor logits, Tensor scales, Tensor targets);
     void (*logprobs_backward)(Device *, Tensor dlogits, Tensor logits, Tensor scales,
                               Tensor targets, Tensor stats, Tensor dstats);
@@ -195,6 +199,7 @@ struct Device {
     bool replaying;   /* A recording stands in for the kernels that are launched now. */
     size_t allocated; /* Bytes given out and not got back. */
     size_t kept;      /* Bytes ever given out that are not scratch. */
+    size_t offloaded; /* Bytes of the host's that hold state for it. */
     void *workspace;  /* The back end's own. */
     size_t workspace_bytes;
     Kernels shapes;      /* What `kernels` points at on a shape-only device. */

@@ -15,8 +15,9 @@ typedef struct {
     int rows, cols;
     size_t size; /* Elements stored, padding included. */
     DType dtype;
-    bool packed; /* A weight matrix [outputs, inputs] in its back end's own layout. */
-    int padding; /* Unused elements after each row. Only logits have any. */
+    bool packed;  /* A weight matrix [outputs, inputs] in its back end's own layout. */
+    int padding;  /* Unused elements after each row. Only logits have any. */
+    bool on_host; /* Offloaded state, which kernels reach only by upload and download. */
 } Tensor;
 
 /* Where a backward kernel puts a gradient. A first write overwrites, so nothing is zeroed. */
@@ -55,6 +56,14 @@ static inline Tensor tensor_place(Tensor shape, void *memory, size_t offset)
 {
     shape.data = memory ? (char *)memory + offset : NULL;
     return shape;
+}
+
+/* Some of the stored elements as a flat buffer, whatever their layout. */
+static inline Tensor tensor_run(Tensor tensor, size_t first, size_t count)
+{
+    assert(first + count <= tensor.size);
+    Tensor run = {.size = count, .dtype = tensor.dtype, .on_host = tensor.on_host};
+    return tensor_place(run, tensor.data, first * dtype_bytes(tensor.dtype));
 }
 
 static inline Tensor tensor_rows(Tensor tensor, int first, int count)

@@ -3,9 +3,11 @@
 
 #include <stdint.h>
 
+#include "engines/parallel/parallel.h"
+
 typedef enum { DEVICE_AUTO, DEVICE_CPU, DEVICE_CUDA } DeviceChoice;
 typedef enum { PRECISION_AUTO, PRECISION_FP32, PRECISION_BF16, PRECISION_FP16 } Precision;
-typedef enum { OFFLOAD_AUTO, OFFLOAD_NONE, OFFLOAD_IDLE } Offload;
+typedef enum { OFFLOAD_AUTO, OFFLOAD_NONE, OFFLOAD_IDLE, OFFLOAD_OPTIMIZER } Offload;
 
 /* What the words `auto` and `all` stand for in an integer key. */
 enum { AUTO = 0, ALL = INT32_MAX };
@@ -33,6 +35,7 @@ typedef struct {
     int micro_batch_tokens; /* Or AUTO. */
     GpuRange devices;
     Offload offload;
+    Parallel parallel;
     int replicas; /* Of a generator, reference or reward. */
 } Placement;
 

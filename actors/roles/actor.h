@@ -29,6 +29,7 @@ typedef struct Actor {
     int64_t version;
 
     Device *device;
+    Mesh *mesh; /* NULL unless it is one of several ranks. */
     Model *model;
     Tokenizer *tokenizer;
     Runner *runner;
@@ -57,6 +58,11 @@ extern const Handlers policy_handlers, critic_handlers, reference_handlers, rewa
 /* Always fills *reply, with the error if there is one. Takes the request's batch. */
 void actor_handle(Actor *actor, Message *request, Message *reply);
 void actor_release(Actor *actor);
+
+static inline const Mesh *actor_mesh(const Actor *actor)
+{
+    return actor->mesh ? actor->mesh : &MESH_ALONE;
+}
 
 /* Shared by the roles. */
 const Placement *role_placement(const Config *config, Role role);

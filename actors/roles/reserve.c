@@ -28,15 +28,16 @@ static Status reserve_optimizer(Actor *actor, const TrainerConfig *c, Error *err
                                   .eps = c->optimizer.eps,
                                   .weight_decay = c->optimizer.weight_decay,
                                   .max_norm = c->grad_clip,
-                                  .ema = c->ema};
+                                  .ema = c->ema,
+                                  .on_host = c->placement.offload == OFFLOAD_OPTIMIZER};
     TRY(model_allocate_trainable(actor->model, err));
     return optimizer_create(&actor->optimizer, actor->model, settings, err);
 }
 
 Status actor_reserve(Actor *actor, const char *folder, int max_length, int unit_samples, Error *err)
 {
-    TRY(model_create(&actor->model, actor->device, folder,
-                     role_model_use(&actor->config, actor->role), err));
+    TRY(model_create_sharded(&actor->model, actor->device, actor_mesh(actor), folder,
+                             role_model_use(&actor->config, actor->role), err));
     TRY(base_declare(actor, folder, err));
     if (actor->role == GENERATOR)
         return reserve_generator(actor, max_length, err);

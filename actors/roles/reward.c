@@ -21,6 +21,7 @@ Status reward_reserve_further(Actor *actor, int source, const char *folder, int 
                        .config = config_for_reward_source(&actor->config, source),
                        .folder = string_copy(folder),
                        .device = actor->device,
+                       .mesh = actor->mesh,
                        .reward_source = source,
                        .further = actor->further};
     actor->further = further;

@@ -18,8 +18,15 @@ static Status read_shape(Model *model, const char *folder, ModelUse use, Error *
 
 Status model_create(Model **out, Device *device, const char *folder, ModelUse use, Error *err)
 {
+    return model_create_sharded(out, device, &MESH_ALONE, folder, use, err);
+}
+
+Status model_create_sharded(Model **out, Device *device, const Mesh *mesh, const char *folder,
+                            ModelUse use, Error *err)
+{
     Model *model = NEW(Model, 1);
     model->device = device;
+    model->mesh = mesh;
     model->weights.dtype = model->base.dtype = device->dtype;
     Status status = read_shape(model, folder, use, err);
     if (status) {

@@ -4,6 +4,7 @@
 #include "engines/models/architecture.h"
 #include "engines/models/packed.h"
 #include "engines/models/peft.h"
+#include "engines/parallel/mesh.h"
 #include "engines/tensor/ops.h"
 
 enum { MAX_SEGMENTS = 3 };
@@ -43,6 +44,7 @@ typedef struct {
 /* A family fills the layers that it has. */
 typedef struct {
     Device *device;
+    const Mesh *mesh;
     Architecture shape;
     Param **params;
     size_t n_params, params_capacity;
@@ -61,6 +63,9 @@ typedef struct {
 
 /* Reads the config files. The model has no weights until it allocates or borrows them. */
 Status model_create(Model **out, Device *device, const char *folder, ModelUse use, Error *err);
+/* The same for one rank's share. The layout must suit the shape, and the mesh outlive the model. */
+Status model_create_sharded(Model **out, Device *device, const Mesh *mesh, const char *folder,
+                            ModelUse use, Error *err);
 void model_destroy(Model *model); /* Accepts NULL. */
 
 /* Moves all parameters but a decoder's score head to the base, before there are weights. A

@@ -8,6 +8,7 @@ typedef struct {
     double beta1, beta2, eps, weight_decay;
     double max_norm; /* 0 is off. */
     double ema;      /* The decay of a moving average of the weights; 0 keeps none. */
+    bool on_host;    /* The moments and that average pass through the device only to be updated. */
 } OptimizerSettings;
 
 typedef struct Optimizer Optimizer;

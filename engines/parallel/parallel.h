@@ -1,0 +1,48 @@
+/* How an actor's model and batch are spread over its ranks. Ranks count through tensor first, then
+ * context, data and pipeline, so that those that talk most are neighbours. */
+#pragma once
+
+#include <stdbool.h>
+
+typedef struct {
+    int data, tensor, pipeline, context;
+    int virtual_stages; /* Runs of blocks on each pipeline rank. */
+    int zero; /* Among data and context ranks: 1 shards moments, 2 gradients too, 3 weights too. */
+} Parallel;
+
+#define PARALLEL_ALONE ((Parallel){1, 1, 1, 1, 1, 0})
+
+typedef struct {
+    int data, tensor, pipeline, context;
+} Coordinates;
+
+/* Some consecutive rows, columns or blocks. */
+typedef struct {
+    int first, count;
+} Share;
+
+static inline int parallel_ranks(Parallel p)
+{
+    return p.data * p.tensor * p.pipeline * p.context;
+}
+
+static inline Coordinates parallel_coordinates(Parallel p, int rank)
+{
+    return (Coordinates){.tensor = rank % p.tensor,
+                         .context = rank / p.tensor % p.context,
+                         .data = rank / (p.tensor * p.context) % p.data,
+                         .pipeline = rank / (p.tensor * p.context * p.data)};
+}
+
+/* Whether every rank holds all the weights. */
+static inline bool parallel_replicates(Parallel p)
+{
+    return p.tensor == 1 && p.pipeline == 1 && (p.zero < 3 || p.data * p.context == 1);
+}
+
+/* One of `parts` nearly equal shares. The last is never smaller than another. */
+static inline Share share_of(int total, int parts, int index)
+{
+    int first = (int)((long long)total * index / parts);
+    return (Share){first, (int)((long long)total * (index + 1) / parts) - first};
+}
