@@ -18,7 +18,7 @@ const char *request_name(MessageType type)
         [MESSAGE_SCORE] = "score",       [MESSAGE_LOSS] = "loss",
         [MESSAGE_STEP] = "step",         [MESSAGE_PUBLISH] = "publish",
         [MESSAGE_SAVE] = "save",         [MESSAGE_CHECKPOINT] = "checkpoint",
-        [MESSAGE_SLEEP] = "sleep"};
+        [MESSAGE_SLEEP] = "sleep",       [MESSAGE_CONVENE] = "convene"};
     return names[type];
 }
 
@@ -54,6 +54,17 @@ static const Field message_fields[] = {
     OF_MESSAGE(hello.threads, FIELD_INT, .max = 1024),
     OF_MESSAGE(hello.host, FIELD_TEXT),
     OF_MESSAGE(hello.program_version, FIELD_TEXT),
+    OF_MESSAGE(hello.rank, FIELD_INT),
+    OF_MESSAGE(hello.ranks, FIELD_INT),
+    OF_MESSAGE(hello.replica, FIELD_INT),
+    OF_MESSAGE(hello.is_own, FIELD_BOOL),
+    OF_MESSAGE(hello.launch, FIELD_UINT64),
+    OF_MESSAGE(rank, FIELD_INT),
+    OF_MESSAGE(on_gpu, FIELD_BOOL),
+    OF_MESSAGE(world_id, FIELD_TEXT),
+    OF_MESSAGE(directory, FIELD_TEXT),
+    OF_MESSAGE(patience, FIELD_DOUBLE),
+    OF_MESSAGE(wait_status, FIELD_INT),
     OF_MESSAGE(piece.name, FIELD_TEXT),
     OF_MESSAGE(piece.offset, FIELD_INT64),
     OF_MESSAGE(piece.bytes, FIELD_TEXT),
@@ -108,6 +119,7 @@ static const Field message_fields[] = {
     OF_MESSAGE(status, FIELD_INT, .max = BAD_INPUT),
     OF_MESSAGE(error, FIELD_TEXT),
     OF_MESSAGE(unreachable, FIELD_BOOL),
+    OF_MESSAGE(out_of_step, FIELD_BOOL),
     OF_MESSAGE(stats.loss, FIELD_DOUBLE),
     OF_MESSAGE(stats.clipped_tokens, FIELD_DOUBLE),
     OF_MESSAGE(stats.accuracy, FIELD_DOUBLE),

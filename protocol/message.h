@@ -15,20 +15,24 @@ typedef enum {
     /* From an actor. */
     MESSAGE_HEARTBEAT, /* ticket, answered, progress, leaving. Until its first request, also hello,
                         * by which it joins the run. */
-    MESSAGE_REPLY,     /* ticket, status, error, unreachable, flops, and the results named below. */
+    MESSAGE_REPLY,     /* ticket, status, error, unreachable, out_of_step, flops, and the results
+                        * named below. Only rank 0 sends a batch. */
     MESSAGE_FINISHED,  /* ticket, batch: replies that are done, ahead of the whole. May be lost. */
     MESSAGE_FETCH,     /* piece, without its bytes. Answered by MESSAGE_PIECE, or not at all. */
+    MESSAGE_DIED,      /* wait_status. Sent in a rank's name by the process that watched it. */
     /* From the command line. */
     MESSAGE_COMMAND, /* text, a JSON object -> a MESSAGE_REPLY's text. Safe to repeat. */
     /* From the scheduler, with no ticket and no reply. */
     MESSAGE_PIECE,  /* piece, or status and error */
     MESSAGE_STOP,   /* status, error: how the actor is to exit, and why */
     MESSAGE_REJOIN, /* The run has given the actor up, or never knew it: it is to start afresh. */
-    /* Requests, each with a ticket. */
+    /* Requests, each with a ticket. Every rank of an actor gets each. */
     MESSAGE_LOAD,         /* config, folder, max_length, unit_samples, by_text, planned_bytes,
                            * base_use, a borrower's weights, and backward if the run trains
                            * -> a lender's weights. A trainer may get a checkpoint, with its
-                           * version; a guest gets the catalogue as text. */
+                           * version; a guest gets the catalogue as text. Any other actor gets
+                           * rank, world_id, directory and patience. */
+    MESSAGE_CONVENE,      /* rank, on_gpu, patience -> rank 0's world_id. Before a sharded load. */
     MESSAGE_LOAD_FURTHER, /* source, folder, max_length, by_text, planned_bytes: a reward model */
     MESSAGE_GENERATE,     /* version, weights, sampling, streams, batch -> batch */
     MESSAGE_READ_OUT, /* version, temperature, column, batch -> batch; log-probabilities or values
@@ -79,6 +83,10 @@ typedef struct {
     int pid;
     int threads; /* As its command line sets them; 0 if it does not. */
     Text host, program_version;
+    int rank, ranks; /* As its starter's variables say; `ranks` is 0 if there are none. */
+    int replica;     /* One more than its command line names; 0 if it names none. */
+    bool is_own;     /* The scheduler started it. */
+    uint64_t launch; /* The same in all ranks that were started together; 0 if unknown. */
 } Hello;
 
 /* Part of a file in the run's catalogue, or of a published version of the weights. */
@@ -99,6 +107,13 @@ typedef struct {
     Hello hello;
     FilePiece piece;
     Text text;
+
+    int rank;
+    bool on_gpu;
+    Text world_id;
+    Text directory;  /* Where the run's relative paths start. */
+    double patience; /* Seconds without a connection after which the actor is to exit. */
+    int wait_status;
 
     Text config, folder, checkpoint;
     int max_length, unit_samples;
@@ -123,6 +138,7 @@ typedef struct {
     Status status;
     Text error;
     bool unreachable; /* The failure was to get another process's weights, so it may pass. */
+    bool out_of_step; /* A collective failed, perhaps only because another rank did. */
     LossStats stats;
     double grad_norm, flops;
     double loss_scale; /* After the step; 0 unless the precision is fp16. */
