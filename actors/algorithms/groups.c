@@ -5,7 +5,7 @@
 #include "actors/algorithms/policy_update.h"
 
 /* Two passes, so that equal scores have no deviation. */
-static void measure(Group *group)
+static void measure(SampleGroup *group)
 {
     double sum = 0, squares = 0;
     for (int i = 0; i < group->n; i++)
@@ -16,7 +16,7 @@ static void measure(Group *group)
     group->deviation = sqrt(squares / fmax(group->n - 1, 1));
 }
 
-static bool is_uniform(const Group *group)
+static bool is_uniform(const SampleGroup *group)
 {
     for (int i = 1; i < group->n; i++)
         if (fabsf(group->samples[i]->score - group->samples[0]->score) > 0)
@@ -24,7 +24,7 @@ static bool is_uniform(const Group *group)
     return true;
 }
 
-static void gather_group(Group *group, const Run *run, Sample *replies, KlUse kl)
+static void gather_group(SampleGroup *group, const Run *run, Sample *replies, KlUse kl)
 {
     group->n = 0;
     for (Sample *s = replies; s < replies + run->config->rl.samples_per_prompt; s++) {
@@ -37,7 +37,7 @@ static void gather_group(Group *group, const Run *run, Sample *replies, KlUse kl
 }
 
 Status learn_by_groups(Run *run, Rollout *rollout, KlUse kl,
-                       void (*assign)(const Run *, const Group *), Error *err)
+                       void (*assign)(const Run *, const SampleGroup *), Error *err)
 {
     const RlConfig *rl = &run->config->rl;
     Batch *batch = &rollout->batch;
@@ -45,7 +45,7 @@ Status learn_by_groups(Run *run, Rollout *rollout, KlUse kl,
     int size = rl->samples_per_prompt, n_uniform = 0, n_compared = 0;
     /* A reply whose fellows all lack a score has nothing to be compared with. */
     int least = config_compares_replies(run->config) ? 2 : 1;
-    Group group = {NEW(Sample *, size), .scores = NEW(double, size)};
+    SampleGroup group = {NEW(Sample *, size), .scores = NEW(double, size)};
     for (Sample *replies = batch->samples; replies < batch->samples + batch->n; replies += size) {
         gather_group(&group, run, replies, kl);
         bool uniform = group.n > 1 && is_uniform(&group);

@@ -8,11 +8,11 @@ typedef struct {
     int n;
     double *scores;         /* Shaped, one for each sample. */
     double mean, deviation; /* Of those; the deviation divides by n - 1. */
-} Group;
+} SampleGroup;
 
 typedef enum { KL_PER_TOKEN, KL_IN_SCORE } KlUse;
 
 /* Has `assign` fill the advantages of each group, then updates the policy. With KL_IN_SCORE, a KL
  * penalty in the reward is summed over the reply and taken from its score. */
 Status learn_by_groups(Run *run, Rollout *rollout, KlUse kl,
-                       void (*assign)(const Run *, const Group *), Error *err);
+                       void (*assign)(const Run *, const SampleGroup *), Error *err);

@@ -4,7 +4,7 @@
 
 static const double EPSILON = 1e-4;
 
-static void assign_advantages(const Run *run, const Group *group)
+static void assign_advantages(const Run *run, const SampleGroup *group)
 {
     double scale = run->config->rl.group_std ? 1 / (group->deviation + EPSILON) : 1;
     for (int i = 0; i < group->n; i++)

@@ -2,7 +2,7 @@
  * included, whitened over the batch. */
 #include "actors/algorithms/groups.h"
 
-static void assign_advantages(const Run *run, const Group *group)
+static void assign_advantages(const Run *run, const SampleGroup *group)
 {
     const RlConfig *rl = &run->config->rl;
     double baseline = rl->group_baseline ? group->mean : 0;

@@ -1,7 +1,7 @@
 /* RLOO (Ahmadian et al. 2024): a reply's baseline is the mean score of the others in its group. */
 #include "actors/algorithms/groups.h"
 
-static void assign_advantages(const Run *run UNUSED, const Group *group)
+static void assign_advantages(const Run *run UNUSED, const SampleGroup *group)
 {
     for (int i = 0; i < group->n; i++) {
         double others = (group->mean * group->n - group->scores[i]) / (group->n - 1);

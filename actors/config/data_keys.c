@@ -53,7 +53,7 @@ static const KeySpec SOURCE_TEMPLATE_KEYS[] = {
 
 static const ItemSpec SOURCE = {
     "source", sizeof(DataSource), WORDS("path", "hub"),
-    (const Group[]){
+    (const KeyGroup[]){
         {"", SOURCE_KEYS},
         {"", READING_KEYS, offsetof(DataSource, reading), .inherits = "data."},
         {"", FIELD_KEYS, .inherits = "data."},
@@ -65,7 +65,7 @@ static const ItemSpec SOURCE = {
 /* Its rows are not the run's prompts, so it takes neither their fields nor their template. */
 static const ItemSpec LM_SOURCE = {
     "source", sizeof(DataSource), WORDS("path", "hub"),
-    (const Group[]){
+    (const KeyGroup[]){
         {"", SOURCE_KEYS},
         {"", READING_KEYS, offsetof(DataSource, reading), .inherits = "data."},
         {"", FIELD_KEYS, .acts_as = SFT},

@@ -6,7 +6,7 @@
 
 /* clang-format off */
 /* The keys that decide whether a reference runs come before its own. */
-static const Group RUN_GROUPS[] = {
+static const KeyGroup RUN_GROUPS[] = {
     {"", RUN_KEYS}, {"", SEED_KEYS}, {"", HARDWARE_KEYS},
     {"data.", DATA_KEYS}, {"data.", READING_KEYS, IN_CONFIG(data.reading)},
     {"data.", ROW_KEYS}, {"data.", TEMPLATE_KEYS},
@@ -54,18 +54,18 @@ static const Group RUN_GROUPS[] = {
 
 #define INPUT_GROUPS {"", INPUT_KEYS}, {"", READING_KEYS, IN_CONFIG(data.reading)}
 
-static const Group GENERATE_GROUPS[] = {
+static const KeyGroup GENERATE_GROUPS[] = {
     {"", SAMPLING_KEYS, IN_CONFIG(generator.sampling)}, {"", SEED_KEYS}, {"", TEMPLATE_KEYS}, {"", GENERATOR_KEYS},
     {"", PLACEMENT_KEYS, IN_CONFIG(generator.placement)}, INPUT_GROUPS,
     {0},
 };
 
-static const Group SCORE_GROUPS[] = {
+static const KeyGroup SCORE_GROUPS[] = {
     {"", TEMPLATE_KEYS}, {"", PLACEMENT_KEYS, IN_CONFIG(generator.placement)}, INPUT_GROUPS,
     {0},
 };
 
-static const Group TOKENIZE_GROUPS[] = {{"", TEMPLATE_KEYS}, INPUT_GROUPS, {0}};
+static const KeyGroup TOKENIZE_GROUPS[] = {{"", TEMPLATE_KEYS}, INPUT_GROUPS, {0}};
 /* clang-format on */
 
 const Key *key_find(const KeyTable *table, const char *name)
@@ -86,7 +86,8 @@ static const Key *find_under(const KeyTable *table, const char *prefix, const ch
 }
 
 /* `outer` has the keys that the group names. */
-static void add_key(KeyTable *table, const KeyTable *outer, const Group *group, const KeySpec *spec)
+static void add_key(KeyTable *table, const KeyTable *outer, const KeyGroup *group,
+                    const KeySpec *spec)
 {
     unsigned algorithms = spec->algorithms ? spec->algorithms : group->algorithms;
     bool own_condition = spec->unused_if.key;
@@ -111,7 +112,7 @@ static void add_key(KeyTable *table, const KeyTable *outer, const Group *group, 
     table->keys[table->n++] = key;
 }
 
-static void add_group(KeyTable *table, const KeyTable *outer, const Group *group)
+static void add_group(KeyTable *table, const KeyTable *outer, const KeyGroup *group)
 {
     for (const KeySpec *spec = group->specs; spec->name; spec++)
         if (!group->only || starts_with(spec->name, group->only))
@@ -120,12 +121,12 @@ static void add_group(KeyTable *table, const KeyTable *outer, const Group *group
 
 KeyTable *key_table_create(KeyScope scope)
 {
-    static const Group *const GROUPS[] = {[KEYS_RUN] = RUN_GROUPS,
-                                          [KEYS_GENERATE] = GENERATE_GROUPS,
-                                          [KEYS_SCORE] = SCORE_GROUPS,
-                                          [KEYS_TOKENIZE] = TOKENIZE_GROUPS};
+    static const KeyGroup *const GROUPS[] = {[KEYS_RUN] = RUN_GROUPS,
+                                             [KEYS_GENERATE] = GENERATE_GROUPS,
+                                             [KEYS_SCORE] = SCORE_GROUPS,
+                                             [KEYS_TOKENIZE] = TOKENIZE_GROUPS};
     KeyTable *table = NEW(KeyTable, 1);
-    for (const Group *group = GROUPS[scope]; group->specs; group++)
+    for (const KeyGroup *group = GROUPS[scope]; group->specs; group++)
         add_group(table, table, group);
     return table;
 }
@@ -133,9 +134,9 @@ KeyTable *key_table_create(KeyScope scope)
 KeyTable *key_table_for_item(const KeyTable *table, const Key *list, void *item)
 {
     KeyTable *keys = NEW(KeyTable, 1);
-    for (const Group *group = list->spec->items->groups; group->specs; group++) {
+    for (const KeyGroup *group = list->spec->items->groups; group->specs; group++) {
         char *prefix = string_format("%s.%s", list->name, group->prefix);
-        Group placed = *group;
+        KeyGroup placed = *group;
         placed.prefix = prefix;
         add_group(keys, table, &placed);
         free(prefix);

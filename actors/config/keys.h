@@ -89,15 +89,15 @@ typedef struct {
     Condition unused_if;
     unsigned acts_as; /* The keys of these algorithms are used here under any. */
     const char *only; /* If set, takes the keys whose names start with this. */
-} Group;
+} KeyGroup;
 
 struct ItemSpec {
     const char *noun;
     size_t size;
     const char *const
-        *one_of;         /* An item sets exactly one of these keys; a bare value, the first. */
-    const Group *groups; /* To a {0}, with offsets in the item and prefixes beneath the list. */
-    bool is_documented;  /* Its section has the same keys, so the reference lists them once. */
+        *one_of;            /* An item sets exactly one of these keys; a bare value, the first. */
+    const KeyGroup *groups; /* To a {0}, with offsets in the item and prefixes beneath the list. */
+    bool is_documented;     /* Its section has the same keys, so the reference lists them once. */
 };
 
 typedef struct Key {

@@ -68,7 +68,7 @@ const KeySpec REWARD_SOURCE_KEYS[] = {
 
 static const ItemSpec SOURCE = {
     "reward source", sizeof(RewardSource), WORDS("model", "rule", "url", "command", "python"),
-    (const Group[]){
+    (const KeyGroup[]){
         {"", MODEL_KEYS, IN_SOURCE(model)},
         {"", REWARD_SOURCE_KEYS},
         {"", WEIGHTS_KEYS, IN_SOURCE(model), .unused_if = {"reward.sources.model", "null"}},

@@ -32,7 +32,7 @@ typedef struct {
     bool for_eval;          /* A folder or Hub data set then gives its held-out split by default. */
     const Dataset *located; /* If set, of the same sources, which are then not looked for again. */
     Holdout holdout;
-    Share share; /* Of `holdout`. */
+    DataShare share; /* Of `holdout`. */
     /* Each source brings its own fields and prompt template. `max_rows` is for all together. */
     DataOptions options;
     const Tokenizer *tokenizer;

@@ -41,7 +41,7 @@ static bool is_picked(uint64_t key, uint64_t part, uint64_t whole, uint64_t row,
     return row == start + random_bits(key, *run) % (end - start);
 }
 
-Share holdout_share(const Holdout *holdout, int64_t row)
+DataShare holdout_share(const Holdout *holdout, int64_t row)
 {
     const uint64_t *sizes = holdout->sizes;
     uint64_t held = sizes[SHARE_EVAL] + sizes[SHARE_TEST], run;

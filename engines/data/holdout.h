@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 
-typedef enum { SHARE_TRAIN, SHARE_EVAL, SHARE_TEST, N_SHARES } Share;
+typedef enum { SHARE_TRAIN, SHARE_EVAL, SHARE_TEST, N_SHARES } DataShare;
 
 /* {0} trains on every row. */
 typedef struct {
@@ -17,4 +17,4 @@ typedef struct {
 Status holdout_parse(Holdout *out, const char *text, uint64_t seed, Error *err);
 /* Depends on the row's place alone, so it survives other length limits, another algorithm and rows
  * added at the end. Any first rows are divided in proportion, give or take a row or two. */
-Share holdout_share(const Holdout *holdout, int64_t row);
+DataShare holdout_share(const Holdout *holdout, int64_t row);
