@@ -88,6 +88,11 @@ const Gpus *gpus_find(void)
     return &gpus;
 }
 
+bool ranks_may_share_gpu(void)
+{
+    return string_is(getenv("TROUPE_RANKS_SHARE_GPU"), "1");
+}
+
 Kernels cuda_shapes(void)
 {
     Kernels sizes = {0};

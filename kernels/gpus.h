@@ -13,5 +13,7 @@ typedef struct {
 
 /* Looks once in a process. TROUPE_CUDA_MODULE names another module than the program's own. */
 const Gpus *gpus_find(void);
+/* Whether TROUPE_RANKS_SHARE_GPU=1 lets an actor's ranks share a GPU, slowly, for tests. */
+bool ranks_may_share_gpu(void);
 /* The CUDA table's sizes alone, for device_create_shapes on any machine. */
 Kernels cuda_shapes(void);

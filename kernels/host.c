@@ -157,6 +157,24 @@ void host_copy(Device *device, Tensor to, Tensor from)
         memcpy((char *)to.data + at, (char *)from.data + at, MIN(CHUNK_BYTES, bytes - at));
 }
 
+static char *cell_of(Tensor x, int row, int col)
+{
+    return (char *)tensor_rows(x, row, 1).data + (size_t)col * dtype_bytes(x.dtype);
+}
+
+void host_copy_columns(Device *device, Tensor to, int to_first, Tensor from, int from_first,
+                       int count)
+{
+    assert(to.dtype == from.dtype && to.rows == from.rows);
+    assert(to_first + count <= to.cols && from_first + count <= from.cols);
+    size_t bytes = (size_t)count * dtype_bytes(to.dtype);
+    if (!bytes)
+        return;
+    PARALLEL_FOR(device, (size_t)to.rows * bytes / 16)
+    for (int row = 0; row < to.rows; row++)
+        memcpy(cell_of(to, row, to_first), cell_of(from, row, from_first), bytes);
+}
+
 void host_rotary_angles(Device *device, Tensor angles, Tensor positions, Tensor frequencies)
 {
     const int32_t *position = positions.data;

@@ -16,6 +16,8 @@ void host_download(Device *device, void *host, Tensor from);
 void host_checksum(Device *device, uint64_t *host, Tensor x);
 void host_zero(Device *device, Tensor x);
 void host_copy(Device *device, Tensor to, Tensor from);
+void host_copy_columns(Device *device, Tensor to, int to_first, Tensor from, int from_first,
+                       int count);
 void host_rotary_angles(Device *device, Tensor angles, Tensor positions, Tensor frequencies);
 
 #define HOST_KERNELS                                                                            \
@@ -23,7 +25,7 @@ void host_rotary_angles(Device *device, Tensor angles, Tensor positions, Tensor 
     .allocate = host_allocate, .release = host_release, .share = host_share,                    \
     .attach = host_attach, .detach = host_detach, .upload = host_upload,                        \
     .download = host_download, .checksum = host_checksum, .zero = host_zero, .copy = host_copy, \
-    .rotary_angles = host_rotary_angles
+    .copy_columns = host_copy_columns, .rotary_angles = host_rotary_angles
 
 /* Scratch for one kernel call, with unspecified content. Not for use inside a parallel loop. */
 float *host_workspace(Device *device, size_t floats);

@@ -6,6 +6,7 @@
 /* memory.c */
 void transfer_case(Trial *t);
 void convert_case(Trial *t);
+void columns_case(Trial *t);
 void checksum_case(Trial *t);
 void replay_case(Trial *t);
 void sleep_case(Trial *t);
@@ -30,6 +31,7 @@ void attention_forms_case(Trial *t);
 
 /* softmax.c */
 void logprobs_case(Trial *t);
+void logprobs_share_case(Trial *t);
 void logprobs_rows_case(Trial *t);
 void sample_case(Trial *t);
 void nan_logits_case(Trial *t);

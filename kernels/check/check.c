@@ -3,6 +3,7 @@
 const Case KERNEL_CASES[] = {
     {"transfer", transfer_case, AGAINST_ITSELF, 3, 2},
     {"convert", convert_case, AGAINST_REFERENCE, 8, 2},
+    {"columns", columns_case, AGAINST_ITSELF, 8, 4},
     {"checksum", checksum_case, AGAINST_ITSELF, 4, 2},
     {"gather", gather_case, AGAINST_REFERENCE, 12, 4},
     {"norm", norm_case, AGAINST_REFERENCE, 16, 4},
@@ -11,6 +12,7 @@ const Case KERNEL_CASES[] = {
     {"rotary", rotary_case, AGAINST_REFERENCE, 8, 2},
     {"optimizer", optimizer_case, AGAINST_REFERENCE, 8, 4},
     {"logprobs", logprobs_case, AGAINST_REFERENCE, 10, 2},
+    {"logprobs_share", logprobs_share_case, AGAINST_REFERENCE, 4, 2},
     {"logprobs_rows", logprobs_rows_case, AGAINST_ITSELF, 4, 2},
     {"sample", sample_case, AGAINST_REFERENCE, 14, 4},
     {"nan_logits", nan_logits_case, AGAINST_ITSELF, 2, 2},

@@ -12,7 +12,8 @@ void gather_case(Trial *t)
     describe(t, "%d rows of %d from %s of %d%s", rows, cols,
              is_weight ? "a weight" : "an activation", entries, accumulate ? ", added" : "");
     Tensor table = is_weight ? weight_noise(t, entries, cols, 1) : noise(t, entries, cols, 1);
-    Tensor ids = random_ids(t, rows, entries), y = noise(t, rows, cols, 1);
+    Tensor ids = t->seed % 3 == 2 ? random_ids(t, rows, entries) : ids_of_a_share(t, rows, entries);
+    Tensor y = noise(t, rows, cols, 1);
     LAUNCH(t->device, gather, y, table, ids, accumulate);
     expect(t, "y", y, accumulate ? ROUNDED_ONCE : EXACT);
 

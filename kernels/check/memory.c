@@ -105,6 +105,38 @@ void convert_case(Trial *t)
     expect(t, "multiply by a mask", gradient, ROUNDED_ONCE);
 }
 
+/* Even seeds keep everything in whole vectors. */
+static Tensor shape_around(Trial *t, DType dtype, int rows, int first, int count)
+{
+    int step = t->seed % 2 ? 1 : 8, padding = step * pick(t, 0, 2);
+    Tensor shape = tensor_shape(dtype, rows, first + count + step * pick(t, 0, 3) + padding);
+    shape.cols -= padding;
+    shape.padding = padding;
+    return shape;
+}
+
+/* Random bytes hold NaNs, which a conversion would change. */
+void columns_case(Trial *t)
+{
+    DType dtype = t->seed % 4 < 2 ? t->dtype : F32;
+    int rows = t->seed == 6 ? 700 : pick(t, 1, 40), step = t->seed % 2 ? 1 : 8;
+    int count = t->seed == 7 ? 0 : pick_width(t, t->seed == 6 ? 400 : 1, 500);
+    int to_first = step * pick(t, 0, 5), from_first = step * pick(t, 0, 5);
+    describe(t, "%d rows, %d columns from %d to %d", rows, count, from_first, to_first);
+    Tensor to = zeros(t, shape_around(t, dtype, rows, to_first, count));
+    Tensor from = zeros(t, shape_around(t, dtype, rows, from_first, count));
+    unsigned char *wanted = random_bytes(t, tensor_bytes(to));
+    unsigned char *source = random_bytes(t, tensor_bytes(from));
+    LAUNCH(t->device, upload, to, wanted);
+    LAUNCH(t->device, upload, from, source);
+    LAUNCH(t->device, copy_columns, to, to_first, from, from_first, count);
+    size_t width = dtype_bytes(dtype);
+    for (size_t row = 0; row < (size_t)rows; row++)
+        memcpy(wanted + (row * with_padding(to).cols + to_first) * width,
+               source + (row * with_padding(from).cols + from_first) * width, count * width);
+    expect_bytes(t, "copy_columns", to, wanted);
+}
+
 static uint64_t checksum_of(Trial *t, Tensor x, const unsigned char *content)
 {
     uint64_t sum = 0;

@@ -68,6 +68,27 @@ void logprobs_case(Trial *t)
     check_logprobs(t, random_logits(t, vocabulary > 10000 ? 2 : pick(t, 1, 20), vocabulary));
 }
 
+/* A rank's share of the vocabulary, whose backward is given the whole vocabulary's stats. */
+void logprobs_share_case(Trial *t)
+{
+    int rows = pick(t, 4, 20), share = t->seed == 3 ? 1 : pick_width(t, 2, 600);
+    Tensor whole = random_logits(t, rows, share + pick_width(t, 1, 600));
+    Tensor logits = zeros(t, device_logits_shape(t->device, F32, rows, share));
+    LAUNCH(t->device, copy_columns, logits, 0, whole, 0, share);
+    Tensor scales = random_scales(t, rows), targets = ids_of_a_share(t, rows, share);
+    Tensor stats = unwritten(t, stats_shape(rows));
+    LAUNCH(t->device, logprobs, stats, logits, scales, targets);
+    expect(t, "stats", stats, ROUNDED_ONCE);
+    require(t, tested_values(t, "stats", stats)[0] == 0, "another rank's token has a logprob");
+    LAUNCH(t->device, logprobs, stats, whole, scales, targets);
+    expect(t, "whole stats", stats, ROUNDED_ONCE);
+    Tensor dstats = given(t, tensor_shape(BYTES, rows, sizeof(TokenGradient)),
+                          host_noise(t, 2 * (size_t)rows, 1));
+    Tensor dlogits = unwritten_like(t, logits, t->dtype);
+    LAUNCH(t->device, logprobs_backward, dlogits, logits, scales, targets, stats, dstats);
+    expect(t, "dlogits", dlogits, ROUNDED_ONCE);
+}
+
 typedef struct {
     Tensor logits, scales, targets;
 } Scoring;

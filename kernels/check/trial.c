@@ -211,11 +211,24 @@ Tensor weight_noise(Trial *t, int rows, int cols, float deviation)
     return noise_of(t, weight_shape(t, t->dtype, rows, cols), deviation);
 }
 
-Tensor random_ids(Trial *t, int n, int limit)
+static int32_t *host_ids(Trial *t, int n, int limit)
 {
     int32_t *ids = HOST(t, int32_t, n);
     for (int i = 0; i < n; i++)
         ids[i] = pick(t, 0, limit - 1);
+    return ids;
+}
+
+Tensor random_ids(Trial *t, int n, int limit)
+{
+    return given(t, tensor_shape(I32, n, 1), host_ids(t, n, limit));
+}
+
+Tensor ids_of_a_share(Trial *t, int n, int limit)
+{
+    int32_t *ids = host_ids(t, n, limit);
+    for (int i = 0; i < n; i += 3)
+        ids[i] = -1;
     return given(t, tensor_shape(I32, n, 1), ids);
 }
 

@@ -19,6 +19,7 @@ void cuda_export_rows(Device *, float *host, Tensor weight, int first, int count
 void cuda_checksum(Device *, uint64_t *host, Tensor x);
 void cuda_zero(Device *, Tensor x);
 void cuda_copy(Device *, Tensor to, Tensor from);
+void cuda_copy_columns(Device *, Tensor to, int to_first, Tensor from, int from_first, int count);
 void cuda_add(Device *, Tensor to, Tensor from);
 void cuda_multiply(Device *, Tensor x, float factor, Tensor mask);
 void cuda_add_squares(Device *, Tensor total, Tensor x);

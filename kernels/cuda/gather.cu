@@ -1,9 +1,43 @@
-/* Embedding lookups, and their backward, which adds up repeated ids in row order. */
+/* Copies of columns; embedding lookups, and their backward, which adds repeated ids in order. */
 #include "kernels/cuda/entries.cuh"
 #include "kernels/cuda/numbers.cuh"
 
 /* Every row is compared with every other of its launch, so this bounds the cost of one. */
 constexpr int ROWS_AT_ONCE = 2048, SCATTER_THREADS = 128;
+
+template <typename Word>
+__global__ void move_columns(Word *to, size_t to_stride, const Word *from, size_t from_stride,
+                             size_t rows, int count)
+{
+    auto [row, col] = own_cell<1>(count);
+    if (row < rows)
+        to[row * to_stride + col] = from[row * from_stride + col];
+}
+
+/* Moves words and not numbers, so that any type keeps its bits. */
+void cuda_copy_columns(Device *device, Tensor to, int to_first, Tensor from, int from_first,
+                       int count)
+{
+    assert(to.dtype == from.dtype && to.rows == from.rows);
+    assert(to_first + count <= to.cols && from_first + count <= from.cols);
+    size_t width = dtype_bytes(to.dtype), bytes = count * width;
+    size_t to_stride = row_stride(to) * width, from_stride = row_stride(from) * width;
+    void *target = tensor_place(to, to.data, to_first * width).data;
+    void *source = tensor_place(from, from.data, from_first * width).data;
+    size_t offsets = reinterpret_cast<uintptr_t>(target) | reinterpret_cast<uintptr_t>(source) |
+                     to_stride | from_stride | bytes;
+    auto in_words = [&](auto word) {
+        size_t size = sizeof word;
+        launch(device, move_columns<decltype(word)>, thread_each(to.rows * (bytes / size)), target,
+               to_stride / size, source, from_stride / size, to.rows, bytes / size);
+    };
+    if (offsets % sizeof(uint4) == 0)
+        in_words(uint4{});
+    else if (offsets % sizeof(uint32_t) == 0)
+        in_words(uint32_t{});
+    else
+        in_words(uint8_t{});
+}
 
 template <typename T, int N>
 __global__ void gather_rows(T *y, const T *table, const int32_t *ids, size_t rows, int cols,
@@ -13,7 +47,8 @@ __global__ void gather_rows(T *y, const T *table, const int32_t *ids, size_t row
     if (row >= rows)
         return;
     T *to = y + row * cols + col;
-    Floats<N> found = load<N>(table + size_t(ids[row]) * cols + col);
+    int id = ids[row];
+    Floats<N> found = id < 0 ? Floats<N>{} : load<N>(table + size_t(id) * cols + col);
     store(to, accumulate ? found + load<N>(to) : found);
 }
 
@@ -31,6 +66,8 @@ __global__ void scatter_rows(Table *dtable, const T *dy, const int32_t *ids, int
 {
     auto *same = static_cast<uint32_t *>(shared_memory()); /* A bit for each row. */
     int own = int(blockIdx.x), id = ids[own], words = CEIL_DIV(rows, WARP);
+    if (id < 0)
+        return;
     bool earlier = false;
     for (int word = warp(); word < words; word += int(blockDim.x) / WARP) {
         int row = word * WARP + lane();

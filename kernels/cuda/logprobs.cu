@@ -11,7 +11,7 @@ __global__ void __launch_bounds__(MOST_ROW_THREADS)
     Scores<N> scores = {logits + row * stride, vocabulary, scales[row]};
     TokenStats found = row_stats(scores, static_cast<float *>(shared_memory()));
     if (threadIdx.x == 0)
-        stats[row] = with_logprob(found, scores.at(targets[row]));
+        stats[row] = targets[row] < 0 ? found : with_logprob(found, scores.at(targets[row]));
 }
 
 void cuda_logprobs(Device *device, Tensor stats, Tensor logits, Tensor scales, Tensor targets)

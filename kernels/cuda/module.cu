@@ -168,6 +168,7 @@ static Kernels make_table() noexcept
     k.checksum = cuda_checksum;
     k.zero = cuda_zero;
     k.copy = cuda_copy;
+    k.copy_columns = cuda_copy_columns;
     k.add = cuda_add;
     k.multiply = cuda_multiply;
     k.gather = cuda_gather;

@@ -41,6 +41,13 @@ static inline int cuda_page_size(Heads heads)
     return PAGE_TOKENS * 2 * heads.keys * heads.width;
 }
 
+/* What NCCL takes on a rank that talks in this many groups: its code, and for each group buffers
+ * of 9.2 MiB on up to 32 rings. */
+static inline size_t nccl_bytes(int groups)
+{
+    return (size_t)(1 + groups) * 300 << 20;
+}
+
 /* The table's sizes. A process's own bytes are its context, code, graphs and workspaces. */
 static inline void cuda_fill_sizes(Kernels *kernels)
 {

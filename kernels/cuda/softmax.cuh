@@ -77,7 +77,7 @@ struct Mass {
     }
 };
 
-/* All but the logprob. `parts` is shared memory with a float for each warp. */
+/* The logprob is 0. `parts` is shared memory with a float for each warp. */
 template <int N> INLINE TokenStats row_stats(const Scores<N> &scores, float *parts)
 {
     Mass mass = {NO_LOGIT, 0, 0};

@@ -5,17 +5,19 @@
 
 void reference_gather(Device *device UNUSED, Tensor y, Tensor table, Tensor ids, bool accumulate)
 {
+    const int32_t *id = ids.data;
     for (int row = 0; row < y.rows; row++)
         for (int i = 0; i < y.cols; i++)
             put_gradient((Gradient){y, accumulate}, row, i,
-                         AT(table, ((int32_t *)ids.data)[row], i));
+                         id[row] < 0 ? 0 : AT(table, id[row], i));
 }
 
 void reference_gather_backward(Device *device UNUSED, Tensor dtable, Tensor dy, Tensor ids)
 {
+    const int32_t *id = ids.data;
     for (int row = 0; row < dy.rows; row++)
-        for (int i = 0; i < dy.cols; i++)
-            AT(dtable, ((int32_t *)ids.data)[row], i) += AT(dy, row, i);
+        for (int i = 0; i < dy.cols && id[row] >= 0; i++)
+            AT(dtable, id[row], i) += AT(dy, row, i);
 }
 
 void reference_linear(Device *device UNUSED, Tensor y, Tensor x, Tensor w, Tensor bias,

@@ -16,7 +16,8 @@ void reference_logprobs(Device *device UNUSED, Tensor stats, Tensor logits, Tens
             double logprob = AT(logits, row, i) * scale - max - log(sum);
             entropy -= exp(logprob) * logprob;
         }
-        double chosen = AT(logits, row, ((int32_t *)targets.data)[row]) * scale - max - log(sum);
+        int target = ((int32_t *)targets.data)[row];
+        double chosen = target < 0 ? 0 : AT(logits, row, target) * scale - max - log(sum);
         ((TokenStats *)stats.data)[row] =
             (TokenStats){(float)chosen, (float)entropy, (float)max, (float)log(sum)};
     }

@@ -18,8 +18,9 @@ static void logprobs(Device *device, Tensor stats, Tensor logits, Tensor scales,
             weighted = vfma(weight, z, weighted);
         }
         float total = lane_sum(sum), log_sum = (float)log((double)total);
+        int target = ((int32_t *)targets.data)[row];
         ((TokenStats *)stats.data)[row] = (TokenStats){
-            .logprob = (x[((int32_t *)targets.data)[row]] * scale - max) - log_sum,
+            .logprob = target < 0 ? 0 : (x[target] * scale - max) - log_sum,
             .entropy = log_sum - lane_sum(weighted) / total,
             .max = max,
             .log_sum = log_sum,
@@ -45,7 +46,9 @@ static void logprobs_backward(Device *device, Tensor dlogits, Tensor logits, Ten
             Vec logprob = vsub(z, splat(s.log_sum));
             store_some(dx + i, vmul(vexp(logprob), vfma(logprob, slope, offset)), n - i);
         }
-        dx[((int32_t *)targets.data)[row]] += scale * d.logprob;
+        int target = ((int32_t *)targets.data)[row];
+        if (target >= 0)
+            dx[target] += scale * d.logprob;
     }
 }
 

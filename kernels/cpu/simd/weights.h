@@ -2,6 +2,8 @@
  * [panel][input][lane], the last one padded with zeros. Its gradient and moments are too. */
 #pragma once
 
+#include <string.h>
+
 #include "kernels/cpu/simd/vector.h"
 
 static size_t packed_size(int rows, int cols)
@@ -49,8 +51,14 @@ static void gather(Device *device, Tensor y, Tensor table, Tensor ids, bool accu
     size_t stride = element_stride(table);
     PARALLEL_FOR(device, y.size * 4)
     for (int row = 0; row < y.rows; row++) {
-        const float *from = row_start(table, ((int32_t *)ids.data)[row]);
+        int id = ((int32_t *)ids.data)[row];
         float *to = row_of(y, row);
+        if (id < 0) {
+            if (!accumulate)
+                memset(to, 0, (size_t)y.cols * sizeof *to);
+            continue;
+        }
+        const float *from = row_start(table, id);
         for (int i = 0; i < y.cols; i++)
             to[i] = accumulate ? to[i] + from[i * stride] : from[i * stride];
     }
@@ -64,7 +72,10 @@ static void gather_backward(Device *device, Tensor dtable, Tensor dy, Tensor ids
     PARALLEL_FOR(device, dy.size * 4)
     for (int first = 0; first < dy.cols; first += width) {
         for (int row = 0; row < dy.rows; row++) {
-            float *to = row_start(dtable, ((int32_t *)ids.data)[row]);
+            int id = ((int32_t *)ids.data)[row];
+            if (id < 0)
+                continue;
+            float *to = row_start(dtable, id);
             for (int i = first; i < MIN(first + width, dy.cols); i++)
                 to[i * stride] += row_of(dy, row)[i];
         }
