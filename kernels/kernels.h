@@ -39,6 +39,8 @@ typedef struct {
 } Span;
 
 enum { PAGE_TOKENS = 16 };
+/* From a multiple of this on, rows of a packed matrix are a packed matrix, at rows x cols. */
+enum { PACKED_ROWS = 64 };
 
 typedef struct {
     Heads heads;

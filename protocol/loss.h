@@ -65,6 +65,19 @@ static inline double kl_estimate(KlEstimator estimator, double log_ratio)
                : expm1(-bounded_log_ratio(log_ratio)) + bounded_log_ratio(log_ratio);
 }
 
+static inline void loss_stats_add(LossStats *total, const LossStats *part)
+{
+    total->loss += part->loss;
+    total->accuracy += part->accuracy;
+    for (int side = 0; side < 2; side++) {
+        total->rewards[side] += part->rewards[side];
+        total->logprobs[side] += part->logprobs[side];
+    }
+    total->clipped_tokens += part->clipped_tokens;
+    total->gap = fmax(total->gap, part->gap);
+    total->gap_tokens += part->gap_tokens;
+}
+
 static inline void loss_stats_add_gap(LossStats *stats, float policy_logprob, float sampler_logprob)
 {
     double gap = fabs((double)policy_logprob - sampler_logprob);

@@ -81,17 +81,7 @@ void submit_values(Run *run, Batch *batch)
 
 static void add_stats(void *context, Role role UNUSED, const Message *reply)
 {
-    LossStats *total = context;
-    const LossStats *part = &reply->stats;
-    total->loss += part->loss;
-    total->accuracy += part->accuracy;
-    for (int side = 0; side < 2; side++) {
-        total->rewards[side] += part->rewards[side];
-        total->logprobs[side] += part->logprobs[side];
-    }
-    total->clipped_tokens += part->clipped_tokens;
-    total->gap = fmax(total->gap, part->gap);
-    total->gap_tokens += part->gap_tokens;
+    loss_stats_add(context, &reply->stats);
 }
 
 static void request_loss(Run *run, Role role, const Batch *batch, Loss loss, bool backward,

@@ -38,10 +38,10 @@ struct Generator {
 static Head forward_and_draw(Generator *g, Pass *pass, const Packed *packed, const Tokens *banned)
 {
     pass_begin(pass, false);
-    Var *hidden = model_forward(pass, g->model, packed, g->block_caches);
+    Var *hidden = model_forward(pass, g->model, packed, g->block_caches, 0, NULL);
     if (!packed->outputs.n)
         return (Head){0};
-    Head head = head_begin(pass, hidden, g->model->head.weight, g->scales, NULL);
+    Head head = head_begin(pass, hidden, g->model->head.weight, g->model->shape.vocabulary, g->scales, NULL);
     head_sample(&head, g->draws, pass_upload(pass, tensor_shape(I32, banned->n, 1), banned->ids));
     return head;
 }
@@ -82,7 +82,7 @@ static Status prepare(Generator *g, GeneratorLimits limits, Error *err)
 {
     Device *device = g->model->device;
     int blocks = g->model->shape.blocks,
-        page_size = device->kernels->page_size(g->model->shape.heads);
+        page_size = device->kernels->page_size(g->model->heads);
     int64_t least = CEIL_DIV(limits.max_length, PAGE_TOKENS), most = least * limits.max_sequences;
     int64_t pages = (int64_t)(DEFAULT_CACHE_BYTES /
                               tensor_bytes(tensor_shape(device->dtype, blocks, page_size)));
@@ -102,7 +102,9 @@ static Status prepare(Generator *g, GeneratorLimits limits, Error *err)
     TRY(device_allocate_scratch(device, &g->cache, err));
     for (int i = 0; i < blocks; i++)
         g->block_caches[i] = tensor_rows(g->cache, i * n_pages, n_pages);
-    return pass_plan(&g->pass, device, worst_case, g, err);
+    const Mesh *mesh = g->model->mesh;
+    assert(mesh->tensor.size == mesh->all.size);
+    return pass_reserve(&g->pass, device, mesh, pass_measure(device, mesh, worst_case, g), NULL, err);
 }
 
 Status generator_create(Generator **out, const Model *model, const Tokenizer *tokenizer,
@@ -242,12 +244,15 @@ static Status advance(Generator *g, const Sampling *sampling, Error *err)
     Sequences *s = &g->sequences;
     sequences_plan(s);
     plan_draws(g, sampling);
-    Head head = s->n_decoding == s->packed.ids.n && device_records(g->model->device)
+    /* Collectives cannot be recorded. */
+    bool records = device_records(g->model->device) && g->model->mesh->all.size == 1;
+    Head head = s->n_decoding == s->packed.ids.n && records
                     ? decode_by_recording(g)
                     : forward_and_draw(g, &g->pass, &s->packed, &g->stop_ids);
     copy_pages(g);
     if (head.pass)
         head_read_samples(&head, g->ids, g->outputs);
+    TRY(mesh_finish(g->model->mesh, err));
     TRY(device_finish(g->model->device, err));
     for (int i = 0; i < s->drawing.n; i++) {
         if (!isfinite(g->outputs[i].logprob) || !isfinite(g->outputs[i].entropy))

@@ -145,27 +145,26 @@ static Var *block(Pass *p, const Model *m, int i, Var *x, const Inputs *in)
     return layer_norm(p, linear(p, up, b->down, x), b->mlp_norm, eps);
 }
 
-static Var *encode(Pass *p, const Model *m, const Inputs *in, Activation pooling)
+static Var *embed(Pass *p, const Model *m, const Inputs *in)
 {
-    Var *x = gather(p, m->tokens, in->ids);
+    Var *x = embed_tokens(p, m, in);
     if (m->token_types) {
-        Tensor first_type = pass_lasting(p, in->ids);
+        Tensor first_type = pass_lasting(p, in->positions);
         LAUNCH(p->device, zero, first_type);
         add_gathered(p, x, m->token_types, first_type);
     }
     add_gathered(p, x, m->positions, in->positions);
-    x = all_blocks(p, layer_norm(p, x, m->embedding_norm, m->shape.norm_eps), in);
-    return activate(p, linear(p, x, m->pooler, NULL), pooling);
+    return layer_norm(p, x, m->embedding_norm, m->shape.norm_eps);
 }
 
-static Var *forward_bert(Pass *p, const Model *m, const Inputs *in)
+static Var *pool_bert(Pass *p, const Model *m, Var *x)
 {
-    return encode(p, m, in, TANH);
+    return activate(p, linear(p, x, m->pooler, NULL), TANH);
 }
 
-static Var *forward_distilbert(Pass *p, const Model *m, const Inputs *in)
+static Var *pool_distilbert(Pass *p, const Model *m, Var *x)
 {
-    return encode(p, m, in, RELU);
+    return activate(p, linear(p, x, m->pooler, NULL), RELU);
 }
 
 const Family bert_family = {
@@ -174,8 +173,9 @@ const Family bert_family = {
     .classifier = "BertForSequenceClassification",
     .read = read_bert,
     .declare = declare_bert,
+    .embed = embed,
     .block = block,
-    .forward = forward_bert,
+    .finish = pool_bert,
 };
 
 const Family roberta_family = {
@@ -185,8 +185,9 @@ const Family roberta_family = {
     .unused = "pooler.dense.",
     .read = read_roberta,
     .declare = declare_roberta,
+    .embed = embed,
     .block = block,
-    .forward = forward_bert,
+    .finish = pool_bert,
 };
 
 const Family distilbert_family = {
@@ -195,6 +196,7 @@ const Family distilbert_family = {
     .classifier = "DistilBertForSequenceClassification",
     .read = read_distilbert,
     .declare = declare_distilbert,
+    .embed = embed,
     .block = block,
-    .forward = forward_distilbert,
+    .finish = pool_distilbert,
 };

@@ -1,4 +1,4 @@
-/* A model family: how to read its config, its table of parameters, and its forward function. */
+/* A model family: how to read its config, its table of parameters, and its forward pass. */
 #pragma once
 
 #include "engines/models/model.h"
@@ -7,8 +7,9 @@
 /* A batch on the device. */
 typedef struct {
     const Model *model;
-    Tensor ids, positions, outputs;
-    Tensor angles; /* Rotary, if the model has frequencies. */
+    Tensor ids, angles; /* Of this context rank's rows. Angles are rotary, if the model has any. */
+    Tensor positions;   /* Of this rank's own rows. */
+    Tensor outputs, own_outputs; /* The second counts in those, and is -1 for another rank's. */
     Attention attention;
     double attended_pairs;
     const Tensor *caches; /* One a block, or NULL. */
@@ -21,9 +22,10 @@ struct Family {
     const char *unused; /* A module of the body that files may hold and nothing reads, or NULL. */
     void (*read)(Settings *, Architecture *);
     void (*declare)(Model *);
-    /* What the head takes, for each of inputs->outputs. */
-    Var *(*forward)(Pass *, const Model *, const Inputs *);
+    /* The forward pass: before the blocks, each block, and on to what the head takes. */
+    Var *(*embed)(Pass *, const Model *, const Inputs *);
     Var *(*block)(Pass *, const Model *, int index, Var *x, const Inputs *);
+    Var *(*finish)(Pass *, const Model *, Var *x);
 };
 
 extern const Family gpt2_family, llama_family, mistral_family, qwen2_family, qwen3_family,
@@ -43,7 +45,7 @@ typedef struct {
     bool transposed; /* Stored as [inputs, outputs]. */
 } LayerSpec;
 
-Param *model_add_param(Model *model, Param *param); /* Takes it, and gives it a place. */
+Param *model_add_param(Model *model, Param *param); /* Takes it. */
 /* `scope` goes before each part's name. */
 Layer declare_layer(Model *model, const char *scope, LayerSpec spec);
 Layer declare_norm(Model *model, const char *scope, const char *name, int width, bool bias);
@@ -51,8 +53,7 @@ Var *declare_table(Model *model, const char *scope, const char *name, int rows);
 /* A decoder's lm_head or score. */
 void declare_decoder_head(Model *model);
 
-/* Runs the family's `block` for each of them. */
-Var *all_blocks(Pass *pass, Var *x, const Inputs *inputs);
+Var *embed_tokens(Pass *pass, const Model *model, const Inputs *inputs);
 /* Attention and its output projection, plus the residual. In the last block only the rows that
  * the head reads go on. */
 Var *attention_sublayer(Pass *pass, const Model *model, int block, Var *qkv, Var *residual,

@@ -54,11 +54,16 @@ static Var *block(Pass *p, const Model *m, int i, Var *x, const Inputs *in)
     return linear(p, activate(p, up, m->shape.activation), b->down, x);
 }
 
-static Var *forward(Pass *p, const Model *m, const Inputs *in)
+static Var *embed(Pass *p, const Model *m, const Inputs *in)
 {
-    Var *x = gather(p, m->tokens, in->ids);
+    Var *x = embed_tokens(p, m, in);
     add_gathered(p, x, m->positions, in->positions);
-    return layer_norm(p, all_blocks(p, x, in), m->final_norm, m->shape.norm_eps);
+    return x;
+}
+
+static Var *finish(Pass *p, const Model *m, Var *x)
+{
+    return layer_norm(p, x, m->final_norm, m->shape.norm_eps);
 }
 
 const Family gpt2_family = {
@@ -68,6 +73,7 @@ const Family gpt2_family = {
     .classifier = "GPT2ForSequenceClassification",
     .read = read,
     .declare = declare,
+    .embed = embed,
     .block = block,
-    .forward = forward,
+    .finish = finish,
 };

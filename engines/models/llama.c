@@ -108,16 +108,15 @@ static Var *block(Pass *p, const Model *m, int i, Var *x, const Inputs *in)
     const Architecture *a = &m->shape;
     Var *qkv = linear(p, rms_norm(p, x, b->attention_norm, a->norm_eps), b->qkv, NULL);
     if (a->head_norms)
-        qkv = head_norm(p, qkv, b->query_norm, b->key_norm, a->heads, a->norm_eps);
-    rotate(p, qkv, in->angles, a->heads);
+        qkv = head_norm(p, qkv, b->query_norm, b->key_norm, m->heads, a->norm_eps);
+    rotate(p, qkv, in->angles, m->heads);
     x = attention_sublayer(p, m, i, qkv, x, in);
     Var *up = linear(p, rms_norm(p, x, b->mlp_norm, a->norm_eps), b->up, NULL);
     return linear(p, gate(p, up, a->activation), b->down, x);
 }
 
-static Var *forward(Pass *p, const Model *m, const Inputs *in)
+static Var *finish(Pass *p, const Model *m, Var *x)
 {
-    Var *x = all_blocks(p, gather(p, m->tokens, in->ids), in);
     return rms_norm(p, x, m->final_norm, m->shape.norm_eps);
 }
 
@@ -128,8 +127,9 @@ static Var *forward(Pass *p, const Model *m, const Inputs *in)
                                   .classifier = class_prefix "ForSequenceClassification", \
                                   .read = read_##type,                                    \
                                   .declare = declare,                                     \
-                                  .block = block,                                         \
-                                  .forward = forward}
+                                  .embed = embed_tokens, \
+ .block = block,                                         \
+                                  .finish = finish}
 
 LLAMA_LIKE(llama, "Llama");
 LLAMA_LIKE(mistral, "Mistral");

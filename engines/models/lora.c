@@ -6,6 +6,7 @@
 
 #include "base/random.h"
 #include "engines/models/family.h"
+#include "engines/models/flat.h"
 #include "engines/models/segment.h"
 
 /* Factors are padded to this with zeros, which get no gradient, so that GPUs can multiply them. */
@@ -152,15 +153,17 @@ static Status settle(Model *model, const LoraSettings *s, const json_t *weights,
 static bool adapt_layer(Model *model, Layer *layer, const StringList *targets)
 {
     const Lora *lora = &model->lora;
-    Param *base = param_of(layer->weight), a = {.is_factor = true}, b = a;
+    Param *base = param_of(layer->weight), a = {.is_factor = true, .unit = base->unit}, b = a;
+    /* Only the factor that meets the split side is split. */
+    (base->axis == SPLIT_INPUTS ? &a : &b)->axis = base->axis;
     int stacked = 0;
     for (Segment *s = base->segments; s < base->segments + base->n_segments; s++) {
         if (!(lora->saved.archive ? peft_adapts(&lora->saved, s->name)
                                   : is_target(targets, s->name)))
             continue;
-        a.segments[a.n_segments++] = (Segment){peft_factor_name(s->name, 'A'), stacked, lora->rank};
+        a.segments[a.n_segments++] = (Segment){peft_factor_name(s->name, 'A'), lora->rank, s->all_inputs, stacked, lora->rank};
         b.segments[b.n_segments++] =
-            (Segment){peft_factor_name(s->name, 'B'), s->first, s->outputs, stacked, lora->rank};
+            (Segment){peft_factor_name(s->name, 'B'), s->all_outputs, lora->rank, s->first, s->outputs, stacked, lora->rank, s->stripes};
         stacked += lora->rank;
     }
     if (!stacked)
@@ -168,6 +171,9 @@ static bool adapt_layer(Model *model, Layer *layer, const StringList *targets)
     stacked = ROUND_UP(stacked, RANK_MULTIPLE);
     a.var.value = device_packed_shape(model->device, stacked, base->var.value.cols);
     b.var.value = device_packed_shape(model->device, base->var.value.rows, stacked);
+    a.most_rows = b.most_cols = stacked;
+    a.most_cols = base->most_cols;
+    b.most_rows = base->most_rows;
     base->a = model_add_param(model, COPY(&a, 1));
     base->b = model_add_param(model, COPY(&b, 1));
     layer->a = &base->a->var;
@@ -189,6 +195,7 @@ Status lora_attach(Model *model, const LoraSettings *settings, Error *err)
     if (!adapted)
         return bad_input(err, "%s adapts no layer of this model; is it for another?",
                          settings->saved);
+    flat_lay_out(model);
     return OK;
 }
 
@@ -212,7 +219,7 @@ static void draw_factors(const Model *model, uint64_t seed)
     for (size_t i = 0; i < model->n_params; i++) {
         const Param *a = model->params[i]->a;
         for (int s = 0; a && s < a->n_segments; s++) {
-            Uniform uniform = {random_bits(key, tensors++), 1 / sqrtf((float)a->var.value.cols)};
+            Uniform uniform = {random_bits(key, tensors++), 1 / sqrtf((float)a->segments[s].all_inputs)};
             segment_import(model, a, &a->segments[s], draw, &uniform, NULL);
         }
     }

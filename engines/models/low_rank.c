@@ -7,12 +7,12 @@ enum { RUN = 256 };
 LowRank low_rank_create(const Model *model, const Param *param, const Segment *segment, int rank,
                         float scale)
 {
-    int inputs = param->var.value.cols;
+    int inputs = segment->all_inputs;
     return (LowRank){.a = NEW(float, size_product((size_t)rank, (size_t)inputs)),
-                     .b = NEW(float, size_product((size_t)segment->outputs, (size_t)rank)),
+                     .b = NEW(float, size_product((size_t)segment->all_outputs, (size_t)rank)),
                      .rank = rank,
                      .inputs = inputs,
-                     .outputs = segment->outputs,
+                     .outputs = segment->all_outputs,
                      .threads = MAX(1, model->device->threads),
                      .transposed = param->transposed,
                      .scale = scale};

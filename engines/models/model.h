@@ -14,8 +14,10 @@ typedef enum { PARAM_MATRIX, PARAM_GAIN, PARAM_BIAS } ParamKind;
 /* Consecutive outputs of a parameter that the checkpoint keeps as one tensor. */
 typedef struct {
     char *name;
-    int first, outputs;
+    int all_outputs, all_inputs; /* The tensor's; a vector has one input. */
+    int first, outputs;          /* The rows of the parameter that are this rank's share of it. */
     int first_input, inputs; /* If it is only these columns; the others are zeros. */
+    int stripes; /* If not 0, the tensor is so many modules end to end, each split on its own. */
 } Segment;
 
 typedef struct Param {
@@ -25,7 +27,11 @@ typedef struct Param {
     bool frozen;         /* It lies in the model's base, not in its weights. */
     bool is_factor;      /* Of LoRA. */
     struct Param *a, *b; /* Its own factors, or NULL. */
-    size_t offset;       /* In elements, in its buffer and in every one that mirrors it. */
+    int unit;            /* See sharding.h. */
+    Split axis;
+    int most_rows, most_cols; /* On any tensor rank. */
+    bool is_held;             /* By this pipeline rank. */
+    size_t offset;       /* In elements, in a whole buffer; see flat.h. */
     Segment segments[MAX_SEGMENTS];
     int n_segments;
 } Param;
@@ -41,20 +47,38 @@ typedef struct {
     Peft saved;     /* What it starts from, if anything. */
 } Lora;
 
+/* Elements of a flat buffer. */
+typedef struct {
+    size_t first, count;
+} Extent;
+
+typedef struct {
+    Extent *units;
+    size_t size, largest_block;
+} Flat;
+
+typedef struct Gathering Gathering;
+typedef struct Gradients Gradients;
+
 /* A family fills the layers that it has. */
 typedef struct {
     Device *device;
     const Mesh *mesh;
-    Architecture shape;
+    Architecture shape; /* Of the whole model. */
+    Heads heads;        /* This tensor rank's. */
     Param **params;
     size_t n_params, params_capacity;
     Tensor weights; /* All parameters that are not frozen, flat. */
     Tensor master;  /* Their F32 originals, if they have 16 bits and are trained. */
     Tensor base;    /* The frozen ones. */
+    Flat flats[2];  /* Of the weights and of the base. */
+    Tensor window;  /* See rows.h. */
+    Gathering *gathering;
     bool owns_weights, owns_base;
     bool base_is_filled; /* By another process, so that loading leaves it alone. */
     Lora lora;
-    float loss_scale; /* The optimizer's. Multiplies the gradients, to keep F16's in range. */
+    Gradients *gradients; /* The optimizer's, as is the next. */
+    float loss_scale; /* Multiplies the gradients, to keep F16's in range. */
 
     Var *tokens, *positions, *token_types;
     Layer embedding_norm, final_norm, pooler, head;
@@ -78,10 +102,13 @@ Status model_allocate(Model *model, Error *err);
 Status model_allocate_trainable(Model *model, Error *err);
 /* Computes from now on with weights of the same layout that someone else owns. */
 void model_borrow(Model *model, void *weights);
-/* A parameter's part of a buffer that mirrors the weights. */
+void model_release(Model *model); /* Its memory on the device; model_destroy does. */
+/* A parameter's part of a whole buffer that mirrors the weights. */
 Tensor param_in(const Param *param, Tensor buffer);
 Tensor model_exact_weights(const Model *model); /* The master, if there is one. */
+/* Every replica calls these two. The second shares the parts of the weights that each has changed. */
 void model_round_master(const Model *model);    /* Into the weights, if there is one. */
+void model_spread_update(const Model *model);
 /* A view whose exact weights are `values`, an F32 mirror of them, to import to or export from. */
 Model model_with_values(const Model *model, Tensor values);
 int64_t model_parameter_count(const Model *model);
@@ -89,8 +116,12 @@ int64_t model_unfrozen_count(const Model *model);
 /* Ends a message about outputs that are not finite; may be empty. */
 const char *model_overflow_advice(const Model *model);
 
-/* [outputs, width]: what model->head takes. `caches` has a tensor for each block, or is NULL. */
-Var *model_forward(Pass *pass, const Model *model, const Packed *batch, const Tensor *caches);
+/* Runs one pipeline stage. x is the result of the stage before, or NULL for the first. The last
+ * gives [outputs, width], which model->head takes. If the pass splits rows, the batch's rows and
+ * outputs must divide among the sequence ranks, and x and the result are this rank's share.
+ * `caches` has a tensor for each block, or is NULL. */
+Var *model_forward(Pass *pass, const Model *model, const Packed *batch, const Tensor *caches,
+                   int stage, Var *x);
 
 static inline Param *param_of(Var *parameter)
 {

@@ -3,16 +3,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { PIECE_FLOATS = 1 << 18, TILE = 16 };
+#include "engines/models/flat.h"
+#include "engines/models/rows.h"
+
+enum { TILE = 16 };
 
 TensorInfo segment_info(const Param *param, const Segment *segment)
 {
-    int inputs = segment->inputs ? segment->inputs : param->var.value.cols;
+    int outputs = segment->all_outputs, inputs = segment->all_inputs;
     if (param->kind != PARAM_MATRIX)
-        return (TensorInfo){segment->name, 1, {segment->outputs}};
+        return (TensorInfo){segment->name, 1, {outputs}};
     if (param->transposed)
-        return (TensorInfo){segment->name, 2, {inputs, segment->outputs}};
-    return (TensorInfo){segment->name, 2, {segment->outputs, inputs}};
+        return (TensorInfo){segment->name, 2, {inputs, outputs}};
+    return (TensorInfo){segment->name, 2, {outputs, inputs}};
 }
 
 static void transpose(float *to, const float *from, size_t rows, size_t cols)
@@ -23,93 +26,133 @@ static void transpose(float *to, const float *from, size_t rows, size_t cols)
                 to[col * rows + row] = from[row * cols + col];
 }
 
-/* Some outputs of a parameter, and their values on the host. */
+/* Some outputs of a checkpoint's tensor, and their values on the host. */
 typedef struct {
-    Tensor param;
-    int first, outputs;
-    size_t first_input, inputs, width; /* The file has `inputs` of a row's `width` columns. */
-    bool transposed;
-    float *stored, *plain; /* In the file's order and as [outputs, width]; often the same. */
+    Rows rows;
+    Share outputs, own_inputs;
+    int most;
+    size_t inputs;
+    /* In the file's order, as [outputs, inputs], and this rank's columns alone; often the same. */
+    float *stored, *plain, *narrow;
 } Piece;
 
-static Tensor vector_part(const Piece *piece)
+static Piece piece_create(const Model *model, const Param *param, const Segment *segment)
 {
-    return tensor_place(tensor_shape(piece->param.dtype, 1, piece->outputs), piece->param.data,
-                        (size_t)piece->first * dtype_bytes(piece->param.dtype));
+    Piece p = {rows_of(model, param, segment)};
+    p.own_inputs = segment_own_region(model, param, segment, 0).inputs;
+    p.inputs = (size_t)segment->all_inputs;
+    p.most = MIN(param->transposed ? INT32_MAX : rows_at_once(segment->all_inputs), segment->all_outputs);
+    size_t size = size_product((size_t)p.most, p.inputs);
+    bool is_cut = p.own_inputs.count < segment->all_inputs;
+    p.stored = alloc_resized(NULL, size, (1 + param->transposed + is_cut) * sizeof(float));
+    p.plain = p.stored + (param->transposed ? size : 0);
+    p.narrow = p.plain + (is_cut ? size : 0);
+    return p;
 }
 
-static void piece_to_device(Device *device, const Piece *p)
+static bool piece_advance(Piece *p)
 {
-    if (p->transposed)
-        transpose(p->plain, p->stored, p->inputs, (size_t)p->outputs);
-    for (size_t row = 0; row < (size_t)p->outputs && p->inputs < p->width; row++) {
-        float *whole = memset(p->plain + row * p->width, 0, p->width * sizeof(float));
-        memcpy(whole + p->first_input, p->stored + row * p->inputs, p->inputs * sizeof(float));
+    int done = p->outputs.first + p->outputs.count;
+    p->outputs = (Share){done, MIN(p->most, p->rows.segment->all_outputs - done)};
+    return p->outputs.count > 0;
+}
+
+/* This rank's rows of one stripe of the piece, counted in its share of the segment. */
+static Share own_rows(const Piece *p, int stripe, float **values)
+{
+    Region own = segment_own_region(p->rows.model, p->rows.param, p->rows.segment, stripe);
+    Share rows = share_overlap(p->outputs, own.outputs);
+    size_t skipped = rows.count ? (size_t)(rows.first - p->outputs.first) : 0;
+    *values = p->narrow + skipped * (size_t)p->own_inputs.count;
+    return (Share){own.row + rows.first - own.outputs.first, rows.count};
+}
+
+static bool holds_any(const Piece *p)
+{
+    float *values;
+    for (int stripe = 0; stripe < segment_stripes(p->rows.segment); stripe++)
+        if (rows_are_held(&p->rows, own_rows(p, stripe, &values)))
+            return true;
+    return false;
+}
+
+static void move_own_rows(const Piece *p, bool import)
+{
+    for (int stripe = 0; stripe < segment_stripes(p->rows.segment); stripe++) {
+        float *values;
+        Share rows = own_rows(p, stripe, &values);
+        if (rows.count && import)
+            rows_import(&p->rows, rows, values);
+        else if (rows.count)
+            rows_export(&p->rows, rows, values);
     }
-    if (p->param.packed)
-        LAUNCH(device, import_rows, p->param, p->first, p->outputs, p->plain);
-    else if (p->param.dtype != F32)
-        LAUNCH(device, import_rows, vector_part(p), 0, 1, p->plain);
-    else
-        LAUNCH(device, upload, vector_part(p), p->plain);
 }
 
-static void piece_from_device(Device *device, const Piece *p)
+static void move_own_columns(const Piece *p, bool import)
 {
-    if (p->param.packed)
-        LAUNCH(device, export_rows, p->plain, p->param, p->first, p->outputs);
-    else if (p->param.dtype != F32)
-        LAUNCH(device, export_rows, p->plain, vector_part(p), 0, 1);
-    else
-        LAUNCH(device, download, p->plain, vector_part(p));
-    if (p->transposed)
-        transpose(p->stored, p->plain, (size_t)p->outputs, p->inputs);
-    for (size_t row = 0; row < (size_t)p->outputs && p->inputs < p->width; row++)
-        memcpy(p->stored + row * p->inputs, p->plain + row * p->width + p->first_input,
-               p->inputs * sizeof(float));
-}
-
-static Status move_segment(const Model *model, const Param *param, const Segment *segment,
-                           bool import, SegmentVisitor visit, void *context, Error *err)
-{
-    Device *device = model->device;
-    Piece piece = {.param =
-                       param_in(param, param->frozen ? model->base : model_exact_weights(model)),
-                   .first_input = (size_t)segment->first_input,
-                   .transposed = param->transposed};
-    piece.width = piece.param.packed ? (size_t)piece.param.cols : 1;
-    piece.inputs = segment->inputs ? (size_t)segment->inputs : piece.width;
-    int most = (int)ROUND_UP(CEIL_DIV(PIECE_FLOATS, piece.width), TILE);
-    most = param->transposed ? segment->outputs : MIN(most, segment->outputs);
-    piece.stored = alloc_resized(NULL, (size_t)most * piece.width, 2 * sizeof(float));
-    bool rearranged = piece.transposed || piece.inputs < piece.width;
-    piece.plain = piece.stored + (rearranged ? (size_t)most * piece.width : 0);
-
-    Status status = OK;
-    for (int done = 0; done < segment->outputs && status == OK; done += most) {
-        piece.first = segment->first + done;
-        piece.outputs = MIN(most, segment->outputs - done);
-        if (!import)
-            piece_from_device(device, &piece);
-        status = visit(context, (size_t)done * piece.inputs, (size_t)piece.outputs * piece.inputs,
-                       piece.stored, err);
-        if (import && status == OK)
-            piece_to_device(device, &piece);
+    size_t width = (size_t)p->own_inputs.count;
+    for (size_t row = 0; row < (size_t)p->outputs.count && width < p->inputs; row++) {
+        float *plain = p->plain + row * p->inputs + p->own_inputs.first;
+        float *narrow = p->narrow + row * width;
+        memcpy(import ? narrow : plain, import ? plain : narrow, width * sizeof(float));
     }
-    free(piece.stored);
-    return status;
+}
+
+static Status visit_piece(const Piece *p, SegmentVisitor visit, void *context, Error *err)
+{
+    return visit(context, (size_t)p->outputs.first * p->inputs,
+                 (size_t)p->outputs.count * p->inputs, p->stored, err);
 }
 
 Status segment_import(const Model *model, const Param *param, const Segment *segment,
                       SegmentVisitor fill, void *context, Error *err)
 {
-    return move_segment(model, param, segment, true, fill, context, err);
+    Piece p = piece_create(model, param, segment);
+    Status status = OK;
+    while (status == OK && piece_advance(&p)) {
+        if (!holds_any(&p) || (status = visit_piece(&p, fill, context, err)))
+            continue;
+        if (param->transposed)
+            transpose(p.plain, p.stored, p.inputs, (size_t)p.outputs.count);
+        move_own_columns(&p, true);
+        move_own_rows(&p, true);
+    }
+    free(p.stored);
+    return status;
+}
+
+static void collect_piece(const Piece *p)
+{
+    const Rows *r = &p->rows;
+    const Mesh *mesh = r->model->mesh;
+    size_t bytes = (size_t)p->outputs.count * p->inputs * sizeof(float);
+    bool is_whole = flat_is_whole(r->model, r->param->frozen, r->buffer);
+    bool has_all = is_whole && mesh->replicas.size == mesh->all.size;
+    bool gives = param_is_first_copy(r->model, r->param) && (!is_whole || mesh->replicas.rank == 0);
+    if (!has_all)
+        memset(p->plain, 0, bytes);
+    if (has_all || (gives && holds_any(p))) {
+        move_own_rows(p, false);
+        move_own_columns(p, false);
+    }
+    if (!has_all)
+        group_merge(&mesh->all, p->plain, bytes);
 }
 
 Status segment_export(const Model *model, const Param *param, const Segment *segment,
                       SegmentVisitor take, void *context, Error *err)
 {
-    return move_segment(model, param, segment, false, take, context, err);
+    Piece p = piece_create(model, param, segment);
+    Status status = OK;
+    while (piece_advance(&p)) { /* Even after a failure, to stay in step with the other ranks. */
+        collect_piece(&p);
+        if (param->transposed)
+            transpose(p.stored, p.plain, (size_t)p.outputs.count, p.inputs);
+        if (status == OK)
+            status = visit_piece(&p, take, context, err);
+    }
+    free(p.stored);
+    return status;
 }
 
 static Status copy_in(void *whole, size_t first, size_t count, float *values, Error *err UNUSED)

@@ -1,4 +1,4 @@
-/* Between a model's allocated weights and Hugging Face folders. */
+/* Between a model's allocated weights and Hugging Face folders. Every rank makes the same calls. */
 #pragma once
 
 #include "engines/models/model.h"

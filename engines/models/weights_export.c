@@ -11,7 +11,7 @@
 typedef struct {
     const Model *model;
     const ExportSettings *settings;
-    ArchiveWriter *writer;
+    ArchiveWriter *writer; /* Only rank 0 has one. */
     const char *name; /* Of the tensor being written. */
     LowRank change;   /* To it. */
 } Export;
@@ -24,6 +24,8 @@ static bool is_exported(const Export *e, const Param *param)
 static Status append(void *context, size_t first, size_t count, float *values, Error *err)
 {
     const Export *e = context;
+    if (!e->writer)
+        return OK;
     low_rank_add(&e->change, first, count, values);
     if (e->settings->only_finite && !all_finite(values, count))
         return failure(err, "training has left NaN or infinite values in %s", e->name);
@@ -54,12 +56,12 @@ static Status append_all(Export *e, Error *err)
             e->change = change_to(model, param, &param->segments[s]);
             Status status = segment_export(model, param, &param->segments[s], append, e, err);
             low_rank_destroy(&e->change);
-            TRY(status);
+            TRY(mesh_agree(model->mesh, status, err));
         }
     }
-    TRY(device_finish(model->device, err));
-    return (e->settings->unsynced ? archive_writer_commit_unsynced
-                                  : archive_writer_commit)(e->writer, err);
+    TRY(mesh_agree(model->mesh, device_finish(model->device, err), err));
+    return ON_RANK_0(model->mesh, (e->settings->unsynced ? archive_writer_commit_unsynced
+                                  : archive_writer_commit)(e->writer, err), err);
 }
 
 Status weights_write_file(const Model *model, const ExportSettings *settings, Path path, Error *err)
@@ -75,11 +77,10 @@ Status weights_write_file(const Model *model, const ExportSettings *settings, Pa
             tensors[n].name = string_format("%s%s", prefix, tensors[n].name);
         }
     }
-    Status status = archive_writer_open_file(&e->writer, path, settings->dtype, tensors, n, err);
-    if (status == OK) {
+    Status status = ON_RANK_0(model->mesh, archive_writer_open_file(&e->writer, path, settings->dtype, tensors, n, err), err);
+    if (status == OK)
         status = append_all(e, err);
-        archive_writer_close(e->writer);
-    }
+    archive_writer_close(e->writer);
     for (int i = 0; i < n; i++)
         free((void *)tensors[i].name);
     free(tensors);
@@ -140,13 +141,11 @@ static json_t *model_config(const Export *e)
     return config;
 }
 
-Status weights_write_folder(const Model *model, const ExportSettings *settings, const char *folder,
+static Status write_small_files(const Model *model, const ExportSettings *settings, const char *folder,
                             Error *err)
 {
     const Export e = {model, settings};
     bool adapter = settings->adapter_only;
-    TRY(weights_write_file(model, settings,
-                           path_join(folder, adapter ? ADAPTER_WEIGHTS : WEIGHTS_FILE), err));
     TRY(tokenizer_copy_files(model_tokenizer_folder(settings->source).text, folder, err));
     TRY(name_pad_token(model, folder, err));
     TRY(copy_generation_config(&e, folder, err));
@@ -157,17 +156,27 @@ Status weights_write_folder(const Model *model, const ExportSettings *settings, 
     return status;
 }
 
+Status weights_write_folder(const Model *model, const ExportSettings *settings, const char *folder,
+                            Error *err)
+{
+    Path path = path_join(folder, settings->adapter_only ? ADAPTER_WEIGHTS : WEIGHTS_FILE);
+    TRY(weights_write_file(model, settings, path, err));
+    return ON_RANK_0(model->mesh, write_small_files(model, settings, folder, err), err);
+}
+
 static Status write_and_rename(const Model *model, const ExportSettings *settings,
                                const char *folder, Error *err)
 {
-    folder_recover(folder);
+    const Mesh *mesh = model->mesh;
+    if (mesh_leads(mesh))
+        folder_recover(folder);
     char *partial = string_format("%s.partial", folder);
-    Status status = folder_create_empty(partial, err);
+    Status status = ON_RANK_0(mesh, folder_create_empty(partial, err), err);
     if (status == OK)
         status = weights_write_folder(model, settings, partial, err);
     if (status == OK)
-        status = folder_replace(partial, folder, err);
-    if (status) /* On a full disk it holds the last of the space. */
+        status = ON_RANK_0(mesh, folder_replace(partial, folder, err), err);
+    if (status && mesh_leads(mesh)) /* On a full disk it holds the last of the space. */
         folder_remove(partial);
     free(partial);
     return status;

@@ -40,6 +40,20 @@ Status mesh_finish(const Mesh *mesh, Error *err);
 Status mesh_agree(const Mesh *mesh, Status status, Error *err);
 void mesh_wait(const Mesh *mesh, Transfer transfer);
 
+/* Rank 0 alone writes files. */
+static inline bool mesh_leads(const Mesh *mesh)
+{
+    return mesh->all.rank == 0;
+}
+
+/* Every rank gets the status of a call that only rank 0 makes. */
+#define ON_RANK_0(mesh, call, err) mesh_agree((mesh), mesh_leads(mesh) ? (call) : OK, (err))
+
+static inline Share group_share(const Group *group, int total)
+{
+    return share_of(total, group->size, group->rank);
+}
+
 /* The table's collectives. In a group of one they copy, or do nothing. */
 Transfer group_all_reduce(const Group *group, Tensor x);
 Transfer group_reduce_scatter(const Group *group, Tensor part, Tensor whole);

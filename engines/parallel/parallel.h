@@ -16,6 +16,9 @@ typedef struct {
     int data, tensor, pipeline, context;
 } Coordinates;
 
+/* Along which axis tensor ranks divide a matrix [outputs, inputs]. */
+typedef enum { SPLIT_NONE, SPLIT_OUTPUTS, SPLIT_INPUTS } Split;
+
 /* Some consecutive rows, columns or blocks. */
 typedef struct {
     int first, count;
@@ -45,4 +48,11 @@ static inline Share share_of(int total, int parts, int index)
 {
     int first = (int)((long long)total * index / parts);
     return (Share){first, (int)((long long)total * (index + 1) / parts) - first};
+}
+
+static inline Share share_overlap(Share a, Share b)
+{
+    int first = a.first > b.first ? a.first : b.first;
+    int end = a.first + a.count < b.first + b.count ? a.first + a.count : b.first + b.count;
+    return (Share){first, end > first ? end - first : 0};
 }

@@ -6,7 +6,7 @@
 
 /* `model` may be of any layout, and on a shape-only device. */
 size_t reshard_part_floats(const Model *model, Parallel source, int rank);
-/* Every rank calls it. */
+/* Every rank calls it. It takes the master weights, unless ZeRO has sharded those. */
 void reshard_export(const Model *model, float *part);
 
 /* Reads floats [first, first + count) of a source rank's part. Within a part, reads only go on. */

@@ -33,8 +33,14 @@ Status arena_reserve(Arena *arena, Device *device, size_t bytes, Error *err)
     return device_allocate_scratch(device, &arena->memory, err);
 }
 
+Arena arena_borrow(const Arena *owner)
+{
+    return (Arena){owner->memory, .runs_at_once = owner->runs_at_once, .is_borrowed = true};
+}
+
 void arena_release(Arena *arena, Device *device)
 {
     MARK(UNPOISON, arena->memory.data, arena->peak);
+    if (!arena->is_borrowed)
     device_release(device, &arena->memory);
 }

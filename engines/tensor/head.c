@@ -1,16 +1,26 @@
 #include "engines/tensor/head.h"
 
+#include <stdlib.h>
+
+#include "engines/tensor/split_vocabulary.h"
+
 /* A chunk of logits takes 128 MB, or enough rows to repay streaming the weights. */
 enum { CHUNK_LOGITS = 32 << 20 };
 
-Head head_begin(Pass *pass, Var *hidden, Var *weight, const float *scales, const int32_t *targets)
+static const Group *ranks_of(const Head *head)
+{
+    return &head->pass->mesh->tensor;
+}
+
+Head head_begin(Pass *pass, Var *hidden, Var *weight, int vocabulary, const float *scales,
+                const int32_t *targets)
 {
     const Device *device = pass->device;
-    int rows = hidden->value.rows, vocabulary = weight->value.rows;
+    int rows = hidden->value.rows;
     int chunk = MIN(rows, MAX(CHUNK_LOGITS / vocabulary, device->kernels->head_rows));
-    Head head = {.pass = pass, .hidden = hidden, .weight = weight};
+    Head head = {pass, hidden, weight, vocabulary, targets};
     head.logits = head.dlogits =
-        pass_lasting(pass, device_logits_shape(device, F32, chunk, vocabulary));
+        pass_lasting(pass, device_logits_shape(device, F32, chunk, weight->value.rows));
     if (pass->recording && device->dtype != F32)
         head.dlogits = pass_lasting(pass, tensor_retyped(head.logits, device->dtype));
     head.scales = pass_upload(pass, tensor_shape(F32, rows, 1), scales);
@@ -19,7 +29,7 @@ Head head_begin(Pass *pass, Var *hidden, Var *weight, const float *scales, const
     head.dstats = pass_lasting(pass, tensor_shape(BYTES, rows, sizeof(TokenGradient)));
     head.dhidden = pass_gradient(pass, hidden);
     if (targets)
-        LAUNCH(pass->device, upload, head.targets, targets);
+        upload_own_ids(pass->device, head.targets, targets, group_share(ranks_of(&head), vocabulary));
     return head;
 }
 
@@ -56,6 +66,10 @@ void head_logprobs(Head *head, int first, int count, TokenStats *stats)
     }
     LAUNCH(device, download, stats + first, tensor_rows(head->stats, first, count));
     head->pass->flops += count * flops_per_row(head);
+    if (ranks_of(head)->size == 1)
+        return;
+    merge_token_stats(ranks_of(head), head->vocabulary, head->whole_targets + first, stats + first, count);
+    LAUNCH(device, upload, tensor_rows(head->stats, first, count), stats + first);
 }
 
 void head_backward(Head *head, int first, int count, const TokenGradient *gradients)
@@ -77,22 +91,44 @@ void head_backward(Head *head, int first, int count, const TokenGradient *gradie
     head->pass->flops += (head->weight->needs_grad ? 2 : 1) * count * flops_per_row(head);
 }
 
-void head_sample(Head *head, const Draw *draws, Tensor banned)
+/* The drawn tokens are scored as training scores them, so that the bits are the same. */
+static void score_own_part(Head *head, Tensor logits, int first)
 {
     Device *device = head->pass->device;
+    int n = logits.rows;
+    int32_t *ids = NEW(int32_t, n);
+    Tensor targets = tensor_rows(head->targets, first, n);
+    LAUNCH(device, download, ids, tensor_rows(head->drawn, first, n));
+    upload_own_ids(device, targets, ids, group_share(ranks_of(head), head->vocabulary));
+    LAUNCH(device, logprobs, tensor_rows(head->stats, first, n), logits,
+           tensor_rows(head->scales, first, n), targets);
+    free(ids);
+}
+
+void head_sample(Head *head, const Draw *draws, Tensor banned)
+{
+    Pass *pass = head->pass;
     int rows = head->targets.rows;
-    Tensor plans = pass_upload(head->pass, tensor_shape(BYTES, rows, sizeof(Draw)), draws);
+    bool is_split = ranks_of(head)->size > 1;
+    Tensor plans = pass_upload(pass, tensor_shape(BYTES, rows, sizeof(Draw)), draws);
+    LogitJoiner joiner = logit_joiner(pass, head->logits.rows, head->vocabulary);
+    head->drawn = is_split ? pass_lasting(pass, head->targets) : head->targets;
     for (int row = 0, n; row < rows; row += n) {
         n = head_next_chunk(head, rows - row);
-        Tensor logits = logits_of(head, row, n);
-        LAUNCH(device, sample, tensor_rows(head->targets, row, n), tensor_rows(head->stats, row, n),
-               logits, tensor_rows(head->scales, row, n), tensor_rows(plans, row, n), banned);
+        Tensor own = logits_of(head, row, n), logits = join_logits(&joiner, own);
+        LAUNCH(pass->device, sample, tensor_rows(head->drawn, row, n),
+               tensor_rows(head->stats, row, n), logits, tensor_rows(head->scales, row, n),
+               tensor_rows(plans, row, n), banned);
+        if (is_split)
+            score_own_part(head, own, row);
     }
-    head->pass->flops += rows * flops_per_row(head);
+    pass->flops += rows * flops_per_row(head);
 }
 
 void head_read_samples(const Head *head, int32_t *ids, TokenStats *stats)
 {
-    LAUNCH(head->pass->device, download, ids, head->targets);
+    LAUNCH(head->pass->device, download, ids, head->drawn);
     LAUNCH(head->pass->device, download, stats, head->stats);
+    if (ranks_of(head)->size > 1)
+        merge_token_stats(ranks_of(head), head->vocabulary, ids, stats, head->drawn.rows);
 }

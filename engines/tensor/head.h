@@ -1,5 +1,6 @@
 /* The language-model head, fused with its softmax and run in chunks of rows, so that the logits of
- * a whole batch never exist. */
+ * a whole batch never exist. Each tensor rank has the weights and logits of its share of the
+ * vocabulary. */
 #pragma once
 
 #include "engines/tensor/pass.h"
@@ -7,15 +8,18 @@
 typedef struct {
     Pass *pass;
     Var *hidden, *weight;
+    int vocabulary;
+    const int32_t *whole_targets; /* On the host. */
     Tensor logits, dlogits; /* One chunk's. */
     Tensor scales, targets, stats, dstats;
+    Tensor drawn; /* The ids that head_sample chose. */
     Gradient dhidden;
     int held_first, held_count; /* The rows whose logits are in place. */
 } Head;
 
 /* Row i has the distribution softmax(hidden[i] weight' * scales[i]). `targets` is NULL if
- * head_sample will choose them. */
-Head head_begin(Pass *pass, Var *hidden, Var *weight, const float *scales, const int32_t *targets);
+ * head_sample will choose them, and otherwise must outlast the head. */
+Head head_begin(Pass *pass, Var *hidden, Var *weight, int vocabulary, const float *scales, const int32_t *targets);
 
 /* How many of the remaining rows the next chunk takes. */
 int head_next_chunk(const Head *head, int remaining);

@@ -1,12 +1,6 @@
 #include "engines/tensor/ops.h"
 
-/* For kernels that cannot accumulate: their input has this one consumer. */
-static Tensor sole_gradient(Pass *pass, Var *var)
-{
-    Gradient gradient = pass_gradient(pass, var);
-    assert(!gradient.accumulate);
-    return gradient.tensor;
-}
+#include "engines/tensor/mirrored.h"
 
 static void gather_backward(Pass *pass, const Node *node)
 {
@@ -31,9 +25,28 @@ Var *gather(Pass *pass, Var *table, Tensor ids)
     return y;
 }
 
+Var *gather_across(Pass *pass, const Group *group, Var *table, Tensor ids)
+{
+    if (group->size == 1)
+        return gather(pass, table, ids);
+    Var *found = pass_passing_var(pass, ids.rows, table->value.cols);
+    gather_into(pass, found, table, ids, false);
+    return sum_partials(pass, group, found);
+}
+
 void add_gathered(Pass *pass, Var *x, Var *table, Tensor ids)
 {
     gather_into(pass, x, table, ids, true);
+}
+
+/* The residual may take over dy, which nothing reads once more is added to it. */
+static void pass_to_residual(Pass *pass, Var *residual, Tensor dy)
+{
+    if (residual->grad_written)
+        LAUNCH(pass->device, add, residual->grad, dy);
+    else
+        residual->grad = dy;
+    residual->grad_written = true;
 }
 
 static void linear_backward(Pass *pass, const Node *node)
@@ -44,12 +57,8 @@ static void linear_backward(Pass *pass, const Node *node)
     Gradient dbias = pass_gradient(pass, node->in[2]);
     LAUNCH(pass->device, linear_backward, dx, dw, dbias, dy, x->value, weight->value);
     pass->flops += (dw.tensor.size ? 4.0 : 2.0) * (double)dy.size * x->value.cols;
-    if (residual && residual->grad_written) {
-        LAUNCH(pass->device, add, residual->grad, dy);
-    } else if (residual) {
-        residual->grad = dy; /* Nothing reads dy after this node. */
-        residual->grad_written = true;
-    }
+    if (residual)
+        pass_to_residual(pass, residual, dy);
 }
 
 static Var *linear_into(Pass *pass, Var *y, Var *x, Layer layer, Var *residual)
@@ -63,28 +72,62 @@ static Var *linear_into(Pass *pass, Var *y, Var *x, Layer layer, Var *residual)
     return y;
 }
 
-static Var *plain_linear(Pass *pass, Var *x, Layer layer, Var *residual)
-{
-    Var *y = pass_var(pass, x->value.rows, layer.weight->value.rows);
-    return linear_into(pass, y, x, layer, residual);
-}
-
 static void scale_backward(Pass *pass, const Node *node)
 {
     LAUNCH(pass->device, multiply, node->out->grad, node->factor, (Tensor){0});
 }
 
+typedef Var *NewVar(Pass *, int rows, int cols);
+
+static Var *plain_linear(Pass *pass, NewVar *new_var, Var *x, Layer layer, Var *residual)
+{
+    Var *y = new_var(pass, x->value.rows, layer.weight->value.rows);
+    return linear_into(pass, y, x, layer, residual);
+}
+
 /* The adapter's product is added last, so while b is zeros the bits are the base model's. */
-Var *linear(Pass *pass, Var *x, Layer layer, Var *residual)
+static Var *adapted_linear(Pass *pass, NewVar *new_var, Var *x, Layer layer, Var *residual)
 {
     if (!layer.a)
-        return plain_linear(pass, x, layer, residual);
-    Var *narrow = plain_linear(pass, x, (Layer){layer.a}, NULL);
+        return plain_linear(pass, new_var, x, layer, residual);
+    Var *narrow = plain_linear(pass, pass_var, x, (Layer){layer.a}, NULL);
     LAUNCH(pass->device, multiply, narrow->value, layer.scale, (Tensor){0});
     pass_record(pass, (Node){.backward = scale_backward, .out = narrow, .factor = layer.scale});
-    Var *base = pass_passing_var(pass, x->value.rows, layer.weight->value.rows);
-    linear_into(pass, base, x, layer, residual);
-    return plain_linear(pass, narrow, (Layer){layer.b}, base);
+    Var *base = plain_linear(pass, pass_passing_var, x, layer, residual);
+    return plain_linear(pass, new_var, narrow, (Layer){layer.b}, base);
+}
+
+static Var *linear_of_own_outputs(Pass *pass, Var *x, Layer layer)
+{
+    const Group *ranks = &pass->mesh->tensor;
+    Var *joined = join_rows(pass, ranks, x, false);
+    Var *y = adapted_linear(pass, pass_var, joined, layer, NULL);
+    rejoin_before(pass, ranks, joined, x, y);
+    return y;
+}
+
+static void add_residual_backward(Pass *pass, const Node *node)
+{
+    pass_to_residual(pass, node->in[0], node->out->grad);
+}
+
+static Var *linear_of_own_inputs(Pass *pass, Var *x, Layer layer, Var *residual)
+{
+    const Group *ranks = &pass->mesh->tensor;
+    if (ranks->rank > 0)
+        layer.bias = NULL; /* The sum is to have it once. */
+    Var *y = sum_partials(pass, ranks, adapted_linear(pass, pass_passing_var, x, layer, NULL));
+    LAUNCH(pass->device, add, y->value, residual->value);
+    pass_record(pass, (Node){.backward = add_residual_backward, .out = y, .in = {residual}});
+    return y;
+}
+
+Var *linear(Pass *pass, Var *x, Layer layer, Var *residual)
+{
+    assert(!layer.split || (layer.split == SPLIT_INPUTS) == (residual != NULL));
+    return layer.split == SPLIT_OUTPUTS  ? linear_of_own_outputs(pass, x, layer)
+           : layer.split == SPLIT_INPUTS ? linear_of_own_inputs(pass, x, layer, residual)
+                                         : adapted_linear(pass, pass_var, x, layer, residual);
 }
 
 Var *scalar_head(Pass *pass, Var *x, Layer layer)
@@ -134,7 +177,7 @@ static Norm key_norm(Norm queries, const Var *qkv, int width)
 static void head_norm_backward(Pass *pass, const Node *node)
 {
     Var *qkv = node->in[0];
-    Gradient dqkv = {sole_gradient(pass, qkv)};
+    Gradient dqkv = {pass_sole_gradient(pass, qkv)};
     Norm norms[] = {node->norm, key_norm(node->norm, qkv, node->in[1]->value.cols)};
     LAUNCH(pass->device, copy, dqkv.tensor, node->out->grad);
     for (int i = 0; i < 2; i++) {
@@ -161,7 +204,7 @@ Var *head_norm(Pass *pass, Var *qkv, Layer queries, Layer keys, Heads heads, flo
 
 static void activate_backward(Pass *pass, const Node *node)
 {
-    Tensor dx = sole_gradient(pass, node->in[0]);
+    Tensor dx = pass_sole_gradient(pass, node->in[0]);
     LAUNCH(pass->device, activate_backward, dx, node->out->grad, node->in[0]->value,
            node->activation);
 }
@@ -200,7 +243,7 @@ void rotate(Pass *pass, Var *qkv, Tensor angles, Heads heads)
 
 static void attention_backward(Pass *pass, const Node *node)
 {
-    Tensor dx = sole_gradient(pass, node->in[0]);
+    Tensor dx = pass_sole_gradient(pass, node->in[0]);
     Attention spec = node->attention;
     spec.scratch = pass_scratch(pass, node->saved);
     LAUNCH(pass->device, attention_backward, dx, node->out->grad, node->out->value, node->saved,

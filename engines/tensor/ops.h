@@ -8,14 +8,19 @@ typedef struct {
     Var *weight, *bias;
     Var *a, *b; /* LoRA's factors, with which a linear layer adds scale * x a' b'. */
     float scale;
+    Split split; /* Among tensor ranks. */
 } Layer;
 
 /* Rows of an embedding table or of an activation. */
 Var *gather(Pass *pass, Var *table, Tensor ids);
+/* The same where each of the group's ranks has some of the table, and -1 for the others' ids. */
+Var *gather_across(Pass *pass, const Group *group, Var *table, Tensor ids);
 /* Adds such rows to x, in place. */
 void add_gathered(Pass *pass, Var *x, Var *table, Tensor ids);
 
-/* x w' + bias + residual; the residual may be NULL. */
+/* x w' + bias + residual; the residual may be NULL. A layer split by outputs gives this rank's
+ * columns for the rows of all tensor ranks, and one split by inputs takes those (Korthikanti et al.
+ * 2022). Only the second has a residual. */
 Var *linear(Pass *pass, Var *x, Layer layer, Var *residual);
 /* The same with an F32 result, for values and scores. */
 Var *scalar_head(Pass *pass, Var *x, Layer layer);

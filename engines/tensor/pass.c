@@ -2,20 +2,31 @@
 
 #include <stdlib.h>
 
-Status pass_plan(Pass *pass, Device *device, void (*worst_case)(Pass *, void *), void *context,
-                 Error *err)
+PassSizes pass_measure(Device *device, const Mesh *mesh, void (*worst_case)(Pass *, void *),
+                       void *context)
 {
-    Pass plan = {.device = device_create_shapes(device->kernels, device->dtype)};
+    Pass plan = {device_create_shapes(device->kernels, device->dtype), mesh};
     plan.device->planned_for = device;
     worst_case(&plan, context);
-    size_t lasting = plan.lasting.peak, scratch[] = {plan.scratch[0].peak, plan.scratch[1].peak};
+    PassSizes sizes = {plan.lasting.peak};
+    for (int i = 0; i < SCRATCH_ARENAS; i++)
+        sizes.scratch[i] = plan.scratch[i].peak;
     pass_release(&plan);
     device_destroy(plan.device);
+    return sizes;
+}
 
-    *pass = (Pass){.device = device};
-    TRY(arena_reserve(&pass->lasting, device, lasting, err));
-    TRY(arena_reserve(&pass->scratch[0], device, scratch[0], err));
-    return arena_reserve(&pass->scratch[1], device, scratch[1], err);
+Status pass_reserve(Pass *pass, Device *device, const Mesh *mesh, PassSizes sizes,
+                    const Pass *scratch_owner, Error *err)
+{
+    *pass = (Pass){device, mesh};
+    TRY(arena_reserve(&pass->lasting, device, sizes.lasting, err));
+    for (int i = 0; i < SCRATCH_ARENAS; i++)
+        if (scratch_owner)
+            pass->scratch[i] = arena_borrow(&scratch_owner->scratch[i]);
+        else
+            TRY(arena_reserve(&pass->scratch[i], device, sizes.scratch[i], err));
+    return OK;
 }
 
 void pass_release(Pass *pass)
@@ -23,8 +34,8 @@ void pass_release(Pass *pass)
     if (!pass->device)
         return;
     arena_release(&pass->lasting, pass->device);
-    arena_release(&pass->scratch[0], pass->device);
-    arena_release(&pass->scratch[1], pass->device);
+    for (int i = 0; i < SCRATCH_ARENAS; i++)
+        arena_release(&pass->scratch[i], pass->device);
     for (size_t i = 0; i < pass->n_vars_made; i++)
         free(pass->vars[i]);
     free(pass->vars);
@@ -48,6 +59,17 @@ static void switch_scratch(Pass *pass)
     arena_rewind(&pass->scratch[pass->turn], 0);
 }
 
+static void show_edge(const Pass *pass, int block, BlockEdge edge)
+{
+    if (pass->watcher.call)
+        pass->watcher.call(pass->watcher.context, block, edge);
+}
+
+static void enter_block(Pass *pass, const Node *node)
+{
+    show_edge(pass, node->block.index, BEFORE_BACKWARD);
+}
+
 /* Residual adds alias one gradient down the whole model, so it has to move at each edge. */
 static void leave_block(Pass *pass, const Node *node)
 {
@@ -55,6 +77,7 @@ static void leave_block(Pass *pass, const Node *node)
     switch_scratch(pass);
     node->out->grad = pass_scratch(pass, old);
     LAUNCH(pass->device, copy, node->out->grad, old);
+    show_edge(pass, node->block.index, AFTER_BACKWARD);
 }
 
 static void run_tape_back_to(Pass *pass, size_t n_nodes)
@@ -68,20 +91,24 @@ static void run_tape_back_to(Pass *pass, size_t n_nodes)
 
 static void replay_block(Pass *pass, const Node *node)
 {
-    size_t n_nodes = pass->n_nodes, used = pass->lasting.used;
+    size_t n_nodes = pass->n_nodes;
+    Arena kept = pass->lasting;
+    pass->lasting = pass->scratch[REPLAY_ARENA];
     double useful_flops = pass->flops;
     Var *y = node->block.forward(pass, pass->block_context, node->block.index, node->in[0]);
     pass->flops = useful_flops;
     y->grad = node->out->grad;
     y->grad_written = true;
     run_tape_back_to(pass, n_nodes);
-    arena_rewind(&pass->lasting, used);
+    arena_rewind(&pass->lasting, 0);
+    pass->scratch[REPLAY_ARENA] = pass->lasting;
+    pass->lasting = kept;
 }
 
 static Var *run_block(Pass *pass, BlockForward forward, int index, Var *x)
 {
     switch_scratch(pass);
-    pass_record(pass, (Node){.backward = leave_block, .out = x});
+    pass_record(pass, (Node){.backward = leave_block, .out = x, .block.index = index});
     if (!pass->recording || !pass->recomputes)
         return forward(pass, pass->block_context, index, x);
     pass->recording = false;
@@ -95,12 +122,15 @@ static Var *run_block(Pass *pass, BlockForward forward, int index, Var *x)
 }
 
 Var *pass_blocks(Pass *pass, BlockForward forward, const void *context, size_t context_bytes,
-                 int count, Var *x)
+                 Share blocks, Var *x)
 {
     free(pass->block_context);
     pass->block_context = alloc_copy(context, 1, context_bytes);
-    for (int i = 0; i < count; i++)
+    for (int i = blocks.first; i < blocks.first + blocks.count; i++) {
+        show_edge(pass, i, BEFORE_FORWARD);
         x = run_block(pass, forward, i, x);
+        pass_record(pass, (Node){.backward = enter_block, .out = x, .block.index = i});
+    }
     return x;
 }
 
@@ -138,6 +168,13 @@ static Var *new_var(Pass *pass, Tensor shape, bool lasts)
     return var;
 }
 
+Var *pass_input(Pass *pass, Tensor value)
+{
+    Var *var = new_var(pass, (Tensor){0}, false);
+    var->value = value;
+    return var;
+}
+
 Var *pass_typed_var(Pass *pass, DType dtype, int rows, int cols)
 {
     return new_var(pass, tensor_shape(dtype, rows, cols), pass->recording);
@@ -170,4 +207,11 @@ Gradient pass_gradient(Pass *pass, Var *var)
     Gradient gradient = {var->grad, var->grad_written};
     var->grad_written = true;
     return gradient;
+}
+
+Tensor pass_sole_gradient(Pass *pass, Var *var)
+{
+    Gradient gradient = pass_gradient(pass, var);
+    assert(!gradient.accumulate);
+    return gradient.tensor;
 }

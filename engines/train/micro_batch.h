@@ -10,19 +10,25 @@ typedef enum {
 } Reading;
 
 typedef struct {
-    const Architecture *shape;
+    const Model *model;
+    const Batch *batch;
     Reading reading;
     int unit;       /* Samples that stay together. */
     int max_tokens; /* Only a micro-batch of one unit may exceed it. */
 
+    Tokens cuts; /* Where this data rank's micro-batches start, and where the last ends. */
+    int count;   /* At least 1. It includes empty ones that keep the ranks in step. */
+
     Sample *samples; /* The current micro-batch. */
     int n;
-    Packed packed;
+    Packed packed; /* Padded so that its rows and outputs divide among the sequence ranks. */
+    int n_outputs; /* Without that padding. */
     /* For READ_REPLY, of each output: the token that it predicts, its sample, and its place in the
      * reply. */
     Tokens targets, owners, places;
 } MicroBatches;
 
-/* Moves to the next micro-batch of `batch`. After the last, frees its own memory and returns false.
- */
-bool micro_batches_next(MicroBatches *micro, const Batch *batch);
+/* Needs the first five fields. Data ranks get runs of the batch with nearly equal tokens. */
+void micro_batches_cut(MicroBatches *micro);
+void micro_batches_pack(MicroBatches *micro, int index); /* Makes it the current one. */
+void micro_batches_free(MicroBatches *micro);

@@ -1,4 +1,5 @@
-/* AdamW and plain SGD over a model's flat weights, with clipping by the global norm. */
+/* AdamW and plain SGD over a model's flat weights, with clipping by the global norm. Under ZeRO
+ * each replica updates its part. Every rank makes the same calls. */
 #pragma once
 
 #include "engines/models/model.h"

@@ -2,59 +2,39 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "engines/tensor/head.h"
+#include "engines/parallel/timetable.h"
 #include "engines/train/losses.h"
-#include "engines/train/micro_batch.h"
+#include "engines/train/outputs.h"
+#include "engines/train/stages.h"
 
 struct Runner {
     const Model *model;
     RunnerLimits limits;
     int capacity; /* Rows, and outputs, of the largest micro-batch. */
-    Pass pass;
-    /* On the host, one for each output. */
-    float *scales, *values;
-    TokenStats *outputs;
-    TokenGradient *gradients;
+    Stages *stages;
+    Outputs room;
 };
 
-static Var *run_body(const Runner *runner, Pass *pass, const Packed *packed, bool recording)
+static bool is_last(const Model *model, int stage)
 {
-    pass_begin(pass, recording);
-    pass->recomputes = runner->limits.recomputes;
-    return model_forward(pass, runner->model, packed, NULL);
+    return stage == stage_count(model->mesh->layout) - 1;
 }
 
-static Head begin_language_head(Runner *runner, Pass *pass, const Packed *packed,
-                                const int32_t *targets, double temperature, bool recording)
+static Var *run_worst(void *runner, Pass *pass, int stage, int micro_batch UNUSED, Var *x)
 {
-    Var *hidden = run_body(runner, pass, packed, recording);
-    for (int i = 0; i < packed->outputs.n; i++)
-        runner->scales[i] = logit_scale(temperature);
-    return head_begin(pass, hidden, runner->model->head.weight, runner->scales, targets);
+    const Runner *r = runner;
+    Packed packed = packed_worst_case(r->capacity, r->capacity, 0);
+    x = model_forward(pass, r->model, &packed, NULL, stage, x);
+    if (is_last(r->model, stage))
+        outputs_plan(r->model, pass, x);
+    return x;
 }
 
-static Var *run_scalar_head(const Runner *runner, Pass *pass, const Packed *packed, float *host,
-                            bool recording)
+static int worst_rows(void *runner, int micro_batch UNUSED)
 {
-    Var *y = scalar_head(pass, run_body(runner, pass, packed, recording), runner->model->head);
-    LAUNCH(pass->device, download, host, y->value);
-    return y;
-}
-
-static void worst_case(Pass *pass, void *context)
-{
-    Runner *runner = context;
-    Packed packed = packed_worst_case(runner->capacity, runner->capacity, 0);
-    for (int recording = 0; recording <= runner->limits.trains; recording++) {
-        if (runner->model->shape.labels)
-            pass_gradient(pass, run_scalar_head(runner, pass, &packed, NULL, recording));
-        else
-            begin_language_head(runner, pass, &packed, NULL, 1, recording);
-        pass_backward(pass);
-    }
-    for (size_t i = 0; i < runner->model->n_params; i++)
-        runner->model->params[i]->var.grad_written = false;
+    return ((const Runner *)runner)->capacity;
 }
 
 Status runner_create(Runner **out, const Model *model, RunnerLimits limits, Error *err)
@@ -62,14 +42,11 @@ Status runner_create(Runner **out, const Model *model, RunnerLimits limits, Erro
     Runner *runner = NEW(Runner, 1);
     if (!limits.micro_batch_tokens)
         limits.micro_batch_tokens = model->device->kernels->micro_batch_tokens;
-    runner->model = model;
-    runner->limits = limits;
-    runner->capacity = MAX(limits.micro_batch_tokens, limits.unit_samples * limits.max_length);
-    runner->scales = NEW(float, runner->capacity);
-    runner->values = NEW(float, runner->capacity);
-    runner->outputs = NEW(TokenStats, runner->capacity);
-    runner->gradients = NEW(TokenGradient, runner->capacity);
-    Status status = pass_plan(&runner->pass, model->device, worst_case, runner, err);
+    int rows = MAX(limits.micro_batch_tokens, limits.unit_samples * limits.max_length);
+    *runner = (Runner){model, limits, ROUND_UP(rows, model->mesh->sequence.size)};
+    outputs_reserve(&runner->room, runner->capacity, model->shape.labels);
+    Work worst = {run_worst, worst_rows, runner, .backward = limits.trains};
+    Status status = stages_create(&runner->stages, model, &worst, limits.recomputes, err);
     if (status)
         runner_destroy(runner);
     else
@@ -81,21 +58,46 @@ void runner_destroy(Runner *runner)
 {
     if (!runner)
         return;
-    pass_release(&runner->pass);
-    free(runner->scales);
-    free(runner->values);
-    free(runner->outputs);
-    free(runner->gradients);
+    stages_destroy(runner->stages);
+    outputs_release(&runner->room);
     free(runner);
 }
 
 double runner_flops(const Runner *runner)
 {
-    return runner->pass.flops;
+    return stages_flops(runner->stages);
 }
 
-static Status begin(MicroBatches *micro, const Runner *runner, const Batch *batch, Reading reading,
-                    int unit, Error *err)
+/* One request. */
+typedef struct {
+    MicroBatches micro;
+    Outputs outputs;
+} Job;
+
+static Job job_for(const Runner *runner, const Batch *batch, Reading reading, int unit)
+{
+    return (Job){{runner->model, batch, reading, unit, runner->limits.micro_batch_tokens},
+                 runner->room};
+}
+
+static Var *run_stage(void *job, Pass *pass, int stage, int micro_batch, Var *x)
+{
+    MicroBatches *micro = &((Job *)job)->micro;
+    micro_batches_pack(micro, micro_batch);
+    x = model_forward(pass, micro->model, &micro->packed, NULL, stage, x);
+    if (is_last(micro->model, stage))
+        outputs_take(&((Job *)job)->outputs, pass, x);
+    return x;
+}
+
+static int rows_in(void *job, int micro_batch)
+{
+    MicroBatches *micro = &((Job *)job)->micro;
+    micro_batches_pack(micro, micro_batch);
+    return micro->packed.ids.n;
+}
+
+static Status check_samples(const Runner *runner, const Batch *batch, Reading reading, Error *err)
 {
     const Architecture *shape = &runner->model->shape;
     for (int i = 0; i < batch->n; i++) {
@@ -107,153 +109,87 @@ static Status begin(MicroBatches *micro, const Runner *runner, const Batch *batc
         TRY(architecture_check_ids(shape, &sample->prompt, err));
         TRY(architecture_check_ids(shape, &sample->reply, err));
     }
-    *micro = (MicroBatches){shape, reading, unit, runner->limits.micro_batch_tokens};
     return OK;
 }
 
-static Status check_finite(const Runner *runner, const float *values, size_t n, Error *err)
+static Status run(const Runner *runner, Job *job, bool backward, Error *err)
 {
-    for (size_t i = 0; i < n; i++)
-        if (!isfinite(values[i]))
+    TRY(check_samples(runner, job->micro.batch, job->micro.reading, err));
+    if (!job->micro.batch->n)
+        return OK;
+    job->outputs.micro = &job->micro;
+    micro_batches_cut(&job->micro);
+    stages_run(runner->stages, &(Work){run_stage, rows_in, job, job->micro.count, backward});
+    micro_batches_free(&job->micro);
+    TRY(mesh_finish(runner->model->mesh, err));
+    return device_finish(runner->model->device, err);
+}
+
+/* `results` is zeros, for each reply token or each sample's labels. */
+static Status read_out(const Runner *runner, Job *job, float *results, Error *err)
+{
+    const Model *model = runner->model;
+    const Batch *batch = job->micro.batch;
+    int64_t *starts = NEW(int64_t, (size_t)batch->n + 1);
+    for (int i = 0; i < batch->n; i++)
+        starts[i + 1] = starts[i] + (job->micro.reading == READ_REPLY ? batch->samples[i].reply.n
+                                                                      : model->shape.labels);
+    size_t count = (size_t)starts[batch->n];
+    job->outputs.results = results;
+    job->outputs.starts = starts;
+    Status status = run(runner, job, false, err);
+    free(starts);
+    TRY(status);
+    group_merge(&model->mesh->all, results, count * sizeof *results);
+    TRY(mesh_finish(model->mesh, err));
+    for (size_t i = 0; i < count; i++)
+        if (!isfinite(results[i]))
             return failure(err, "the model's output is NaN or infinite%s",
-                           model_overflow_advice(runner->model));
+                           model_overflow_advice(model));
     return OK;
 }
 
 Status runner_score_tokens(Runner *runner, Batch *batch, double temperature, Column column,
                            Error *err)
 {
-    bool critic = runner->model->shape.labels;
     assert(runner->model->shape.labels <= 1);
-    MicroBatches micro;
-    TRY(begin(&micro, runner, batch, READ_REPLY, 1, err));
-    while (micro_batches_next(&micro, batch)) {
-        if (critic) {
-            run_scalar_head(runner, &runner->pass, &micro.packed, runner->values, false);
-        } else {
-            Head head = begin_language_head(runner, &runner->pass, &micro.packed, micro.targets.ids,
-                                            temperature, false);
-            head_logprobs(&head, 0, micro.targets.n, runner->outputs);
-        }
-        for (int row = 0; row < micro.targets.n; row++)
-            sample_column(&micro.samples[micro.owners.ids[row]], column)[micro.places.ids[row]] =
-                critic ? runner->values[row] : runner->outputs[row].logprob;
-    }
-    TRY(device_finish(runner->pass.device, err));
-    for (int i = 0; i < batch->n; i++)
-        TRY(check_finite(runner, batch->samples[i].columns[column].at,
-                         (size_t)batch->samples[i].reply.n, err));
-    return OK;
+    Job job = job_for(runner, batch, READ_REPLY, 1);
+    job.outputs.temperature = temperature;
+    float *results = NEW(float, (size_t)batch_reply_tokens(batch));
+    Status status = read_out(runner, &job, results, err);
+    const float *result = results;
+    for (int i = 0; i < batch->n && status == OK; i++)
+        for (int t = 0; t < batch->samples[i].reply.n; t++, result++)
+            if (sample_trains(&batch->samples[i], t))
+                sample_column(&batch->samples[i], column)[t] = *result;
+    free(results);
+    return status;
 }
 
 Status runner_classify(Runner *runner, const Batch *batch, float *logits, Error *err)
 {
-    size_t labels = (size_t)runner->model->shape.labels;
-    MicroBatches micro;
-    TRY(begin(&micro, runner, batch, READ_SEQUENCE, 1, err));
-    while (micro_batches_next(&micro, batch))
-        run_scalar_head(runner, &runner->pass, &micro.packed,
-                        logits + (size_t)(micro.samples - batch->samples) * labels, false);
-    TRY(device_finish(runner->pass.device, err));
-    return check_finite(runner, logits, (size_t)batch->n * labels, err);
-}
-
-/* One loss request's progress through its micro-batches. */
-typedef struct {
-    const Loss *loss;
-    bool backward;
-    int64_t version;
-    LossStats *stats;
-    MicroBatches micro;
-} Job;
-
-static const Sample *owner_of(const Job *job, int row)
-{
-    return &job->micro.samples[job->micro.owners.ids[row]];
-}
-
-/* The outputs of the unit that starts at `row`. */
-static int unit_rows(const Job *job, int row)
-{
-    if (loss_is_per_token(job->loss->kind))
-        return 1;
-    const Sample *unit = owner_of(job, row);
-    return unit[0].reply.n + (job->micro.unit == 2 ? unit[1].reply.n : 0);
-}
-
-static void apply_language_loss(Runner *runner, const Job *job, int first, int end)
-{
-    const int32_t *places = job->micro.places.ids;
-    for (int row = first; row < end; row += unit_rows(job, row))
-        if (loss_is_per_token(job->loss->kind))
-            runner->gradients[row] = token_loss(job->loss, owner_of(job, row), places[row],
-                                                runner->outputs[row], job->stats);
-        else
-            unit_loss(job->loss, owner_of(job, row), runner->outputs + row, runner->gradients + row,
-                      job->stats);
-    for (int row = first; row < end; row++) {
-        const Sample *sample = owner_of(job, row);
-        if (sample->columns[SAMPLER_LOGPROB].n && sample->version == job->version)
-            loss_stats_add_gap(job->stats, runner->outputs[row].logprob,
-                               sample->columns[SAMPLER_LOGPROB].at[places[row]]);
-        runner->gradients[row].logprob *= runner->model->loss_scale;
-        runner->gradients[row].entropy *= runner->model->loss_scale;
-    }
-}
-
-/* Takes whole units a chunk at a time, so that the backward finds the forward's logits. */
-static void language_loss(Runner *runner, const Job *job)
-{
-    const MicroBatches *micro = &job->micro;
-    Head head = begin_language_head(runner, &runner->pass, &micro->packed, micro->targets.ids,
-                                    job->loss->temperature, job->backward);
-    for (int rows = micro->targets.n, first = 0, end = 0; first < rows; first = end) {
-        int most = head_next_chunk(&head, rows - first);
-        do
-            end += unit_rows(job, end);
-        while (end < rows && end + unit_rows(job, end) - first <= most);
-        head_logprobs(&head, first, end - first, runner->outputs);
-        apply_language_loss(runner, job, first, end);
-        if (job->backward)
-            head_backward(&head, first, end - first, runner->gradients);
-    }
-}
-
-static void scalar_loss(Runner *runner, const Job *job)
-{
-    const MicroBatches *micro = &job->micro;
-    float *values = runner->values;
-    Var *y = run_scalar_head(runner, &runner->pass, &micro->packed, values, job->backward);
-    for (int row = 0; row < micro->packed.outputs.n; row += micro->unit)
-        if (job->loss->kind == LOSS_RANKING)
-            ranking_loss(job->loss, micro->samples + row, values + row, job->stats);
-        else
-            values[row] = value_loss(job->loss, owner_of(job, row), micro->places.ids[row],
-                                     values[row], job->stats);
-    if (!job->backward)
-        return;
-    for (int row = 0; row < micro->packed.outputs.n; row++)
-        values[row] *= runner->model->loss_scale;
-    /* The values are spent, so their gradient passes through them to the device's type. */
-    LAUNCH(runner->pass.device, upload, y->value, values);
-    Gradient dy = pass_gradient(&runner->pass, y);
-    LAUNCH(runner->pass.device, copy, dy.tensor, y->value);
+    Job job = job_for(runner, batch, READ_SEQUENCE, 1);
+    memset(logits, 0, (size_t)batch->n * (size_t)runner->model->shape.labels * sizeof *logits);
+    return read_out(runner, &job, logits, err);
 }
 
 Status runner_loss(Runner *runner, const Batch *batch, const Loss *loss, bool backward,
                    int64_t version, LossStats *stats, Error *err)
 {
+    const Mesh *mesh = runner->model->mesh;
     int unit = loss_unit_samples(loss->kind);
     if (loss_reads_scalars(loss->kind) != runner->model->shape.labels ||
         unit > runner->limits.unit_samples || (backward && !runner->limits.trains))
         return failure(err, "this model was not prepared for that loss");
     TRY(loss_check(loss, batch, err));
-    Job job = {loss, backward, version, stats};
-    TRY(begin(&job.micro, runner, batch, loss->kind == LOSS_RANKING ? READ_SEQUENCE : READ_REPLY,
-              unit, err));
-    while (micro_batches_next(&job.micro, batch)) {
-        (loss_reads_scalars(loss->kind) ? scalar_loss : language_loss)(runner, &job);
-        pass_backward(&runner->pass);
-    }
-    return device_finish(runner->pass.device, err);
+    Job job = job_for(runner, batch, loss->kind == LOSS_RANKING ? READ_SEQUENCE : READ_REPLY, unit);
+    job.outputs.temperature = loss->temperature;
+    job.outputs.loss = loss;
+    job.outputs.version = version;
+    TRY(run(runner, &job, backward, err));
+    LossStats *parts = group_collect(&mesh->all, &job.outputs.stats, sizeof *parts);
+    for (int rank = 0; rank < mesh->all.size; rank++)
+        loss_stats_add(stats, &parts[rank]);
+    free(parts);
+    return mesh_finish(mesh, err);
 }

@@ -1,4 +1,5 @@
-/* Runs whole sequences through a model, to score them or to train on them. */
+/* Runs whole sequences through a model, to score them or to train on them. Every rank makes the
+ * same calls with the whole batch, and gets all the results. */
 #pragma once
 
 #include "engines/models/model.h"
@@ -18,7 +19,7 @@ typedef struct Runner Runner;
 /* Takes all the memory that it will need. The model must outlive it. */
 Status runner_create(Runner **out, const Model *model, RunnerLimits limits, Error *err);
 void runner_destroy(Runner *runner); /* Accepts NULL. */
-double runner_flops(const Runner *runner);
+double runner_flops(const Runner *runner); /* This rank's. */
 
 /* Fills `column`: log-probabilities from a language model, values from a critic. */
 Status runner_score_tokens(Runner *runner, Batch *batch, double temperature, Column column,

@@ -47,11 +47,16 @@ static Status write_description(const Model *model, const OptimizerState *state,
     return status;
 }
 
+static Status create_folders(const char *folder, Error *err)
+{
+    TRY(folder_create_empty(folder, err));
+    return folder_create(path_join(folder, OPTIMIZER_FOLDER).text, err);
+}
+
 static Status write_all(const Model *model, const OptimizerState *state, const ModelOrigin *origin,
                         const char *folder, Error *err)
 {
-    TRY(folder_create_empty(folder, err));
-    TRY(folder_create(path_join(folder, OPTIMIZER_FOLDER).text, err));
+    TRY(ON_RANK_0(model->mesh, create_folders(folder, err), err));
     /* Wrecked weights must not take the place of a checkpoint that is of use. */
     ExportSettings settings = {origin->folder,   model->lora.rank, origin->name,
                                origin->revision, .unsynced = true, .only_finite = true};
@@ -59,7 +64,7 @@ static Status write_all(const Model *model, const OptimizerState *state, const M
     TRY(write_mirror(model, state->mean, path_join(folder, MEAN), err));
     TRY(write_mirror(model, state->variance, path_join(folder, VARIANCE), err));
     TRY(write_mirror(model, state->average, path_join(folder, AVERAGE), err));
-    return write_description(model, state, origin, path_join(folder, STATE), err);
+    return ON_RANK_0(model->mesh, write_description(model, state, origin, path_join(folder, STATE), err), err);
 }
 
 Status state_save(const Model *model, Optimizer *optimizer, const ModelOrigin *origin,
@@ -67,7 +72,7 @@ Status state_save(const Model *model, Optimizer *optimizer, const ModelOrigin *o
 {
     assert(model->lora.rank || !model->base.size);
     Status status = write_all(model, optimizer_state(optimizer), origin, folder, err);
-    if (status)
+    if (status && mesh_leads(model->mesh))
         folder_remove(folder);
     return status;
 }

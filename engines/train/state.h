@@ -1,5 +1,5 @@
 /* All that a trainer's later steps depend on, as a folder: a Hugging Face model or a PEFT adapter,
- * with optimizer/ inside. It is fp32, and the same from every device. */
+ * with optimizer/ inside. It is fp32, and the same from every device and layout. */
 #pragma once
 
 #include "engines/train/optimizer.h"

@@ -1,0 +1,50 @@
+/* Which ranks hold which part of each parameter. The families know nothing of it.
+ *
+ * Parameters come in units, which pipeline stages hold and ZeRO moves whole: the token table, the
+ * rest of what precedes the blocks, each block, and what follows them. */
+#pragma once
+
+#include "engines/models/model.h"
+
+enum { UNIT_TOKENS, UNIT_START, UNIT_FIRST_BLOCK };
+
+static inline int unit_end(const Model *model)
+{
+    return UNIT_FIRST_BLOCK + model->shape.blocks;
+}
+
+static inline int unit_count(const Model *model)
+{
+    return unit_end(model) + 1;
+}
+
+static inline bool unit_is_block(const Model *model, int unit)
+{
+    return unit >= UNIT_FIRST_BLOCK && unit < unit_end(model);
+}
+
+Share stage_blocks(const Architecture *shape, Parallel layout, int stage);
+/* The pipeline rank that has the unit. A tied token table has a copy on the last too. */
+int unit_owner(const Model *model, Parallel layout, int unit);
+bool unit_is_held(const Model *model, int unit); /* By this rank. */
+bool model_ties_head(const Model *model);
+
+/* Whether no earlier tensor or pipeline rank has the same elements. */
+bool param_is_first_copy(const Model *model, const Param *param);
+
+/* What a tensor rank has of one stripe of a checkpoint's tensor, as [outputs, inputs]. */
+typedef struct {
+    Share outputs, inputs;
+    int row; /* Where that starts in the rank's share of the segment. */
+} Region;
+
+Region segment_region(const Param *param, const Segment *segment, int stripe, int ranks, int rank);
+Region segment_own_region(const Model *model, const Param *param, const Segment *segment, int stripe);
+
+static inline int segment_stripes(const Segment *segment)
+{
+    return MAX(segment->stripes, 1);
+}
+
+/* Narrows the parameters that a family has declared to this rank's share. */
+void model_shard(Model *model);
