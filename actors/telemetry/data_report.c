@@ -56,7 +56,7 @@ static Text render(const RunInputs *in, const Config *config, const Row *row, co
 }
 
 /* Of the rows that a run takes from the data set. */
-static double share_of(const Dataset *data, const DataPart *part, bool is_drawn)
+static double weight_of_part(const Dataset *data, const DataPart *part, bool is_drawn)
 {
     double total = 0;
     for (int i = 0; i < data->n_parts; i++)
@@ -73,7 +73,7 @@ static void append_part(const RunInputs *in, Use use, const DataPart *part, Text
                  part->counts.dropped, part->n);
     if (use.data->n_parts > 1)
         text_appendf(out, ", %.3g%% of the blend",
-                     100 * share_of(use.data, part, use.data != &in->eval));
+                     100 * weight_of_part(use.data, part, use.data != &in->eval));
     text_appendf(out, "\n");
 }
 
@@ -131,7 +131,7 @@ static json_t *json_from_sources(const RunInputs *in)
             const DataPart *part = &data->parts[i];
             json_t *source =
                 json_pack("{sssssisf}", "use", uses[k].name, "name", part->name, "files",
-                          part->files.n, "share", share_of(data, part, data != &in->eval));
+                          part->files.n, "share", weight_of_part(data, part, data != &in->eval));
             json_object_update_new(source, json_from_counts(part->counts, part->n));
             json_array_append_new(sources, source);
         }
