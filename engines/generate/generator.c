@@ -41,7 +41,8 @@ static Head forward_and_draw(Generator *g, Pass *pass, const Packed *packed, con
     Var *hidden = model_forward(pass, g->model, packed, g->block_caches, 0, NULL);
     if (!packed->outputs.n)
         return (Head){0};
-    Head head = head_begin(pass, hidden, g->model->head.weight, g->model->shape.vocabulary, g->scales, NULL);
+    Head head = head_begin(pass, hidden, g->model->head.weight, g->model->shape.vocabulary,
+                           g->scales, NULL);
     head_sample(&head, g->draws, pass_upload(pass, tensor_shape(I32, banned->n, 1), banned->ids));
     return head;
 }
@@ -81,8 +82,7 @@ static Head decode_by_recording(Generator *g)
 static Status prepare(Generator *g, GeneratorLimits limits, Error *err)
 {
     Device *device = g->model->device;
-    int blocks = g->model->shape.blocks,
-        page_size = device->kernels->page_size(g->model->heads);
+    int blocks = g->model->shape.blocks, page_size = device->kernels->page_size(g->model->heads);
     int64_t least = CEIL_DIV(limits.max_length, PAGE_TOKENS), most = least * limits.max_sequences;
     int64_t pages = (int64_t)(DEFAULT_CACHE_BYTES /
                               tensor_bytes(tensor_shape(device->dtype, blocks, page_size)));
@@ -104,7 +104,8 @@ static Status prepare(Generator *g, GeneratorLimits limits, Error *err)
         g->block_caches[i] = tensor_rows(g->cache, i * n_pages, n_pages);
     const Mesh *mesh = g->model->mesh;
     assert(mesh->tensor.size == mesh->all.size);
-    return pass_reserve(&g->pass, device, mesh, pass_measure(device, mesh, worst_case, g), NULL, err);
+    return pass_reserve(&g->pass, device, mesh, pass_measure(device, mesh, worst_case, g), NULL,
+                        err);
 }
 
 Status generator_create(Generator **out, const Model *model, const Tokenizer *tokenizer,

@@ -69,8 +69,8 @@ static Extent own_part(const Model *model, bool frozen, int unit)
 {
     Extent run = model->flats[frozen].units[unit];
     size_t count = sharded_size(model, run.count, 1);
-    return (Extent){run.first + (count < run.count ? count * (size_t)model->mesh->replicas.rank : 0),
-                 count};
+    return (Extent){
+        run.first + (count < run.count ? count * (size_t)model->mesh->replicas.rank : 0), count};
 }
 
 /* `run` counts as in a whole buffer. */
@@ -90,7 +90,7 @@ Tensor unit_part_in(const Model *model, bool frozen, int unit, Tensor buffer)
 Extent param_part(const Model *model, const Param *param)
 {
     Extent part = extent_overlap((Extent){param->offset, param->var.value.size},
-                           own_part(model, param->frozen, param->unit));
+                                 own_part(model, param->frozen, param->unit));
     return part.count ? (Extent){part.first - param->offset, part.count} : part;
 }
 

@@ -1,6 +1,6 @@
 /* Where parameters lie in the flat buffers: the weights, the base, and those that mirror the
- * weights. A whole buffer has this rank's units one after another. One that ZeRO shards has, of each
- * unit, this replica's equal part. */
+ * weights. A whole buffer has this rank's units one after another. One that ZeRO shards has, of
+ * each unit, this replica's equal part. */
 #pragma once
 
 #include "engines/models/sharding.h"
@@ -30,8 +30,8 @@ static inline Extent extent_overlap(Extent a, Extent b)
     return end > first ? (Extent){first, end - first} : (Extent){0};
 }
 
-/* Where ZeRO has a unit whole for a while. The blocks take turns at two places, and every other unit
- * has its own. */
+/* Where ZeRO has a unit whole for a while. The blocks take turns at two places, and every other
+ * unit has its own. */
 size_t flat_passing_size(const Model *model, bool frozen);
 Tensor unit_passing_in(const Model *model, bool frozen, int unit, Tensor passing);
 Tensor param_passing_in(const Model *model, const Param *param, Tensor passing);

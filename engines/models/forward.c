@@ -21,7 +21,8 @@ Var *attention_sublayer(Pass *pass, const Model *model, int block, Var *qkv, Var
     Attention spec = inputs->attention;
     if (inputs->caches)
         spec.cache = inputs->caches[block];
-    Var *mixed = attention(pass, split_heads(pass, qkv, model->heads), &spec, inputs->attended_pairs);
+    Var *mixed =
+        attention(pass, split_heads(pass, qkv, model->heads), &spec, inputs->attended_pairs);
     if (block == model->shape.blocks - 1) {
         mixed = gather(pass, mixed, inputs->outputs);
         residual = gather_across(pass, row_sharers(pass), residual, inputs->own_outputs);
@@ -40,10 +41,12 @@ static Tensor upload_within(Pass *pass, const Tokens *ids, Share some, Share own
 
 static Tensor upload_some(Pass *pass, const Tokens *ids, Share some)
 {
-    return pass_upload(pass, tensor_shape(I32, some.count, 1), ids->ids ? ids->ids + some.first : NULL);
+    return pass_upload(pass, tensor_shape(I32, some.count, 1),
+                       ids->ids ? ids->ids + some.first : NULL);
 }
 
-static Tensor upload_positions(Pass *pass, const Architecture *shape, const Packed *batch, Share some)
+static Tensor upload_positions(Pass *pass, const Architecture *shape, const Packed *batch,
+                               Share some)
 {
     if (!shape->first_position || !batch->spans)
         return upload_some(pass, &batch->positions, some);
@@ -74,7 +77,8 @@ static void upload_rows(Pass *pass, const Packed *batch, Inputs *inputs)
     const Mesh *mesh = pass->mesh;
     Share shared = group_share(&mesh->context, batch->ids.n), outputs = {0, batch->outputs.n};
     Share own = group_share(row_sharers(pass), batch->ids.n);
-    inputs->ids = upload_within(pass, &batch->ids, shared, group_share(&mesh->tensor, shape->vocabulary));
+    inputs->ids =
+        upload_within(pass, &batch->ids, shared, group_share(&mesh->tensor, shape->vocabulary));
     Tensor positions = upload_positions(pass, shape, batch, shared);
     inputs->positions = tensor_rows(positions, own.first - shared.first, own.count);
     inputs->outputs = inputs->own_outputs = upload_some(pass, &batch->outputs, outputs);

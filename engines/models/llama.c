@@ -127,8 +127,8 @@ static Var *finish(Pass *p, const Model *m, Var *x)
                                   .classifier = class_prefix "ForSequenceClassification", \
                                   .read = read_##type,                                    \
                                   .declare = declare,                                     \
-                                  .embed = embed_tokens, \
- .block = block,                                         \
+                                  .embed = embed_tokens,                                  \
+                                  .block = block,                                         \
                                   .finish = finish}
 
 LLAMA_LIKE(llama, "Llama");

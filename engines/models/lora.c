@@ -161,9 +161,16 @@ static bool adapt_layer(Model *model, Layer *layer, const StringList *targets)
         if (!(lora->saved.archive ? peft_adapts(&lora->saved, s->name)
                                   : is_target(targets, s->name)))
             continue;
-        a.segments[a.n_segments++] = (Segment){peft_factor_name(s->name, 'A'), lora->rank, s->all_inputs, stacked, lora->rank};
-        b.segments[b.n_segments++] =
-            (Segment){peft_factor_name(s->name, 'B'), s->all_outputs, lora->rank, s->first, s->outputs, stacked, lora->rank, s->stripes};
+        a.segments[a.n_segments++] = (Segment){peft_factor_name(s->name, 'A'), lora->rank,
+                                               s->all_inputs, stacked, lora->rank};
+        b.segments[b.n_segments++] = (Segment){peft_factor_name(s->name, 'B'),
+                                               s->all_outputs,
+                                               lora->rank,
+                                               s->first,
+                                               s->outputs,
+                                               stacked,
+                                               lora->rank,
+                                               s->stripes};
         stacked += lora->rank;
     }
     if (!stacked)
@@ -219,7 +226,8 @@ static void draw_factors(const Model *model, uint64_t seed)
     for (size_t i = 0; i < model->n_params; i++) {
         const Param *a = model->params[i]->a;
         for (int s = 0; a && s < a->n_segments; s++) {
-            Uniform uniform = {random_bits(key, tensors++), 1 / sqrtf((float)a->segments[s].all_inputs)};
+            Uniform uniform = {random_bits(key, tensors++),
+                               1 / sqrtf((float)a->segments[s].all_inputs)};
             segment_import(model, a, &a->segments[s], draw, &uniform, NULL);
         }
     }

@@ -16,7 +16,7 @@ typedef struct {
     char *name;
     int all_outputs, all_inputs; /* The tensor's; a vector has one input. */
     int first, outputs;          /* The rows of the parameter that are this rank's share of it. */
-    int first_input, inputs; /* If it is only these columns; the others are zeros. */
+    int first_input, inputs;     /* If it is only these columns; the others are zeros. */
     int stripes; /* If not 0, the tensor is so many modules end to end, each split on its own. */
 } Segment;
 
@@ -31,7 +31,7 @@ typedef struct Param {
     Split axis;
     int most_rows, most_cols; /* On any tensor rank. */
     bool is_held;             /* By this pipeline rank. */
-    size_t offset;       /* In elements, in a whole buffer; see flat.h. */
+    size_t offset;            /* In elements, in a whole buffer; see flat.h. */
     Segment segments[MAX_SEGMENTS];
     int n_segments;
 } Param;
@@ -78,7 +78,7 @@ typedef struct {
     bool base_is_filled; /* By another process, so that loading leaves it alone. */
     Lora lora;
     Gradients *gradients; /* The optimizer's, as is the next. */
-    float loss_scale; /* Multiplies the gradients, to keep F16's in range. */
+    float loss_scale;     /* Multiplies the gradients, to keep F16's in range. */
 
     Var *tokens, *positions, *token_types;
     Layer embedding_norm, final_norm, pooler, head;
@@ -106,8 +106,9 @@ void model_release(Model *model); /* Its memory on the device; model_destroy doe
 /* A parameter's part of a whole buffer that mirrors the weights. */
 Tensor param_in(const Param *param, Tensor buffer);
 Tensor model_exact_weights(const Model *model); /* The master, if there is one. */
-/* Every replica calls these two. The second shares the parts of the weights that each has changed. */
-void model_round_master(const Model *model);    /* Into the weights, if there is one. */
+/* Every replica calls these two. The second shares the parts of the weights that each has changed.
+ */
+void model_round_master(const Model *model); /* Into the weights, if there is one. */
 void model_spread_update(const Model *model);
 /* A view whose exact weights are `values`, an F32 mirror of them, to import to or export from. */
 Model model_with_values(const Model *model, Tensor values);

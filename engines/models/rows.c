@@ -42,7 +42,8 @@ static int width_of(Tensor param)
 static Tensor window_shape(const Device *device, Tensor param, int first)
 {
     int rows = MIN(rows_at_once(width_of(param)), rows_in(param) - first);
-    return param.packed ? device_packed_shape(device, rows, param.cols) : tensor_shape(F32, 1, rows);
+    return param.packed ? device_packed_shape(device, rows, param.cols)
+                        : tensor_shape(F32, 1, rows);
 }
 
 Status rows_reserve_window(Model *model, Error *err)
@@ -73,7 +74,8 @@ static void move_directly(Device *device, Tensor param, Share rows, float *host,
         LAUNCH(device, export_rows, host, param, rows.first, rows.count);
 }
 
-/* Only the device knows its layout, so the held elements go to a small matrix of their own there. */
+/* Only the device knows its layout, so the held elements go to a small matrix of their own there.
+ */
 static void move_through_window(const Rows *r, Share rows, float *host, bool import)
 {
     Device *device = r->model->device;
@@ -84,7 +86,8 @@ static void move_through_window(const Rows *r, Share rows, float *host, bool imp
         Tensor window = tensor_retyped(window_shape(device, param, first), r->buffer.dtype);
         window.data = r->model->window.data;
         size_t start = (size_t)first * width;
-        Extent run = extent_overlap((Extent){start, window.size}, param_held_in(r->model, r->param, r->buffer));
+        Extent run = extent_overlap((Extent){start, window.size},
+                                    param_held_in(r->model, r->param, r->buffer));
         Share some = share_overlap(rows, (Share){first, step});
         float *values = host + (size_t)(some.first - rows.first) * width;
         if (!run.count && !import)

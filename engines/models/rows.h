@@ -17,7 +17,7 @@ Rows rows_of(const Model *model, const Param *param, const Segment *segment);
 /* For buffers that are sharded or on the host. Does nothing the second time. */
 Status rows_reserve_window(Model *model, Error *err);
 
-int rows_at_once(int width); /* About a megabyte of them. */
+int rows_at_once(int width);                      /* About a megabyte of them. */
 bool rows_are_held(const Rows *rows, Share some); /* False only if none of their elements is. */
 void rows_import(const Rows *rows, Share some, const float *values);
 void rows_export(const Rows *rows, Share some, float *values);

@@ -41,7 +41,8 @@ static Piece piece_create(const Model *model, const Param *param, const Segment 
     Piece p = {rows_of(model, param, segment)};
     p.own_inputs = segment_own_region(model, param, segment, 0).inputs;
     p.inputs = (size_t)segment->all_inputs;
-    p.most = MIN(param->transposed ? INT32_MAX : rows_at_once(segment->all_inputs), segment->all_outputs);
+    p.most = MIN(param->transposed ? INT32_MAX : rows_at_once(segment->all_inputs),
+                 segment->all_outputs);
     size_t size = size_product((size_t)p.most, p.inputs);
     bool is_cut = p.own_inputs.count < segment->all_inputs;
     p.stored = alloc_resized(NULL, size, (1 + param->transposed + is_cut) * sizeof(float));

@@ -1,6 +1,7 @@
 /* A checkpoint tensor's way to and from the device, in pieces of bounded size. It uses the
  * master weights if the model has them. An import takes what this rank holds, and may skip the
- * other pieces. An export is a collective, unless each rank has all: every rank gets every piece. */
+ * other pieces. An export is a collective, unless each rank has all: every rank gets every piece.
+ */
 #pragma once
 
 #include "engines/models/model.h"

@@ -44,7 +44,8 @@ Region segment_region(const Param *param, const Segment *segment, int stripe, in
     return (Region){{stripe * each + outputs.first, outputs.count}, inputs, stripe * outputs.count};
 }
 
-Region segment_own_region(const Model *model, const Param *param, const Segment *segment, int stripe)
+Region segment_own_region(const Model *model, const Param *param, const Segment *segment,
+                          int stripe)
 {
     const Group *ranks = &model->mesh->tensor;
     return segment_region(param, segment, stripe, ranks->size, ranks->rank);

@@ -39,7 +39,8 @@ typedef struct {
 } Region;
 
 Region segment_region(const Param *param, const Segment *segment, int stripe, int ranks, int rank);
-Region segment_own_region(const Model *model, const Param *param, const Segment *segment, int stripe);
+Region segment_own_region(const Model *model, const Param *param, const Segment *segment,
+                          int stripe);
 
 static inline int segment_stripes(const Segment *segment)
 {

@@ -12,8 +12,8 @@ typedef struct {
     const Model *model;
     const ExportSettings *settings;
     ArchiveWriter *writer; /* Only rank 0 has one. */
-    const char *name; /* Of the tensor being written. */
-    LowRank change;   /* To it. */
+    const char *name;      /* Of the tensor being written. */
+    LowRank change;        /* To it. */
 } Export;
 
 static bool is_exported(const Export *e, const Param *param)
@@ -60,8 +60,10 @@ static Status append_all(Export *e, Error *err)
         }
     }
     TRY(mesh_agree(model->mesh, device_finish(model->device, err), err));
-    return ON_RANK_0(model->mesh, (e->settings->unsynced ? archive_writer_commit_unsynced
-                                  : archive_writer_commit)(e->writer, err), err);
+    return ON_RANK_0(model->mesh,
+                     (e->settings->unsynced ? archive_writer_commit_unsynced
+                                            : archive_writer_commit)(e->writer, err),
+                     err);
 }
 
 Status weights_write_file(const Model *model, const ExportSettings *settings, Path path, Error *err)
@@ -77,7 +79,9 @@ Status weights_write_file(const Model *model, const ExportSettings *settings, Pa
             tensors[n].name = string_format("%s%s", prefix, tensors[n].name);
         }
     }
-    Status status = ON_RANK_0(model->mesh, archive_writer_open_file(&e->writer, path, settings->dtype, tensors, n, err), err);
+    Status status = ON_RANK_0(
+        model->mesh, archive_writer_open_file(&e->writer, path, settings->dtype, tensors, n, err),
+        err);
     if (status == OK)
         status = append_all(e, err);
     archive_writer_close(e->writer);
@@ -141,8 +145,8 @@ static json_t *model_config(const Export *e)
     return config;
 }
 
-static Status write_small_files(const Model *model, const ExportSettings *settings, const char *folder,
-                            Error *err)
+static Status write_small_files(const Model *model, const ExportSettings *settings,
+                                const char *folder, Error *err)
 {
     const Export e = {model, settings};
     bool adapter = settings->adapter_only;

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engines/models/flat.h"
 #include "engines/models/gathering.h"
 #include "engines/models/rows.h"
-#include "engines/models/flat.h"
 
 /* One stripe of a tensor that is not frozen. */
 typedef struct {
@@ -72,8 +72,7 @@ void reshard_export(const Model *model, float *part)
         if (!flat_is_whole(model, false, c.rows.buffer))
             c.rows.buffer = (Tensor){0};
         if (region.outputs.count)
-            rows_export(&c.rows,
-                        (Share){region.row, region.outputs.count}, part);
+            rows_export(&c.rows, (Share){region.row, region.outputs.count}, part);
         part += floats_in(region);
     }
 }
@@ -115,8 +114,8 @@ static Status import_stripe(const Import *in, const Cursor *c, Error *err)
     const Rows *to = &c->rows;
     Region own = segment_own_region(to->model, to->param, to->segment, c->stripe);
     int most = rows_at_once(to->segment->all_inputs);
-    float *values = NEW(float, size_product((size_t)MIN(most, own.outputs.count),
-                                            (size_t)own.inputs.count));
+    float *values =
+        NEW(float, size_product((size_t)MIN(most, own.outputs.count), (size_t)own.inputs.count));
     Status status = OK;
     for (int done = 0; done < own.outputs.count && status == OK; done += most) {
         Share rows = {own.row + done, MIN(most, own.outputs.count - done)};

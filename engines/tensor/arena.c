@@ -42,5 +42,5 @@ void arena_release(Arena *arena, Device *device)
 {
     MARK(UNPOISON, arena->memory.data, arena->peak);
     if (!arena->is_borrowed)
-    device_release(device, &arena->memory);
+        device_release(device, &arena->memory);
 }

@@ -29,7 +29,8 @@ Head head_begin(Pass *pass, Var *hidden, Var *weight, int vocabulary, const floa
     head.dstats = pass_lasting(pass, tensor_shape(BYTES, rows, sizeof(TokenGradient)));
     head.dhidden = pass_gradient(pass, hidden);
     if (targets)
-        upload_own_ids(pass->device, head.targets, targets, group_share(ranks_of(&head), vocabulary));
+        upload_own_ids(pass->device, head.targets, targets,
+                       group_share(ranks_of(&head), vocabulary));
     return head;
 }
 
@@ -68,7 +69,8 @@ void head_logprobs(Head *head, int first, int count, TokenStats *stats)
     head->pass->flops += count * flops_per_row(head);
     if (ranks_of(head)->size == 1)
         return;
-    merge_token_stats(ranks_of(head), head->vocabulary, head->whole_targets + first, stats + first, count);
+    merge_token_stats(ranks_of(head), head->vocabulary, head->whole_targets + first, stats + first,
+                      count);
     LAUNCH(device, upload, tensor_rows(head->stats, first, count), stats + first);
 }
 

@@ -10,7 +10,7 @@ typedef struct {
     Var *hidden, *weight;
     int vocabulary;
     const int32_t *whole_targets; /* On the host. */
-    Tensor logits, dlogits; /* One chunk's. */
+    Tensor logits, dlogits;       /* One chunk's. */
     Tensor scales, targets, stats, dstats;
     Tensor drawn; /* The ids that head_sample chose. */
     Gradient dhidden;
@@ -19,7 +19,8 @@ typedef struct {
 
 /* Row i has the distribution softmax(hidden[i] weight' * scales[i]). `targets` is NULL if
  * head_sample will choose them, and otherwise must outlast the head. */
-Head head_begin(Pass *pass, Var *hidden, Var *weight, int vocabulary, const float *scales, const int32_t *targets);
+Head head_begin(Pass *pass, Var *hidden, Var *weight, int vocabulary, const float *scales,
+                const int32_t *targets);
 
 /* How many of the remaining rows the next chunk takes. */
 int head_next_chunk(const Head *head, int remaining);

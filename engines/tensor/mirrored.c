@@ -23,7 +23,8 @@ Var *join_rows(Pass *pass, const Group *group, Var *x, bool lasts)
 {
     if (group->size == 1 || !pass->splits_rows)
         return x;
-    Var *y = (lasts ? pass_var : pass_passing_var)(pass, x->value.rows * group->size, x->value.cols);
+    Var *y =
+        (lasts ? pass_var : pass_passing_var)(pass, x->value.rows * group->size, x->value.cols);
     gather_now(group, y->value, x->value);
     pass_record(pass, (Node){.backward = join_rows_backward, .out = y, .in = {x}, .group = group});
     return y;

@@ -44,7 +44,10 @@ typedef struct {
     void *context;
 } EdgeWatcher;
 
-enum { REPLAY_ARENA = 2, SCRATCH_ARENAS }; /* It holds the activations of a block that runs again. */
+enum {
+    REPLAY_ARENA = 2,
+    SCRATCH_ARENAS
+}; /* It holds the activations of a block that runs again. */
 
 struct Pass {
     Device *device;

@@ -14,6 +14,7 @@ void gradients_begin(Gradients *gradients);
 void gradients_at_edge(Gradients *gradients, int block, BlockEdge edge, bool is_last_pass);
 void gradients_end(Gradients *gradients);
 
-/* Completes this replica's part of them, and returns the norm of all. The next loss starts afresh. */
+/* Completes this replica's part of them, and returns the norm of all. The next loss starts afresh.
+ */
 double gradients_take(Gradients *gradients);
 Tensor gradients_buffer(const Gradients *gradients); /* Mirrors the weights. */

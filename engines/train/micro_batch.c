@@ -40,8 +40,9 @@ static Tokens cut_share(const MicroBatches *micro, int first, int end)
 {
     int64_t max_tokens = micro->max_tokens, stages = micro->model->mesh->layout.pipeline;
     if (stages > 1)
-        max_tokens = MIN(max_tokens, CEIL_DIV(cost_of_all(micro, first, (Share){first, end - first}),
-                                              MICRO_BATCHES_A_STAGE * stages));
+        max_tokens =
+            MIN(max_tokens, CEIL_DIV(cost_of_all(micro, first, (Share){first, end - first}),
+                                     MICRO_BATCHES_A_STAGE * stages));
     Tokens cuts = {0};
     tokens_push(&cuts, first);
     while (first < end)
@@ -96,7 +97,8 @@ static void pack_reply(MicroBatches *micro, const Sample *sample, int prompt_row
         last--;
 
     /* A decoder needs nothing past its last output. */
-    int needed = architecture_is_causal(&micro->model->shape) ? last + 1 - n_prompt : sample->reply.n;
+    int needed =
+        architecture_is_causal(&micro->model->shape) ? last + 1 - n_prompt : sample->reply.n;
     if (needed > 0 && shared)
         packed_open_span(packed, n_prompt, prompt_row);
     if (needed > 0)

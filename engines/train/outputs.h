@@ -13,7 +13,7 @@ typedef struct {
 
     /* These start as zeros, and only one of the ranks that have a result adds it. */
     LossStats stats;
-    float *results;       /* For each reply token of the batch, or each label of each sample. */
+    float *results;        /* For each reply token of the batch, or each label of each sample. */
     const int64_t *starts; /* Of each sample in them. */
 
     /* Room for the outputs of a micro-batch. */

@@ -18,7 +18,7 @@ typedef struct Runner Runner;
 
 /* Takes all the memory that it will need. The model must outlive it. */
 Status runner_create(Runner **out, const Model *model, RunnerLimits limits, Error *err);
-void runner_destroy(Runner *runner); /* Accepts NULL. */
+void runner_destroy(Runner *runner);       /* Accepts NULL. */
 double runner_flops(const Runner *runner); /* This rank's. */
 
 /* Fills `column`: log-probabilities from a language model, values from a critic. */

@@ -103,7 +103,8 @@ static void release_boxes(Boxes *boxes, Device *device)
     free(boxes->at);
 }
 
-/* An input stays in its box until this stage's backward, which precedes that of the stage before. */
+/* An input stays in its box until this stage's backward, which precedes that of the stage before.
+ */
 static Status reserve_stage(Stages *p, int local, const Work *worst, PassSizes sizes, Error *err)
 {
     Device *device = p->model->device;
@@ -123,7 +124,7 @@ static Status reserve_stage(Stages *p, int local, const Work *worst, PassSizes s
 }
 
 Status stages_create(Stages **out, const Model *model, const Work *worst, bool recomputes,
-                       Error *err)
+                     Error *err)
 {
     Parallel layout = model->mesh->layout;
     Stages *p = *out = NEW(Stages, 1);

@@ -19,7 +19,7 @@ typedef struct {
 /* Takes all the memory that it will need for `worst`, which may run on a shape-only device, and
  * whose micro-batch 0 is the largest. Destroy *out even after a failure. */
 Status stages_create(Stages **out, const Model *model, const Work *worst, bool recomputes,
-                       Error *err);
+                     Error *err);
 void stages_destroy(Stages *stages); /* Accepts NULL. */
 double stages_flops(const Stages *stages);
 void stages_run(Stages *stages, const Work *work);

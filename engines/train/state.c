@@ -64,7 +64,8 @@ static Status write_all(const Model *model, const OptimizerState *state, const M
     TRY(write_mirror(model, state->mean, path_join(folder, MEAN), err));
     TRY(write_mirror(model, state->variance, path_join(folder, VARIANCE), err));
     TRY(write_mirror(model, state->average, path_join(folder, AVERAGE), err));
-    return ON_RANK_0(model->mesh, write_description(model, state, origin, path_join(folder, STATE), err), err);
+    return ON_RANK_0(model->mesh,
+                     write_description(model, state, origin, path_join(folder, STATE), err), err);
 }
 
 Status state_save(const Model *model, Optimizer *optimizer, const ModelOrigin *origin,
