@@ -23,35 +23,18 @@ void dispatch_destroy(Dispatch *d)
     if (!d)
         return;
     for (int i = 0; i < d->n_numbers; i++) {
-        if (d->members[i])
-            turns_unfile(d, d->members[i]);
+        if (!d->members[i])
+            continue;
+        turns_unfile(d, d->members[i]);
+        needs_free(d->members[i]);
         free(d->members[i]);
     }
-    for (Gpu *gpu = SLIST_FIRST(&d->gpus), *next; gpu; gpu = next) {
-        next = SLIST_NEXT(gpu, in_dispatch);
-        free(gpu);
-    }
+    needs_destroy(d);
     jobs_destroy(d);
     free(d->members);
     free(d->free_numbers);
     free(d->actions);
     free(d);
-}
-
-static Gpu *gpu_for(Dispatch *d, const Needs *needs)
-{
-    Gpu *gpu = SLIST_FIRST(&d->gpus);
-    while (gpu && gpu->number != needs->gpu)
-        gpu = SLIST_NEXT(gpu, in_dispatch);
-    if (!gpu) {
-        gpu = NEW(Gpu, 1);
-        gpu->number = needs->gpu;
-        TAILQ_INIT(&gpu->holders);
-        SLIST_INSERT_HEAD(&d->gpus, gpu, in_dispatch);
-    }
-    gpu->shared_room = needs->shared_room;
-    d->changed = true;
-    return gpu;
 }
 
 /* The lists of deadlines stay in order only if time never goes back. */
@@ -60,24 +43,28 @@ static void pass_time(Dispatch *d, double time)
     d->time = MAX(d->time, time);
 }
 
-int dispatch_add_actor(Dispatch *d, Role role, Needs needs, double time)
+int dispatch_add_ranks(Dispatch *d, Role role, const Needs *ranks, int n_ranks, double time)
 {
     pass_time(d, time);
     Member *m = NEW(Member, 1);
     *m = (Member){
         .number = d->n_free_numbers ? d->free_numbers[--d->n_free_numbers] : d->n_numbers++,
         .role = role,
-        .needs = needs,
-        .gpu = needs.on_gpu ? gpu_for(d, &needs) : NULL,
-        .ready = !needs.prepares,
+        .ready = !ranks[0].prepares,
         .heard = d->time,
         .request = NO_REQUEST,
     };
+    needs_record(d, m, ranks, n_ranks);
     TAILQ_INIT(&m->pinned);
     TAILQ_INSERT_TAIL(&d->heard, m, in_heard);
     RESERVE(d->members, d->members_capacity, (size_t)d->n_numbers);
     d->members[m->number] = m;
     return m->number;
+}
+
+int dispatch_add_actor(Dispatch *d, Role role, Needs needs, double time)
+{
+    return dispatch_add_ranks(d, role, &needs, 1, time);
 }
 
 static Member *find_member(const Dispatch *d, int number)
@@ -116,7 +103,7 @@ static void begin_request(Dispatch *d, Turn turn)
 
 static void leave_request(Dispatch *d, Member *m)
 {
-    turn_end(d, m);
+    turn_end(m);
     TAILQ_REMOVE(&d->busy, m, in_busy);
     if (m->job)
         job_forget(d, m->job);
@@ -136,6 +123,7 @@ static void remove_member(Dispatch *d, Member *m)
     d->members[m->number] = NULL;
     RESERVE(d->free_numbers, d->free_numbers_capacity, (size_t)d->n_free_numbers + 1);
     d->free_numbers[d->n_free_numbers++] = m->number;
+    needs_free(m);
     free(m);
 }
 

@@ -3,8 +3,9 @@
  *
  * An actor serves one request at a time: the oldest that it may serve. Of a role's idle replicas,
  * the one that has been idle longest goes first, among those that can start. Actors take turns when
- * together they would use more cores than there are, and when they share a GPU; the oldest request
- * has the next turn, so none waits for ever.
+ * together they would use more cores than a node has, and when they share a GPU; the oldest request
+ * has the next turn, so none waits for ever. An actor of several ranks takes all their cores and
+ * GPUs at once, and sleeps as one.
  *
  * An actor is put to sleep only when another on its GPU cannot go on without the room; its next
  * request wakes it. As that is slow, those awake first serve what was queued when the room was
@@ -17,12 +18,13 @@
 #include "protocol/message.h"
 
 typedef struct {
-    int cores;
+    int cores;                /* Of each node. */
     double heartbeat_timeout; /* Silent for this long: dead. */
     double stall_timeout;     /* Busy with no progress for this long: hung. */
     double resend_interval;
 } DispatchLimits;
 
+/* Of one rank. */
 typedef struct {
     int cores;
     bool on_gpu;
@@ -32,6 +34,7 @@ typedef struct {
     size_t shared_room; /* What the GPU has for all that may sleep: at least any one's room.
                          * The figure of the actor added last holds for its GPU. */
     bool prepares;      /* Takes only the requests that are pinned to it, until EVENT_READY. */
+    int node;
 } Needs;
 
 enum {
@@ -97,7 +100,8 @@ void dispatch_destroy(Dispatch *dispatch); /* Accepts NULL. */
 
 /* Actors are numbered from 0, and free numbers are used again, so see to all the actions of an
  * event before adding one. It gets work after its first heartbeat. */
-int dispatch_add_actor(Dispatch *dispatch, Role role, Needs needs, double time);
+int dispatch_add_ranks(Dispatch *dispatch, Role role, const Needs *ranks, int n_ranks, double time);
+int dispatch_add_actor(Dispatch *dispatch, Role role, Needs needs, double time); /* Of one rank. */
 /* Returns the number of actions; they last until the next call. */
 int dispatch_handle(Dispatch *dispatch, const Event *event, const Action **actions);
 /* Requests that wait to start, pinned or not. */

@@ -1,5 +1,6 @@
 /* What the parts of dispatch share: dispatch.c follows each actor's life, dispatch_queue.c keeps
- * the requests, and dispatch_turns.c chooses what starts next. */
+ * the requests, dispatch_needs.c the nodes and GPUs, and dispatch_turns.c chooses what starts next.
+ */
 #pragma once
 
 #include <sys/queue.h>
@@ -19,10 +20,30 @@ typedef struct Job {
 } Job;
 typedef TAILQ_HEAD(JobList, Job) JobList;
 
+typedef struct Node {
+    int number, cores_in_use;
+    int cores_claimed; /* By older requests that cannot start, during one search. */
+    SLIST_ENTRY(Node) in_dispatch;
+} Node;
+
+/* What an actor's ranks need of one node. */
+typedef struct {
+    Node *node;
+    int cores;
+} NodeUse;
+
+/* What an actor's ranks need of one GPU. */
+typedef struct GpuUse {
+    Member *member;
+    struct Gpu *gpu;
+    size_t room;
+    TAILQ_ENTRY(GpuUse) in_holders;
+} GpuUse;
+
 typedef struct Gpu {
-    int number;
+    int node, number;
     size_t shared_room, held_room;
-    MemberList holders; /* Those that are awake and could sleep. */
+    TAILQ_HEAD(, GpuUse) holders; /* Those that are awake and could sleep. */
     bool taken;
     /* What older requests that cannot start keep from later ones, during one search. */
     bool turn_claimed;
@@ -42,8 +63,10 @@ typedef enum { MEMBER_STARTING, MEMBER_IDLE, MEMBER_BUSY } MemberState;
 struct Member {
     int number;
     Role role;
-    Needs needs;
-    Gpu *gpu; /* Or NULL. */
+    NodeUse *nodes;
+    GpuUse *gpus;
+    int n_nodes, n_gpus;
+    size_t moved; /* The most that one rank's sleep copies. */
     MemberState state;
     bool ready, draining;
     bool awake; /* May hold its room: from a request's start until a sleep's end. */
@@ -56,15 +79,14 @@ struct Member {
     Job *job;        /* NULL for the last two. */
     int64_t ticket;
     double sent;
-    bool received, has_turn;
-    int cores;
+    bool received, has_cores, has_gpus;
 
     /* While idle. */
     int64_t idle_order;
     Pool *pool;
     bool called; /* Is in Dispatch.called, not in a pool. */
 
-    TAILQ_ENTRY(Member) in_heard, in_busy, in_idle, in_holders;
+    TAILQ_ENTRY(Member) in_heard, in_busy, in_idle;
 };
 
 typedef struct {
@@ -77,10 +99,10 @@ struct Dispatch {
     DispatchLimits limits;
     double time;
     bool changed; /* Since it was last found that nothing can start. */
-    int cores_in_use;
     int64_t tickets, submissions, idlings;
     void *jobs_by_id; /* A tsearch tree, which owns them. */
     RoleState roles[N_ROLES];
+    SLIST_HEAD(, Node) nodes;
     SLIST_HEAD(, Gpu) gpus;
     MemberList heard;  /* All, the longest silent first. */
     MemberList busy;   /* The longest without progress first. */
@@ -100,6 +122,11 @@ void job_requeue(Dispatch *d, Job *job);
 void job_forget(Dispatch *d, Job *job);
 void jobs_destroy(Dispatch *d);
 
+void needs_record(Dispatch *d, Member *m, const Needs *ranks, int n_ranks);
+bool needs_are_alike(const Member *a, const Member *b);
+void needs_free(Member *m);
+void needs_destroy(Dispatch *d);
+
 typedef struct {
     Member *member; /* NULL if nothing can start. */
     Job *job;       /* NULL if the member is to sleep. */
@@ -109,7 +136,7 @@ typedef struct {
 void turns_refile(Dispatch *d, Member *m);
 void turns_unfile(Dispatch *d, Member *m);
 Turn turns_next(Dispatch *d);
-/* Take and give back the cores and the GPU. */
+/* Take and give back the cores and the GPUs. */
 void turn_begin(Dispatch *d, Turn turn);
-void turn_end(Dispatch *d, Member *m);
+void turn_end(Member *m);
 void turns_set_awake(Member *m, bool awake);

@@ -6,14 +6,12 @@
 #include "base/memory.h"
 
 typedef struct {
-    int cores_claimed;
     Member *sleeper; /* Goes to sleep if no request can start. */
 } Search;
 
 static bool are_alike(const Member *a, const Member *b)
 {
-    return a->needs.cores == b->needs.cores && a->gpu == b->gpu &&
-           (!a->gpu || (a->needs.room == b->needs.room && a->awake == b->awake));
+    return needs_are_alike(a, b) && (!a->n_gpus || a->awake == b->awake);
 }
 
 static void join_pool(RoleState *role, Member *m)
@@ -75,64 +73,71 @@ void turns_refile(Dispatch *d, Member *m)
         join_pool(&d->roles[m->role], m);
 }
 
-/* One that wants more than there are runs alone. */
-static int cores_for(const Dispatch *d, const Member *m, const Job *job)
-{
-    return job && !job->request.light ? MIN(m->needs.cores, d->limits.cores) : 0;
-}
-
 void turns_set_awake(Member *m, bool awake)
 {
-    bool moves = m->gpu && m->needs.room && awake != m->awake;
-    m->awake = awake;
-    if (moves && awake) {
-        m->gpu->held_room += m->needs.room;
-        TAILQ_INSERT_TAIL(&m->gpu->holders, m, in_holders);
-    } else if (moves) {
-        m->gpu->held_room -= m->needs.room;
-        TAILQ_REMOVE(&m->gpu->holders, m, in_holders);
+    for (GpuUse *use = m->gpus; use < m->gpus + m->n_gpus && awake != m->awake; use++) {
+        if (use->room && awake) {
+            use->gpu->held_room += use->room;
+            TAILQ_INSERT_TAIL(&use->gpu->holders, use, in_holders);
+        } else if (use->room) {
+            use->gpu->held_room -= use->room;
+            TAILQ_REMOVE(&use->gpu->holders, use, in_holders);
+        }
     }
+    m->awake = awake;
 }
 
-/* A sleep takes the GPU's turn. */
+static void mark_taken(const Member *m, bool taken)
+{
+    for (int i = 0; i < m->n_nodes && m->has_cores; i++)
+        m->nodes[i].node->cores_in_use += taken ? m->nodes[i].cores : -m->nodes[i].cores;
+    for (int i = 0; i < m->n_gpus && m->has_gpus; i++)
+        m->gpus[i].gpu->taken = taken;
+}
+
+/* A sleep takes the turn of its GPUs. */
 void turn_begin(Dispatch *d, Turn turn)
 {
     Member *m = turn.member;
     turns_unfile(d, m);
     turns_set_awake(m, true);
-    m->cores = cores_for(d, m, turn.job);
-    d->cores_in_use += m->cores;
-    m->has_turn = m->gpu && !(turn.job && turn.job->request.light);
-    if (m->has_turn)
-        m->gpu->taken = true;
+    m->has_cores = turn.job && !turn.job->request.light;
+    m->has_gpus = m->has_cores || !turn.job;
+    mark_taken(m, true);
 }
 
-void turn_end(Dispatch *d, Member *m)
+void turn_end(Member *m)
 {
-    d->cores_in_use -= m->cores;
-    if (m->has_turn)
-        m->gpu->taken = false;
+    mark_taken(m, false);
 }
 
-/* The bytes that others on its GPU must give up before it can be awake; never more than they have.
+/* The bytes that others on the GPU must give up before it can be awake; never more than they have.
  */
-static size_t shortfall(const Member *m)
+static size_t shortfall(const GpuUse *use)
 {
-    size_t others = m->gpu->held_room - (m->awake ? m->needs.room : 0);
-    size_t wanted = others + m->needs.room;
-    return MIN(others, wanted - MIN(wanted, m->gpu->shared_room));
+    size_t others = use->gpu->held_room - (use->member->awake ? use->room : 0);
+    size_t wanted = others + use->room;
+    return MIN(others, wanted - MIN(wanted, use->gpu->shared_room));
 }
 
-static bool can_start(const Dispatch *d, const Search *search, const Member *m, const Job *job)
+static bool is_free(const Gpu *gpu)
 {
-    int cores = cores_for(d, m, job);
-    if (cores && d->cores_in_use + search->cores_claimed + cores > d->limits.cores)
-        return false;
-    if (!m->gpu)
-        return true;
-    bool light = job->request.light, delays_sleep = !light || m->needs.room;
-    return !shortfall(m) && (light || !(m->gpu->taken || m->gpu->turn_claimed)) &&
-           (!delays_sleep || job->order <= m->gpu->horizon);
+    return !gpu->taken && !gpu->turn_claimed;
+}
+
+static bool can_start(const Dispatch *d, const Member *m, const Job *job)
+{
+    bool light = job->request.light;
+    for (const NodeUse *use = m->nodes; use < m->nodes + m->n_nodes && !light; use++)
+        if (use->node->cores_in_use + use->node->cores_claimed + use->cores > d->limits.cores)
+            return false;
+    for (const GpuUse *use = m->gpus; use < m->gpus + m->n_gpus; use++) {
+        bool delays_sleep = !light || use->room;
+        if (shortfall(use) || !(light || is_free(use->gpu)) ||
+            (delays_sleep && job->order > use->gpu->horizon))
+            return false;
+    }
+    return true;
 }
 
 /* The oldest that it may serve, or NULL. */
@@ -144,44 +149,64 @@ static Job *next_job(const Dispatch *d, const Member *m)
 }
 
 /* The cheapest that frees enough by itself, or else the largest. */
-static bool sleeps_sooner(const Needs *a, const Needs *b, size_t missing)
+static bool sleeps_sooner(const GpuUse *a, const GpuUse *b, size_t missing)
 {
-    return a->room >= missing && b->room >= missing ? a->moved < b->moved : a->room > b->room;
+    return a->room >= missing && b->room >= missing ? a->member->moved < b->member->moved
+                                                    : a->room > b->room;
 }
 
 /* NULL if all that may be chosen would not free enough. */
-static Member *next_to_sleep(const Dispatch *d, const Member *waiting, bool even_with_work)
+static Member *next_to_sleep(const Dispatch *d, const GpuUse *waiting, bool even_with_work)
 {
-    Member *chosen = NULL;
+    const GpuUse *chosen = NULL;
     size_t missing = shortfall(waiting), available = 0;
-    for (Member *m = TAILQ_FIRST(&waiting->gpu->holders); m; m = TAILQ_NEXT(m, in_holders)) {
-        if (m == waiting || m->state != MEMBER_IDLE || (!even_with_work && next_job(d, m)))
+    for (GpuUse *use = TAILQ_FIRST(&waiting->gpu->holders); use;
+         use = TAILQ_NEXT(use, in_holders)) {
+        const Member *m = use->member;
+        if (use == waiting || m->state != MEMBER_IDLE || (!even_with_work && next_job(d, m)))
             continue;
-        available += m->needs.room;
-        if (!chosen || sleeps_sooner(&m->needs, &chosen->needs, missing))
-            chosen = m;
+        available += use->room;
+        if (!chosen || sleeps_sooner(use, chosen, missing))
+            chosen = use;
     }
-    return available >= missing ? chosen : NULL;
+    return chosen && available >= missing ? chosen->member : NULL;
+}
+
+/* A sleep needs all the sleeper's GPUs, and waits for them as a request does. */
+static void claim_sleep(const Dispatch *d, Search *search, const GpuUse *waiting)
+{
+    Member *sleeper = next_to_sleep(d, waiting, false);
+    if (!sleeper)
+        sleeper = next_to_sleep(d, waiting, true);
+    if (!sleeper)
+        return;
+    bool can_sleep = true;
+    for (int i = 0; i < sleeper->n_gpus; i++)
+        can_sleep &= !sleeper->gpus[i].gpu->taken;
+    if (can_sleep && !search->sleeper)
+        search->sleeper = sleeper;
+    for (int i = 0; i < sleeper->n_gpus; i++)
+        sleeper->gpus[i].gpu->turn_claimed |= sleeper->gpus[i].gpu != waiting->gpu;
 }
 
 static void claim(const Dispatch *d, Search *search, const Member *m, Job *job)
 {
-    search->cores_claimed = MAX(search->cores_claimed, cores_for(d, m, job));
-    Gpu *gpu = m->gpu;
-    if (!gpu)
-        return;
-    if (!shortfall(m)) {
-        gpu->turn_claimed |= !job->request.light;
-        return;
+    bool light = job->request.light, lacks_room = false;
+    for (const NodeUse *use = m->nodes; use < m->nodes + m->n_nodes && !light; use++)
+        use->node->cores_claimed = MAX(use->node->cores_claimed, use->cores);
+    for (const GpuUse *use = m->gpus; use < m->gpus + m->n_gpus; use++) {
+        if (shortfall(use) && is_free(use->gpu) && use->gpu->horizon == INT64_MAX)
+            claim_sleep(d, search, use);
+        lacks_room |= shortfall(use) > 0;
     }
-    bool is_next = !gpu->taken && !gpu->turn_claimed && gpu->horizon == INT64_MAX;
-    if (is_next && !search->sleeper)
-        search->sleeper = next_to_sleep(d, m, false);
-    if (is_next && !search->sleeper)
-        search->sleeper = next_to_sleep(d, m, true);
-    if (!job->horizon)
+    if (lacks_room && !job->horizon)
         job->horizon = d->submissions;
-    gpu->horizon = MIN(gpu->horizon, job->horizon);
+    for (const GpuUse *use = m->gpus; use < m->gpus + m->n_gpus; use++) {
+        if (lacks_room)
+            use->gpu->horizon = MIN(use->gpu->horizon, job->horizon);
+        else
+            use->gpu->turn_claimed |= !light;
+    }
 }
 
 static Turn try_replicas(const Dispatch *d, Search *search, Job *job)
@@ -190,7 +215,7 @@ static Turn try_replicas(const Dispatch *d, Search *search, Job *job)
     Member *chosen = NULL;
     for (const Pool *pool = first; pool; pool = LIST_NEXT(pool, in_role)) {
         Member *m = TAILQ_FIRST(&pool->members);
-        if ((!chosen || m->idle_order < chosen->idle_order) && can_start(d, search, m, job))
+        if ((!chosen || m->idle_order < chosen->idle_order) && can_start(d, m, job))
             chosen = m;
     }
     for (const Pool *pool = first; pool && !chosen; pool = LIST_NEXT(pool, in_role))
@@ -201,7 +226,7 @@ static Turn try_replicas(const Dispatch *d, Search *search, Job *job)
 static Turn try_called(const Dispatch *d, Search *search, Member *m)
 {
     Job *job = next_job(d, m);
-    if (can_start(d, search, m, job))
+    if (can_start(d, m, job))
         return (Turn){m, job};
     claim(d, search, m, job);
     return (Turn){0};
@@ -224,6 +249,8 @@ Turn turns_next(Dispatch *d)
         gpu->turn_claimed = false;
         gpu->horizon = INT64_MAX;
     }
+    for (Node *node = SLIST_FIRST(&d->nodes); node; node = SLIST_NEXT(node, in_dispatch))
+        node->cores_claimed = 0;
     Search search = {0};
     bool tried[N_ROLES] = {false};
     Member *called = TAILQ_FIRST(&d->called);

@@ -8,13 +8,46 @@ void ledger_fail(const Ledger *l, const char *promise, const char *file, int lin
     fail_msg("seed %d, %s:%d: %s", (int)l->seed, file, line, promise);
 }
 
-void ledger_add_actor(Ledger *l, int number, Role role, Needs needs, double time)
+static int gpu_of(const Needs *rank)
+{
+    return rank->on_gpu ? rank->node * N_GPUS + rank->gpu : -1;
+}
+
+void ledger_add_actor(Ledger *l, int number, Role role, const Needs *ranks, int n_ranks,
+                      double time)
 {
     expect(l, number < MAX_ACTORS && !l->actors[number].live);
-    l->actors[number] = (Account){
-        .live = true, .ready = !needs.prepares, .role = role, .needs = needs, .heard = time};
-    if (needs.on_gpu)
-        l->shared_room[needs.gpu] = needs.shared_room;
+    l->actors[number] =
+        (Account){.live = true, .ready = !ranks[0].prepares, .role = role, .heard = time};
+    for (int i = 0; i < n_ranks; i++) {
+        l->actors[number].ranks[i] = ranks[i];
+        if (ranks[i].on_gpu)
+            l->shared_room[gpu_of(&ranks[i])] = ranks[i].shared_room;
+    }
+}
+
+size_t account_room(const Account *a, int gpu)
+{
+    size_t room = 0;
+    for (int i = 0; i < MOST_RANKS; i++)
+        room += gpu_of(&a->ranks[i]) == gpu ? a->ranks[i].room : 0;
+    return room;
+}
+
+static bool is_on(const Account *a, int gpu)
+{
+    for (int i = 0; i < MOST_RANKS; i++)
+        if (gpu_of(&a->ranks[i]) == gpu)
+            return true;
+    return false;
+}
+
+static int cores_on(const Account *a, int node)
+{
+    int cores = 0;
+    for (int i = 0; i < MOST_RANKS; i++)
+        cores += a->ranks[i].node == node ? a->ranks[i].cores : 0;
+    return cores;
 }
 
 static void count_queued(Ledger *l, const Entry *entry, int change)
@@ -56,27 +89,32 @@ static bool computes(const Account *a)
     return a->busy && a->entry && !a->entry->request.light;
 }
 
-static bool share_gpu(const Account *a, const Account *b)
-{
-    return a->live && b->live && a->needs.on_gpu && b->needs.on_gpu && a->needs.gpu == b->needs.gpu;
-}
-
 /* One that is too large for the room may still have it to itself. */
-static bool fits(const Ledger *l, const Account *a)
+static bool fits_on(const Ledger *l, const Account *a, int gpu)
 {
     size_t others = 0;
     for (const Account *b = l->actors; b < l->actors + MAX_ACTORS; b++)
-        others += b != a && share_gpu(a, b) && b->awake ? b->needs.room : 0;
-    return !others || others + a->needs.room <= l->shared_room[a->needs.gpu];
+        others += b != a && b->awake ? account_room(b, gpu) : 0;
+    return !others || others + account_room(a, gpu) <= l->shared_room[gpu];
 }
 
-static void check_turns(const Ledger *l, const Account *a)
+static bool fits(const Ledger *l, const Account *a)
+{
+    for (int i = 0; i < MOST_RANKS; i++)
+        if (a->ranks[i].on_gpu && !fits_on(l, a, gpu_of(&a->ranks[i])))
+            return false;
+    return true;
+}
+
+static void check_turns(const Ledger *l, const Needs *rank)
 {
     int cores = 0, using_cores = 0, using_gpu = 0;
     for (const Account *b = l->actors; b < l->actors + MAX_ACTORS; b++) {
-        cores += computes(b) ? b->needs.cores : 0;
-        using_cores += computes(b) && b->needs.cores;
-        using_gpu += share_gpu(a, b) && (computes(b) || (b->busy && !b->entry));
+        int taken = computes(b) ? cores_on(b, rank->node) : 0;
+        cores += taken;
+        using_cores += taken > 0;
+        using_gpu +=
+            rank->on_gpu && (computes(b) || (b->busy && !b->entry)) && is_on(b, gpu_of(rank));
     }
     expect(l, cores <= l->limits.cores || using_cores == 1);
     expect(l, using_gpu <= 1);
@@ -85,9 +123,11 @@ static void check_turns(const Ledger *l, const Account *a)
 static void check_sleep(const Ledger *l, const Account *a)
 {
     bool room_is_wanted = false;
-    for (const Account *b = l->actors; b < l->actors + MAX_ACTORS; b++)
-        room_is_wanted |= b != a && share_gpu(a, b) && !b->busy && has_work(l, b) && !fits(l, b);
-    expect(l, room_is_wanted && a->awake && a->needs.room);
+    for (int gpu = 0; gpu < N_NODES * N_GPUS; gpu++)
+        for (const Account *b = l->actors; b < l->actors + MAX_ACTORS && account_room(a, gpu); b++)
+            room_is_wanted |=
+                b != a && !b->busy && is_on(b, gpu) && has_work(l, b) && !fits_on(l, b, gpu);
+    expect(l, room_is_wanted && a->awake);
 }
 
 static void start_entry(Ledger *l, const Account *a, Entry *entry)
@@ -124,7 +164,9 @@ static void note_send(Ledger *l, Account *a, const Event *event, const Action *a
     a->received = false;
     a->ticket = l->last_ticket = action->ticket;
     a->sent = a->progressed = event->time;
-    check_turns(l, a);
+    for (int i = 0; i < MOST_RANKS; i++)
+        if (a->ranks[i].cores || a->ranks[i].on_gpu)
+            check_turns(l, &a->ranks[i]);
 }
 
 static bool answers(const Event *event, const Account *a)
@@ -221,7 +263,9 @@ static void check_nothing_is_due(const Ledger *l, const Dispatch *dispatch, cons
         if (event->kind == EVENT_TICK)
             expect(l, !is_silent(l, a, event->time) && !is_stalled(l, a, event->time));
         bool waits = !event->more_follow && a->joined && !a->busy && has_work(l, a);
-        bool shares = a->needs.cores || a->needs.on_gpu;
+        bool shares = false;
+        for (int i = 0; i < MOST_RANKS && !shares; i++)
+            shares = a->ranks[i].cores || a->ranks[i].on_gpu;
         expect(l, !waits || shares);
         anyone_waits |= waits;
         anyone_works |= a->busy && shares;

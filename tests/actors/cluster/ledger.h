@@ -5,6 +5,7 @@
 #include "actors/cluster/dispatch.h"
 
 enum { MAX_ACTORS = 12, MAX_REQUESTS = 4096, MAX_IDS = 256, N_GPUS = 2 };
+enum { N_NODES = 2, MOST_RANKS = 3 };
 
 typedef enum { QUEUED, IN_FLIGHT, COMPLETED, CANCELLED, DROPPED } Fate;
 
@@ -16,9 +17,9 @@ typedef struct {
 typedef struct {
     bool live, joined, ready, draining, busy, awake, received;
     Role role;
-    Needs needs;
-    Entry *entry; /* Its latest request; NULL for a sleep. */
-    int n_pinned; /* That are queued. */
+    Needs ranks[MOST_RANKS]; /* Zeros need nothing. */
+    Entry *entry;            /* Its latest request; NULL for a sleep. */
+    int n_pinned;            /* That are queued. */
     int64_t ticket;
     uint64_t progress;
     double heard, progressed, sent;
@@ -27,7 +28,7 @@ typedef struct {
 typedef struct {
     uint64_t seed; /* Named in a failure. */
     DispatchLimits limits;
-    size_t shared_room[N_GPUS];
+    size_t shared_room[N_NODES * N_GPUS];
     Account actors[MAX_ACTORS];
     int n_entries, n_unpinned[N_ROLES]; /* The latter counts those that are queued. */
     int64_t last_ticket;
@@ -39,6 +40,8 @@ void ledger_fail(const Ledger *ledger, const char *promise, const char *file, in
 #define expect(ledger, promise) \
     ((promise) ? (void)0 : ledger_fail((ledger), #promise, __FILE__, __LINE__))
 
-void ledger_add_actor(Ledger *ledger, int number, Role role, Needs needs, double time);
+void ledger_add_actor(Ledger *ledger, int number, Role role, const Needs *ranks, int n_ranks,
+                      double time);
+size_t account_room(const Account *account, int gpu); /* GPUs are numbered through the nodes. */
 /* dispatch_handle, checked. */
 int ledger_handle(Ledger *ledger, Dispatch *dispatch, const Event *event, const Action **actions);

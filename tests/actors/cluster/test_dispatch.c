@@ -262,6 +262,37 @@ static void replicas_do_not_put_each_other_to_sleep(void **state UNUSED)
     dispatch_destroy(d);
 }
 
+static void ranks_take_all_their_gpus_at_once_and_are_not_overtaken(void **state UNUSED)
+{
+    Dispatch *d = dispatch_create(LIMITS);
+    const Needs ranks[] = {{.on_gpu = true}, {.on_gpu = true, .node = 1}};
+    step(d, (Event){EVENT_HEARTBEAT, .actor = dispatch_add_ranks(d, POLICY, ranks, 2, 0)});
+    join(d, REFERENCE, ranks[0]);
+    join(d, REWARD, ranks[1]);
+    Action first = submit(d, 0, REFERENCE, false), second = submit(d, 1, REWARD, false);
+    assert_true(first.kind == ACTION_SEND && second.kind == ACTION_SEND);
+    submit(d, 2, POLICY, false);
+    submit(d, 3, REFERENCE, false);
+    assert_int_equal(after(d, first).kind, NOTHING);
+    Action both = after(d, second);
+    assert_int_equal(both.request, 2);
+    assert_int_equal(after(d, both).request, 3);
+    dispatch_destroy(d);
+}
+
+static void each_node_has_its_own_cores(void **state UNUSED)
+{
+    Dispatch *d = dispatch_create(LIMITS);
+    const Needs ranks[] = {{1}, {1}, {1, .node = 1}};
+    step(d, (Event){EVENT_HEARTBEAT, .actor = dispatch_add_ranks(d, POLICY, ranks, 3, 0)});
+    join(d, REFERENCE, ranks[0]);
+    join(d, REWARD, ranks[2]);
+    assert_int_equal(submit(d, 0, POLICY, false).kind, ACTION_SEND);
+    assert_int_equal(submit(d, 1, REFERENCE, false).kind, NOTHING);
+    assert_int_equal(submit(d, 2, REWARD, false).kind, ACTION_SEND);
+    dispatch_destroy(d);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -280,6 +311,8 @@ int main(void)
         cmocka_unit_test(the_newest_actor_says_how_much_room_there_is),
         cmocka_unit_test(one_that_waits_for_cores_keeps_its_gpu_free),
         cmocka_unit_test(replicas_do_not_put_each_other_to_sleep),
+        cmocka_unit_test(ranks_take_all_their_gpus_at_once_and_are_not_overtaken),
+        cmocka_unit_test(each_node_has_its_own_cores),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -22,6 +22,22 @@ static Needs draw_needs(World *w)
     return needs;
 }
 
+/* In half the schedules, actors have ranks on neighbouring GPUs of two nodes. */
+static void add_actor(World *w, Role role)
+{
+    bool sharded = w->ledger.seed / 4 % 2;
+    int n = sharded ? 1 + world_draw(w, MOST_RANKS) : 1, first = world_draw(w, N_NODES * N_GPUS);
+    Needs ranks[MOST_RANKS];
+    for (int i = 0; i < n; i++) {
+        ranks[i] = draw_needs(w);
+        if (sharded) {
+            ranks[i].node = (first + i) / N_GPUS % N_NODES;
+            ranks[i].gpu = (first + i) % N_GPUS;
+        }
+    }
+    world_add_actor(w, role, ranks, n);
+}
+
 /* Of any role, for N_ROLES. */
 static int count_actors(const World *w, Role role)
 {
@@ -35,14 +51,14 @@ static void join_replica(World *w)
 {
     const Role roles[] = {GENERATOR, GENERATOR, REFERENCE, REWARD};
     if (count_actors(w, N_ROLES) < MAX_ACTORS - N_ROLES)
-        world_add_actor(w, roles[world_draw(w, LENGTH(roles))], draw_needs(w));
+        add_actor(w, roles[world_draw(w, LENGTH(roles))]);
 }
 
 static void restart_roles(World *w)
 {
     for (int role = 0; role < N_ROLES; role++)
         if (!count_actors(w, (Role)role) && world_draw(w, 2))
-            world_add_actor(w, (Role)role, draw_needs(w));
+            add_actor(w, (Role)role);
 }
 
 typedef enum { EXIT, CRASH, HANG, STOP, PARTITION, HICCUP, DRAIN, N_FAULTS } Fault;

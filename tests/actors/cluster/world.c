@@ -95,12 +95,12 @@ const Entry *world_submit(World *w, Request request, bool more_follow)
     return &l->entries[l->n_entries - 1];
 }
 
-void world_add_actor(World *w, Role role, Needs needs)
+void world_add_actor(World *w, Role role, const Needs *ranks, int n_ranks)
 {
-    int number = dispatch_add_actor(w->dispatch, role, needs, w->now);
-    ledger_add_actor(&w->ledger, number, role, needs, w->now);
+    int number = dispatch_add_ranks(w->dispatch, role, ranks, n_ranks, w->now);
+    ledger_add_actor(&w->ledger, number, role, ranks, n_ranks, w->now);
     w->actors[number] = (FakeActor){.life = ++w->lives};
-    if (needs.prepares)
+    if (ranks[0].prepares)
         w->actors[number].load =
             world_submit(w, (Request){.role = role, .actor = number, .light = true}, false);
 }
@@ -132,10 +132,8 @@ static void reach_actor(World *w, const Packet *packet)
 static void check_room(const World *w, int gpu)
 {
     size_t held = 0;
-    for (int i = 0; i < MAX_ACTORS; i++) {
-        const Needs *needs = &w->ledger.actors[i].needs;
-        held += w->actors[i].awake && needs->on_gpu && needs->gpu == gpu ? needs->room : 0;
-    }
+    for (int i = 0; i < MAX_ACTORS; i++)
+        held += w->actors[i].awake ? account_room(&w->ledger.actors[i], gpu) : 0;
     expect(&w->ledger, held <= MAX_ROOM);
 }
 
@@ -150,7 +148,9 @@ static void begin_work(World *w, FakeActor *a, const Account *account)
     if (!entry)
         return;
     a->awake = true;
-    check_room(w, account->needs.gpu);
+    for (int gpu = 0; gpu < N_NODES * N_GPUS; gpu++)
+        if (account_room(account, gpu))
+            check_room(w, gpu);
     w->tally->served_after_cancel += entry->fate == CANCELLED;
     if ((account->role == POLICY || account->role == CRITIC) && entry != a->load) {
         expect(&w->ledger, !a->last_served || entry > a->last_served);

@@ -56,7 +56,7 @@ void world_destroy(World *w);
 int world_draw(World *w, int limit);
 
 /* One that prepares is sent a load, and is made ready after it. */
-void world_add_actor(World *w, Role role, Needs needs);
+void world_add_actor(World *w, Role role, const Needs *ranks, int n_ranks);
 /* Gives it the lowest free id. */
 const Entry *world_submit(World *w, Request request, bool more_follow);
 void world_tell_dispatch(World *w, Event event);
