@@ -17,7 +17,7 @@ static void print_log(const Post *post)
 
 static bool borrows_from(const Cluster *c, Role role, int replica, Role lender)
 {
-    Seat seat = plan_seat(&c->plan, role, replica);
+    Seat seat = plan_seat(&c->plan, role, replica, 0);
     return seat.base_use == BASE_BORROWED && seat.lender == lender;
 }
 

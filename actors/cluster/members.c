@@ -124,7 +124,7 @@ void member_load_next(Cluster *c, Member *m)
         submit_load(c, m, request);
         return;
     }
-    Seat seat = plan_seat(&c->plan, m->role, m->replica);
+    Seat seat = plan_seat(&c->plan, m->role, m->replica, 0);
     const Troop *lenders = &c->troops[seat.lender];
     const Member *lender = lenders->n_posts ? lenders->posts[0].member : NULL;
     bool borrows = seat.base_use == BASE_BORROWED;

@@ -39,7 +39,7 @@ static Status launch(Cluster *c, Role role, int replica, Error *err)
         return failure(err, "cannot write %s: %s",
                        c->folder ? log_path(c, role, replica).text : "a log", strerror(errno));
     TRY(child_start(&post->child, role, c->local_address, post->log, err));
-    Seat seat = plan_seat(&c->plan, role, replica);
+    Seat seat = plan_seat(&c->plan, role, replica, 0);
     Member member = {(PeerId)post->child.pid, role, .replica = replica, .pid = post->child.pid};
     member.host = c->host;
     post->may_sleep = seat.gpu >= 0 && seat.room;

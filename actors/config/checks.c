@@ -266,6 +266,6 @@ Status check_run(Config *config, const Settings *settings, const char *source, E
 Status check_generate(const Config *config, const Settings *settings, Error *err)
 {
     const Context *context = &(Context){settings, "overrides", err};
-    TRY(check_one_gpu(context, "", &config->generator.placement));
+    TRY(check_one_gpu(context, &config->generator.placement));
     return check_sampling(context, "", &config->generator.sampling, ALL);
 }

@@ -7,25 +7,68 @@
 #include "base/log.h"
 #include "base/memory.h"
 
-Status check_one_gpu(const Context *context, const char *section, const Placement *p)
+Status check_one_gpu(const Context *context, const Placement *p)
 {
     if (p->devices.count > 1)
+        return conflict(context, "", "devices",
+                        "devices names %d GPUs, and only `troupe run` splits a model over several; "
+                        "name one",
+                        p->devices.count);
+    return OK;
+}
+
+static Status check_rank_count(const Context *context, const char *section, Parallel layout)
+{
+    int64_t ranks = (int64_t)layout.data * layout.tensor * layout.pipeline * layout.context;
+    if (ranks > MAX_RANKS)
+        return conflict(context, section, "parallel.data",
+                        "%sparallel asks for data x tensor x pipeline x context = %lld ranks, and "
+                        "the limit is %d",
+                        section, (long long)ranks, MAX_RANKS);
+    return OK;
+}
+
+static Status check_trainer(const Context *context, const char *section, TrainerConfig *trainer)
+{
+    Placement *p = &trainer->placement;
+    TRY(check_rank_count(context, section, p->parallel));
+    int ranks = parallel_ranks(p->parallel), gpus = p->devices.count;
+    if (gpus > ranks)
         return conflict(context, section, "devices",
-                        "%sdevices names %d GPUs, and this version cannot split a model over "
-                        "them; name one",
-                        section, p->devices.count);
+                        "%sdevices names %d GPUs, and %sparallel has %d rank%s; name one for each "
+                        "rank, or set %sparallel.data=%d",
+                        section, gpus, section, ranks, ranks == 1 ? "" : "s", section,
+                        CEIL_DIV(gpus * p->parallel.data, ranks));
+    if (p->offload == OFFLOAD_OPTIMIZER && trainer->optimizer.name == OPTIMIZER_SGD &&
+        !trainer->ema) {
+        log_warning("not used while %soptimizer.name is sgd, which has no moments: %soffload",
+                    section, section);
+        p->offload = OFFLOAD_AUTO;
+    }
     return OK;
 }
 
 /* A run's config.yaml always sets `replicas`, and lists GPUs for more of them. */
-static void warn_of_spare_gpus(const Context *context, const char *role, const Placement *p)
+static Status check_replicated(const Context *context, const char *section, const Placement *p)
 {
+    TRY(check_rank_count(context, section, p->parallel));
     char key[MAX_KEY_NAME];
-    snprintf(key, sizeof key, "%s.replicas", role);
-    if (p->devices.count > 1 && !settings_find(context->settings, key))
-        log_warning("%s.devices names %d GPUs and one replica takes only the first; set %s=%d to "
-                    "use them all",
-                    role, p->devices.count, key, p->devices.count);
+    snprintf(key, sizeof key, "%sreplicas", section);
+    int ranks = parallel_ranks(p->parallel);
+    if (p->devices.count > ranks && !settings_find(context->settings, key))
+        log_warning(
+            "%sdevices names %d GPUs and one replica takes only %d; set %s=%d to use them all",
+            section, p->devices.count, ranks, key, CEIL_DIV(p->devices.count, ranks));
+    return OK;
+}
+
+static void drop_unused_layout(RewardConfig *reward)
+{
+    Parallel *layout = &reward->placement.parallel;
+    if (reward_first_model(reward)->model.name || parallel_equal(*layout, PARALLEL_ALONE))
+        return;
+    log_warning("not used while no source is a model: reward.parallel");
+    *layout = PARALLEL_ALONE;
 }
 
 static void drop_unused_replicas(RewardConfig *reward)
@@ -75,13 +118,14 @@ static Status check_resume(const Context *context, const char *resume)
 
 Status check_cluster(const Context *context, Config *config)
 {
-    TRY(check_one_gpu(context, "policy.", &config->policy.placement));
-    TRY(check_one_gpu(context, "critic.", &config->critic.placement));
+    TRY(check_trainer(context, "policy.", &config->policy));
+    TRY(check_trainer(context, "critic.", &config->critic));
     TRY(check_listen(context, config->cluster.listen));
     TRY(check_resume(context, config->resume));
-    warn_of_spare_gpus(context, "generator", &config->generator.placement);
-    warn_of_spare_gpus(context, "reference", &config->reference.placement);
-    warn_of_spare_gpus(context, "reward", &config->reward.placement);
+    drop_unused_layout(&config->reward);
+    TRY(check_replicated(context, "generator.", &config->generator.placement));
+    TRY(check_replicated(context, "reference.", &config->reference.placement));
+    TRY(check_replicated(context, "reward.", &config->reward.placement));
     drop_unused_replicas(&config->reward);
     return OK;
 }

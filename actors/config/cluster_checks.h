@@ -4,4 +4,4 @@
 #include "actors/config/conflict.h"
 
 Status check_cluster(const Context *context, Config *config);
-Status check_one_gpu(const Context *context, const char *section, const Placement *placement);
+Status check_one_gpu(const Context *context, const Placement *placement);

@@ -145,6 +145,7 @@ static Status build(Config *out, KeyScope scope, const char *source, const Text 
                     char *const *overrides, int n_overrides, Error *err)
 {
     memset(out, 0, sizeof *out);
+    out->generator.placement.parallel = PARALLEL_ALONE; /* It lacks most of these keys. */
     Settings settings = {0};
     KeyTable *table = key_table_create(scope);
     Status status = yaml ? settings_add_yaml(&settings, source, yaml, err) : OK;

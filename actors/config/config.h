@@ -22,6 +22,7 @@ typedef enum {
 } AlgorithmKind;
 enum { N_ALGORITHMS = ALGORITHM_REWARD_MODEL + 1 };
 typedef enum { BEST_AUTO, BEST_MAX, BEST_MIN } BestMode;
+typedef enum { LAUNCHER_LOCAL, LAUNCHER_SLURM, LAUNCHER_EXTERNAL } Launcher;
 
 typedef struct {
     AlgorithmKind algorithm;
@@ -72,6 +73,7 @@ typedef struct {
         double heartbeat_timeout, stall_timeout;
         int max_restarts;
         char *listen, *key_file;
+        Launcher launcher;
     } cluster;
 } Config;
 

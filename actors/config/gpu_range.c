@@ -20,14 +20,14 @@ static bool take_mark(const char **text, char mark)
     return found;
 }
 
-bool gpu_range_append(GpuRange *gpus, int gpu)
+bool gpu_range_append(GpuRange *gpus, int card)
 {
     if (gpus->count == MAX_LISTED_GPUS)
         return false;
     if (gpus->count)
-        gpus->later[gpus->count - 1] = (int16_t)gpu;
+        gpus->later[gpus->count - 1] = (int16_t)card;
     else
-        gpus->first = gpu;
+        gpus->first = card;
     gpus->count++;
     return true;
 }
@@ -44,9 +44,10 @@ bool gpu_range_parse(const char *text, int index, GpuRange *gpus)
         first = take_number(&text);
     }
     int last = take_mark(&text, '-') ? take_number(&text) : first;
-    bool valid = !*text && node == 0 && first >= 0 && last >= first;
+    bool valid = !*text && node >= 0 && node < MAX_NODES && first >= 0 && last >= first &&
+                 last < CARDS_A_NODE;
     for (int gpu = first; gpu <= last && valid; gpu++)
-        valid = gpu_range_append(gpus, gpu);
+        valid = gpu_range_append(gpus, card_at(node, gpu));
     return valid;
 }
 
@@ -56,11 +57,11 @@ void gpu_range_format(const GpuRange *gpus, Text *out)
     for (int i = 0, length; i < gpus->count; i += length) {
         int first = gpu_range_at(gpus, i);
         for (length = 1; i + length < gpus->count; length++)
-            if (gpu_range_at(gpus, i + length) != first + length)
+            if (gpu_range_at(gpus, i + length) != first + length || !card_gpu(first + length))
                 break;
-        text_appendf(out, "%s\"0:%d", i ? ", " : "", first);
+        text_appendf(out, "%s\"%d:%d", i ? ", " : "", card_node(first), card_gpu(first));
         if (length > 1)
-            text_appendf(out, "-%d", first + length - 1);
+            text_appendf(out, "-%d", card_gpu(first) + length - 1);
         text_appendf(out, "\"");
     }
     text_appendf(out, "]");

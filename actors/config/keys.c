@@ -19,22 +19,24 @@ static const KeyGroup RUN_GROUPS[] = {
     {"policy.", POLICY_KEYS, IN_CONFIG(policy)},
     {"policy.", TRAINER_KEYS, IN_CONFIG(policy)},
     {"policy.", PLACEMENT_KEYS, IN_CONFIG(policy.placement), .inherits = ""},
-    {"policy.", OFFLOAD_KEYS, IN_CONFIG(policy.placement)},
+    {"policy.", TRAINER_LAYOUT_KEYS, IN_CONFIG(policy.placement)},
     {"reference.", MODEL_KEYS, IN_CONFIG(reference.model), ANCHORED, .inherits = "policy."},
     {"reference.", WEIGHTS_KEYS, IN_CONFIG(reference.model), ANCHORED, "policy.", "reference.model"},
     {"reference.", PLACEMENT_KEYS, IN_CONFIG(reference.placement), ANCHORED, .inherits = ""},
     {"reference.", OFFLOAD_KEYS, IN_CONFIG(reference.placement), ANCHORED},
+    {"reference.", SCORER_LAYOUT_KEYS, IN_CONFIG(reference.placement), ANCHORED},
     {"reference.", REPLICA_KEYS, IN_CONFIG(reference.placement), ANCHORED},
     {"critic.", MODEL_KEYS, IN_CONFIG(critic.model), PPO, .inherits = "policy."},
     {"critic.", WEIGHTS_KEYS, IN_CONFIG(critic.model), PPO, "policy.", "critic.model"},
     {"critic.", CRITIC_KEYS, IN_CONFIG(critic), PPO},
     {"critic.", TRAINER_KEYS, IN_CONFIG(critic), PPO},
     {"critic.", PLACEMENT_KEYS, IN_CONFIG(critic.placement), PPO, .inherits = ""},
-    {"critic.", OFFLOAD_KEYS, IN_CONFIG(critic.placement), PPO},
+    {"critic.", TRAINER_LAYOUT_KEYS, IN_CONFIG(critic.placement), PPO},
     {"generator.", SAMPLING_KEYS, IN_CONFIG(generator.sampling), GENERATING},
     {"generator.", GENERATOR_KEYS, 0, GENERATING},
     {"generator.", PLACEMENT_KEYS, IN_CONFIG(generator.placement), GENERATING, .inherits = ""},
     {"generator.", OFFLOAD_KEYS, IN_CONFIG(generator.placement), GENERATING},
+    {"generator.", GENERATOR_LAYOUT_KEYS, IN_CONFIG(generator.placement), GENERATING},
     {"generator.", REPLICA_KEYS, IN_CONFIG(generator.placement), GENERATING},
     {"reward.", MODEL_KEYS, IN_CONFIG(reward.only.model), GENERATING},
     {"reward.", REWARD_SOURCE_KEYS, IN_CONFIG(reward.only), GENERATING},
@@ -43,6 +45,8 @@ static const KeyGroup RUN_GROUPS[] = {
     {"reward.", PLACEMENT_KEYS, IN_CONFIG(reward.placement), GENERATING, .inherits = "",
      .unused_if = {"reward.model", "null", WORDS("sources")}},
     {"reward.", OFFLOAD_KEYS, IN_CONFIG(reward.placement), GENERATING},
+    {"reward.", SCORER_LAYOUT_KEYS, IN_CONFIG(reward.placement), GENERATING,
+     .unused_if = {"reward.model", "null", WORDS("sources")}},
     {"reward.", REPLICA_KEYS, IN_CONFIG(reward.placement), GENERATING},
     {"eval.", EVAL_KEYS, .unused_if = {"data.eval", "null"}},
     {"eval.", ANSWER_KEYS, 0, DPO | SFT},
@@ -56,12 +60,12 @@ static const KeyGroup RUN_GROUPS[] = {
 
 static const KeyGroup GENERATE_GROUPS[] = {
     {"", SAMPLING_KEYS, IN_CONFIG(generator.sampling)}, {"", SEED_KEYS}, {"", TEMPLATE_KEYS}, {"", GENERATOR_KEYS},
-    {"", PLACEMENT_KEYS, IN_CONFIG(generator.placement)}, INPUT_GROUPS,
+    {"", PLACEMENT_KEYS, IN_CONFIG(generator.placement)}, {"", UNSHARDED_KEYS}, INPUT_GROUPS,
     {0},
 };
 
 static const KeyGroup SCORE_GROUPS[] = {
-    {"", TEMPLATE_KEYS}, {"", PLACEMENT_KEYS, IN_CONFIG(generator.placement)}, INPUT_GROUPS,
+    {"", TEMPLATE_KEYS}, {"", PLACEMENT_KEYS, IN_CONFIG(generator.placement)}, {"", UNSHARDED_KEYS}, INPUT_GROUPS,
     {0},
 };
 

@@ -12,17 +12,35 @@ typedef enum { OFFLOAD_AUTO, OFFLOAD_NONE, OFFLOAD_IDLE, OFFLOAD_OPTIMIZER } Off
 /* What the words `auto` and `all` stand for in an integer key. */
 enum { AUTO = 0, ALL = INT32_MAX };
 
-enum { MAX_REPLICAS = 1024, MAX_LISTED_GPUS = 64 };
+enum { MAX_REPLICAS = 1024, MAX_RANKS = 1024, MAX_PIPELINE = 64, MAX_LISTED_GPUS = 1024 };
+enum { MAX_NODES = 512, CARDS_A_NODE = 64 };
 
-/* GPUs of this host, which replicas take in turn. A count of 0 is not set. */
+/* A card is one GPU of one node, as one number. */
+static inline int card_at(int node, int gpu)
+{
+    return node * CARDS_A_NODE + gpu;
+}
+
+static inline int card_node(int card)
+{
+    return card / CARDS_A_NODE;
+}
+
+static inline int card_gpu(int card)
+{
+    return card % CARDS_A_NODE;
+}
+
+/* Cards that the first replica's ranks take in turn, then the next one's. A count of 0 is not set.
+ */
 typedef struct {
     int first, count;
     int16_t later[MAX_LISTED_GPUS - 1];
 } GpuRange;
 
-static inline int gpu_range_at(const GpuRange *gpus, int replica)
+static inline int gpu_range_at(const GpuRange *gpus, int seat)
 {
-    int index = gpus->count ? replica % gpus->count : 0;
+    int index = gpus->count ? seat % gpus->count : 0;
     return index ? gpus->later[index - 1] : gpus->first;
 }
 
@@ -38,5 +56,19 @@ typedef struct {
     Parallel parallel;
     int replicas; /* Of a generator, reference or reward. */
 } Placement;
+
+static inline bool parallel_equal(Parallel a, Parallel b)
+{
+    return a.data == b.data && a.tensor == b.tensor && a.pipeline == b.pipeline &&
+           a.context == b.context && a.virtual_stages == b.virtual_stages && a.zero == b.zero;
+}
+
+/* With only that rank's card. */
+static inline Placement placement_of_rank(const Placement *replica, int rank)
+{
+    Placement own = *replica;
+    own.devices = (GpuRange){gpu_range_at(&replica->devices, rank), replica->devices.count > 0};
+    return own;
+}
 
 const char *precision_name(Precision precision);

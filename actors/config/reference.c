@@ -43,7 +43,7 @@ static const char INTRODUCTION[] =
     "one rollout with all its updates in an online one.\n"
     "[Data](data.md) describes the rows, [Rewards](rewards.md) their scores, and "
     "[Memory](memory.md) what\n"
-    "`auto` chooses for devices and sizes.\n";
+    "`auto` chooses for devices and sizes. [Sharding](sharding.md) explains `parallel`.\n";
 
 static void describe_default(const Key *key, Text *out)
 {

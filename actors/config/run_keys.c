@@ -36,7 +36,8 @@ const KeySpec SEED_KEYS[] = {
     {"precision", TYPE_CHOICE, offsetof(Owner, precision), "auto", \
      "The number format; `auto` is bf16 on a GPU. The CPU has only fp32.", .choices = PRECISIONS}, \
     {"threads", TYPE_INT, offsetof(Owner, threads), "auto", \
-     "CPU threads; `auto` is every core, or OMP_NUM_THREADS, divided among a role's replicas.", \
+     "CPU threads of each rank; `auto` divides a node's cores, or OMP_NUM_THREADS, among the role's " \
+     "ranks and replicas there.", \
      .range = {1, 1024}, .word = "auto"}
 
 const KeySpec HARDWARE_KEYS[] = {DEVICE_KEYS(Config), {0}};
@@ -47,19 +48,67 @@ const KeySpec PLACEMENT_KEYS[] = {
      "Tokens in one pass through the model; fewer need less memory and change only rounding.",
      .range = {1, MAX_TOKENS}, .word = "auto"},
     {"devices", TYPE_GPUS, offsetof(Placement, devices), NULL,
-     "The GPU to compute on, or several that replicas take in turn; if `auto` or not set, the plan "
-     "chooses. Actors that share one take turns.",
-     .unsupported_forms = "over 64 GPUs, and other nodes than 0, are not supported by this version",
+     "The GPUs to compute on, filled by replica, then rank; if `auto` or not set, the plan chooses. "
+     "Actors that share one take turns.",
+     .unsupported_forms = "the limits are 1024 GPUs in all, 64 a node and 512 nodes",
      .unused_if = {"device", "cpu"}},
-    UNSUPPORTED("parallel.data", "1"), UNSUPPORTED("parallel.tensor", "1"),
-    UNSUPPORTED("parallel.pipeline", "1"), UNSUPPORTED("parallel.context", "1"),
-    UNSUPPORTED("parallel.expert", "1"), UNSUPPORTED("parallel.zero", "0"),
     {0},
 };
 
+#define IN_LAYOUT(field) offsetof(Placement, parallel.field)
+#define TENSOR_KEY \
+    {"parallel.tensor", TYPE_INT, IN_LAYOUT(tensor), "1", \
+     "Ranks that split each block's heads and MLP, and the vocabulary.", .range = {1, MAX_RANKS}}
+#define SPREAD_KEYS \
+    {"parallel.data", TYPE_INT, IN_LAYOUT(data), "1", "Ranks that split the batch.", \
+     .range = {1, MAX_RANKS}}, \
+    TENSOR_KEY, \
+    {"parallel.pipeline", TYPE_INT, IN_LAYOUT(pipeline), "1", "Ranks that split the blocks.", \
+     .range = {1, MAX_PIPELINE}}, \
+    {"parallel.virtual_stages", TYPE_INT, IN_LAYOUT(virtual_stages), "1", \
+     "Runs of blocks on each pipeline rank; more shorten its idle time.", .range = {1, 1024}}, \
+    {"parallel.context", TYPE_INT, IN_LAYOUT(context), "1", \
+     "Ranks that split the tokens of each pass, for long sequences.", .range = {1, MAX_RANKS}}, \
+    UNSUPPORTED("parallel.expert", "1")
+
+const KeySpec TRAINER_LAYOUT_KEYS[] = {
+    {"offload", TYPE_CHOICE, offsetof(Placement, offload), "auto",
+     "`idle` moves the role's state to the host when another on its GPU needs the room; `auto` is "
+     "`idle` only if the plan needs it; `optimizer` keeps the moments and the EMA on the host.",
+     .choices = WORDS("auto", "none", "idle", "optimizer"), .unused_if = {"device", "cpu"}},
+    SPREAD_KEYS,
+    {"parallel.zero", TYPE_INT, IN_LAYOUT(zero), "0",
+     "What data and context ranks split: with 1 the optimizer's state, with 2 the gradients too, with "
+     "3 the weights too.", .range = {0, 3}},
+    {0},
+};
+
+const KeySpec SCORER_LAYOUT_KEYS[] = {
+    SPREAD_KEYS,
+    {"parallel.zero", TYPE_INT, IN_LAYOUT(zero), "0",
+     "With 3, data and context ranks split the weights; 1 and 2 are for roles that train.",
+     .range = {0, 3}},
+    {0},
+};
+
+#define TENSOR_ONLY(name, harmless) \
+    {name, TYPE_UNSUPPORTED, .fallback = (harmless), \
+     .unsupported_forms = "the generator splits its model only by generator.parallel.tensor=N, and " \
+                          "the batch by generator.replicas=N"}
+
+const KeySpec GENERATOR_LAYOUT_KEYS[] = {
+    TENSOR_KEY,
+    TENSOR_ONLY("parallel.data", "1"), TENSOR_ONLY("parallel.pipeline", "1"),
+    TENSOR_ONLY("parallel.virtual_stages", "1"), TENSOR_ONLY("parallel.context", "1"),
+    UNSUPPORTED("parallel.expert", "1"), TENSOR_ONLY("parallel.zero", "0"),
+    {0},
+};
+
+const KeySpec UNSHARDED_KEYS[] = {UNSUPPORTED("parallel", NULL), {0}};
+
 const KeySpec REPLICA_KEYS[] = {
     {"replicas", TYPE_INT, offsetof(Placement, replicas), "1",
-     "Processes that the scheduler runs for this role; with 0 it waits for others to join.",
+     "Copies of this role that the scheduler runs, each with all its ranks; with 0 it waits for others to join.",
      .range = {0, MAX_REPLICAS}},
     {0},
 };
@@ -68,7 +117,7 @@ const KeySpec OFFLOAD_KEYS[] = {
     {"offload", TYPE_CHOICE, offsetof(Placement, offload), "auto",
      "`idle` moves the role's state to the host when another on its GPU needs the room; `auto` is "
      "`idle` only if the plan needs it.", .choices = WORDS("auto", "none", "idle"),
-     .unsupported_choices = WORDS("optimizer"), .unused_if = {"device", "cpu"}},
+     .unsupported_forms = "only a role that trains has an optimizer to offload", .unused_if = {"device", "cpu"}},
     {0},
 };
 
@@ -130,7 +179,9 @@ const KeySpec OPERATION_KEYS[] = {
      "HOST:PORT on which actors of other hosts may join, such as `0.0.0.0:7000`; port 0 is any free one."},
     {"cluster.key_file", TYPE_PATH, IN_CONFIG(cluster.key_file), NULL,
      "The key that those actors need; made if missing. If not set, cluster.key in the run folder."},
-    UNSUPPORTED("cluster.launcher", "local"),
+    {"cluster.launcher", TYPE_CHOICE, IN_CONFIG(cluster.launcher), "local",
+     "Who starts the actors: the scheduler on its own host, `srun` on the nodes of the Slurm "
+     "allocation that the run is in, or you.", .choices = WORDS("local", "slurm", "external")},
     {"checkpoint.best.metric", TYPE_STRING, IN_CONFIG(checkpoint.best.metric), NULL,
      "Keeps in best/ the policy that did best on this metric, such as `eval/reward`."},
     {"checkpoint.best.mode", TYPE_CHOICE, IN_CONFIG(checkpoint.best.mode), "auto",

@@ -168,7 +168,7 @@ static Status check_shape(const Key *key, const Setting *setting, Error *err)
     if (setting->shape == SHAPE_LIST && !is_list(spec))
         return refuse_value(key, "", is_text ? "a list (quote text that starts with [)" : "a list",
                             err);
-    if (setting->values.n > MAX_LIST_ITEMS)
+    if (setting->values.n > MAX_LIST_ITEMS && spec->type != TYPE_GPUS)
         return bad_input(err, "%s has more than the limit of %d items", key->name, MAX_LIST_ITEMS);
     return OK;
 }

@@ -1,119 +1,181 @@
 #include "actors/placement/cards.h"
 
-#include "actors/config/gpu_range.h"
+#include <stdlib.h>
 
-typedef uint64_t Cards; /* A bit for each GPU. */
-_Static_assert(MAX_GPUS <= 64 && (int)MAX_GPUS <= (int)MAX_LISTED_GPUS, "a list holds every GPU");
+#include "actors/config/gpu_range.h"
 
 static const Role ORDER[] = {POLICY, GENERATOR, CRITIC, REFERENCE, REWARD};
 
-static Cards card(int gpu)
-{
-    return gpu == HOST ? 0 : (Cards)1 << gpu;
-}
-
-static Cards cards_of(const Plan *plan, Role role, int replicas)
-{
-    Cards cards = 0;
-    for (int replica = 0; replica < replicas; replica++)
-        cards |= card(seat_gpu(plan, role, replica));
-    return cards;
-}
-
-/* Usable, not in the role's list yet, and of the model of its first, since models round
- * differently. */
-static Cards open_cards(const Plan *plan, Role role)
-{
-    const GpuList *list = &plan->machine->list;
-    int first = plan_gpu(plan, role);
-    Cards cards = 0;
-    for (int gpu = 0; gpu < list->count; gpu++)
-        if (machine_can_use(plan->machine, gpu) &&
-            (first == HOST || string_is(list->gpus[gpu].name, list->gpus[first].name)))
-            cards |= card(gpu);
-    return cards & ~cards_of(plan, role, role_placement(&plan->config, role)->devices.count);
-}
-
-/* Footprints are known only for the actors as they were before they had cards. */
-static size_t state_on(const Plan *plan, const Plan *before, int gpu)
-{
-    size_t bytes = 0;
-    for (Role role = 0; role < N_ROLES; role++)
-        bytes += (size_t)seats_on(plan, role, gpu) *
-                 (seat_bytes(before, role, 0) - seat_memory(before, role, 0).working);
-    return bytes;
-}
+/* How well a card suits the role's next ranks, from worst to best. */
+typedef enum {
+    CLOSED,  /* Unusable, or in the role's list already. */
+    UNLIKE,  /* Of another model than the role's first, and models round differently. */
+    AVOIDED, /* The arrangement keeps the role off it. */
+    OPEN,
+    WANTED, /* It has the partner that the role is to sit beside. */
+} Standing;
 
 typedef struct {
     Plan *plan;
-    const Plan *before;
-    Layout layout;
+    const Plan *before; /* Footprints are known only for the actors as they were without cards. */
+    Arrangement arrangement;
     bool spill;
+    /* By card, for the role whose turn it is. */
+    Standing *standing;
+    double *load;
 } Choice;
 
-/* The card that would be the least full with the role's state on it; HOST if there is none. */
-static int emptiest(const Choice *c, Role role, Cards among, bool from_the_last)
+static double state_of(const Choice *c, Role role, int rank)
 {
-    size_t own = seat_bytes(c->before, role, 0) - seat_memory(c->before, role, 0).working;
-    const GpuList *list = &c->plan->machine->list;
+    return (double)(seat_bytes(c->before, role, rank) - seat_memory(c->before, role, rank).working);
+}
+
+/* How full each card would be with the role's state on it. */
+static void weigh_cards(const Choice *c, Role role)
+{
+    const Machine *machine = c->plan->machine;
+    for (int i = 0; i < machine_cards(machine); i++)
+        c->load[machine_card(machine, i)] = state_of(c, role, 0);
+    for (Role other = 0; other < N_ROLES; other++)
+        for (int seat = 0; seat < plan_seats(c->plan, other) && plan_card(c->plan, other) != HOST;
+             seat++)
+            c->load[seat_card(c->plan, other, seat)] +=
+                state_of(c, other, seat % plan_ranks(c->plan, other));
+    for (int i = 0; i < machine_cards(machine); i++) {
+        int card = machine_card(machine, i);
+        c->load[card] /= (double)machine_gpu(machine, card)->bytes;
+    }
+}
+
+static bool keeps_pair_apart(const Choice *c)
+{
+    return c->arrangement == GENERATOR_ALONE || c->arrangement == GENERATOR_AWAY;
+}
+
+/* The role whose cards this one keeps off, or N_ROLES. */
+static Role avoided_by(const Choice *c, Role role)
+{
+    if (role == POLICY || role == GENERATOR)
+        return !keeps_pair_apart(c) ? N_ROLES : role == POLICY ? GENERATOR : POLICY;
+    return c->arrangement == GENERATOR_ALONE   ? GENERATOR
+           : c->arrangement == OTHERS_ANYWHERE ? N_ROLES
+                                               : POLICY;
+}
+
+static void mark_seats(const Choice *c, Role role, int seats, Standing standing)
+{
+    for (int seat = 0; seat < seats && plan_card(c->plan, role) != HOST; seat++)
+        c->standing[seat_card(c->plan, role, seat)] = standing;
+}
+
+static void rate_cards(const Choice *c, Role role)
+{
+    const Plan *plan = c->plan;
+    const Machine *machine = plan->machine;
+    int listed = role_placement(&plan->config, role)->devices.count, first = plan_card(plan, role);
+    Role avoided = avoided_by(c, role), partner = role == POLICY ? GENERATOR : POLICY;
+    for (int i = 0; i < machine_cards(machine); i++)
+        c->standing[machine_card(machine, i)] = OPEN;
+    if (avoided != N_ROLES)
+        mark_seats(c, avoided, plan_seats(plan, avoided), AVOIDED);
+    else if ((role == POLICY || role == GENERATOR) && listed < plan_ranks(plan, role))
+        mark_seats(c, partner, plan_ranks(plan, partner), WANTED);
+    for (int gpu = 0; gpu < machine->list.count; gpu++) {
+        bool usable = machine_can_use(machine, gpu);
+        bool alike = first == HOST ||
+                     string_is(machine_gpu(machine, gpu)->name, machine_gpu(machine, first)->name);
+        for (int node = 0; node < machine->nodes && !(usable && alike); node++)
+            c->standing[card_at(node, gpu)] = usable ? UNLIKE : CLOSED;
+    }
+    mark_seats(c, role, listed, CLOSED);
+}
+
+/* What to look for: `width` neighbours within one node. */
+typedef struct {
+    int width;
+    Standing least;
+    bool from_the_last;
+} Wish;
+
+/* The first card of the best, and then emptiest, run; HOST if there is none. */
+static int best_run(const Choice *c, Wish wish)
+{
+    const Machine *machine = c->plan->machine;
     int best = HOST;
-    double least = 0;
-    for (int gpu = 0; gpu < list->count; gpu++) {
-        if (!(among & card(gpu)))
+    Standing best_standing = wish.least;
+    double least_load = 0;
+    for (int i = 0; i < machine_cards(machine); i++) {
+        int first = machine_card(machine, i);
+        if (card_gpu(first) % wish.width || card_gpu(first) + wish.width > machine->list.count)
             continue;
-        double load =
-            (double)(own + state_on(c->plan, c->before, gpu)) / (double)list->gpus[gpu].bytes;
-        if (best == HOST || load < least || (load == least && from_the_last)) {
-            best = gpu;
-            least = load;
+        Standing standing = WANTED;
+        double load = 0;
+        for (int card = first; card < first + wish.width; card++) {
+            standing = MIN(standing, c->standing[card]);
+            load = MAX(load, c->load[card]);
+        }
+        bool emptier =
+            best == HOST || load < least_load || (load == least_load && wish.from_the_last);
+        if (standing > best_standing || (standing == best_standing && emptier)) {
+            best = first;
+            best_standing = standing;
+            least_load = load;
         }
     }
     return best;
 }
 
-static Cards kept_off(const Choice *c, Role role)
+static int by_number(const void *a, const void *b)
 {
-    const Plan *plan = c->plan;
-    Cards generators = cards_of(plan, GENERATOR, plan_replicas(plan, GENERATOR));
-    Cards policy = card(plan_gpu(plan, POLICY));
-    if (role == POLICY || role == GENERATOR) {
-        bool apart = c->layout == GENERATOR_ALONE || c->layout == GENERATOR_AWAY;
-        return !apart ? 0 : role == POLICY ? generators : policy;
-    }
-    return c->layout == GENERATOR_ALONE ? generators : c->layout == OTHERS_ANYWHERE ? 0 : policy;
+    return *(const int *)a - *(const int *)b;
 }
 
-static int first_card(const Choice *c, Role role)
+/* Lists one more replica's cards in order, so that the ranks that talk most share a node. False if
+ * there are too few. */
+static bool add_replica(const Choice *c, Role role, Wish wish)
 {
-    Role partner = role == POLICY ? GENERATOR : POLICY;
-    Cards open = open_cards(c->plan, role), avoided = kept_off(c, role);
-    bool together = c->layout == OTHERS_AWAY || c->layout == OTHERS_ANYWHERE;
-    if ((role == POLICY || role == GENERATOR) && together && plan_gpu(c->plan, partner) != HOST)
-        return plan_gpu(c->plan, partner);
-    return emptiest(c, role, open & ~avoided ? open & ~avoided : open, false);
+    GpuRange *gpus = &plan_placement(c->plan, role)->devices;
+    const GpuRange earlier = *gpus;
+    int ranks = plan_ranks(c->plan, role), cards[MAX_RANKS], n = 0;
+    while (n < ranks) {
+        rate_cards(c, role);
+        int first = best_run(c, wish);
+        if (first == HOST)
+            break;
+        for (int i = 0; i < wish.width; i++, n++)
+            gpu_range_append(gpus, cards[n] = first + i);
+    }
+    qsort(cards, (size_t)n, sizeof *cards, by_number);
+    *gpus = earlier;
+    bool is_last_resort = !earlier.count && wish.width == 1;
+    for (int i = 0; i < n && (n == ranks || is_last_resort); i++)
+        gpu_range_append(gpus, cards[i]);
+    return n == ranks;
 }
 
 /* Lengthens the role's list to `count` cards, if there are that many. */
 static void add_cards(const Choice *c, Role role, int count, bool from_the_last)
 {
-    GpuRange *gpus = &plan_placement(c->plan, role)->devices;
+    const GpuRange *gpus = &plan_placement(c->plan, role)->devices;
+    int ranks = plan_ranks(c->plan, role), tensor = plan_layout(c->plan, role).tensor;
+    int width = tensor <= c->plan->machine->list.count ? tensor : 1;
+    weigh_cards(c, role);
+    if (!gpus->count && !add_replica(c, role, (Wish){width, UNLIKE}) && width > 1)
+        add_replica(c, role, (Wish){1, UNLIKE});
     /* Beside the policy, a generator that runs ahead would hold training up. */
     bool spill = c->spill && !(role == GENERATOR && c->plan->config.rl.max_staleness);
-    while (gpus->count < count) {
-        Cards open = open_cards(c->plan, role), preferred = open & ~kept_off(c, role);
-        int gpu = !gpus->count
-                      ? first_card(c, role)
-                      : emptiest(c, role, preferred || !spill ? preferred : open, from_the_last);
-        if (gpu == HOST)
-            return;
-        gpu_range_append(gpus, gpu);
-    }
+    for (bool found = true; found && gpus->count + ranks <= MIN(count, MAX_LISTED_GPUS);)
+        found = add_replica(c, role, (Wish){width, spill ? AVOIDED : OPEN, from_the_last});
 }
 
-void assign_cards(Plan *plan, Layout layout, bool spill)
+void assign_cards(Plan *plan, Arrangement arrangement, bool spill)
 {
+    if (!machine_cards(plan->machine))
+        return;
     const Plan before = *plan;
-    const Choice choice = {plan, &before, layout, spill};
+    int n_cards = card_at(plan_nodes(plan), 0);
+    const Choice choice = {
+        plan, &before, arrangement, spill, NEW(Standing, n_cards), NEW(double, n_cards)};
     bool chooses[N_ROLES];
     for (size_t i = 0; i < LENGTH(ORDER); i++) {
         Role role = ORDER[i];
@@ -121,10 +183,12 @@ void assign_cards(Plan *plan, Layout layout, bool spill)
         chooses[role] =
             plan->actors[role].has_model && p->device == DEVICE_CUDA && !p->devices.count;
         if (chooses[role])
-            add_cards(&choice, role, MAX(1, plan_replicas(plan, role)), false);
+            add_cards(&choice, role, plan_seats(plan, role), false);
     }
     /* Generators grow into the spare cards from one end, and the others from the other. */
     for (Role role = 0; role < N_ROLES; role++)
         if (chooses[role] && role_has_replicas(role))
-            add_cards(&choice, role, MAX_GPUS, role != GENERATOR);
+            add_cards(&choice, role, plan_seats(plan, role) + MAX_GPUS, role != GENERATOR);
+    free(choice.standing);
+    free(choice.load);
 }

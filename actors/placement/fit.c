@@ -2,12 +2,13 @@
 
 #include <stdlib.h>
 
+#include "actors/config/gpu_range.h"
 #include "actors/placement/cards.h"
 #include "actors/placement/footprint.h"
 #include "actors/placement/totals.h"
+#include "actors/placement/workload.h"
 
-/* Micro-batches shrink to this size before the cache shrinks at all. */
-enum { EFFICIENT_TOKENS = 2048, MAX_CACHE_TOKENS = 1000000000 };
+enum { MICRO_BATCHES_A_STAGE = 4, MAX_MICRO_BATCH = 1 << 24 };
 
 /* What a card gave up in order to fit, from the least harm to speed to the most. */
 typedef enum { AT_EASE, SQUEEZED, OFFLOADED, STARVED, TOO_SMALL } Strain;
@@ -20,7 +21,6 @@ typedef struct {
 } Measurement;
 
 typedef struct {
-    const Config *asked;
     Measurement *known; /* The search asks for the same few many times. */
     size_t n_known, capacity;
     Status status; /* Of the first measurement that failed. */
@@ -29,14 +29,14 @@ typedef struct {
 
 static void measure_kind(Search *s, Plan *plan, Role role, SeatKind kind)
 {
-    Footprint *memory = &plan->actors[role].kinds[kind.base_use][kind.apart];
+    Footprint *memory = &plan->actors[role].kinds[seat_kind_index(plan, role, kind)];
     Measurement wanted = {role, plan_placement(plan, role)->micro_batch_tokens,
                           role == GENERATOR ? plan->config.generator.cache_tokens : 0, kind};
     for (size_t i = 0; i < s->n_known; i++) {
         const Measurement *m = &s->known[i];
         if (m->role == role && m->micro_batch_tokens == wanted.micro_batch_tokens &&
             m->cache_tokens == wanted.cache_tokens && m->kind.apart == kind.apart &&
-            m->kind.base_use == kind.base_use) {
+            m->kind.base_use == kind.base_use && m->kind.rank == kind.rank) {
             *memory = m->memory;
             return;
         }
@@ -48,17 +48,25 @@ static void measure_kind(Search *s, Plan *plan, Role role, SeatKind kind)
     s->known[s->n_known++] = wanted;
 }
 
-/* Beyond these, replicas are of kinds that came before. */
+/* Beyond these, seats are of kinds that came before. */
 static int distinct_seats(const Plan *plan, Role role)
 {
-    return 1 + MAX(1, role_placement(&plan->config, role)->devices.count);
+    int ranks = plan_ranks(plan, role);
+    return ranks > 1
+               ? ranks
+               : 1 + MAX(plan_nodes(plan), role_placement(&plan->config, role)->devices.count);
 }
 
 static void measure(Search *s, Plan *plan, Role role)
 {
-    int seats = MIN(MAX(1, plan_replicas(plan, role)), distinct_seats(plan, role));
-    for (int replica = 0; replica < seats; replica++)
-        measure_kind(s, plan, role, seat_kind(plan, role, replica));
+    int seats =
+        MIN(MAX(plan_ranks(plan, role), plan_seats(plan, role)), distinct_seats(plan, role));
+    for (int seat = 0, last = -1; seat < seats; seat++) {
+        SeatKind kind = seat_kind(plan, role, seat);
+        if (seat_kind_index(plan, role, kind) != last)
+            measure_kind(s, plan, role, kind);
+        last = seat_kind_index(plan, role, kind);
+    }
 }
 
 static void measure_all(Search *s, Plan *plan)
@@ -72,10 +80,10 @@ static void measure_all(Search *s, Plan *plan)
 /* So that a live run can scale without reading a file. A lender may have left by then. */
 static void measure_for_growth(Search *s, Plan *plan, Role role)
 {
-    for (int replica = 0; replica < distinct_seats(plan, role); replica++) {
-        SeatKind kind = seat_kind(plan, role, replica);
+    for (int seat = 0; seat < distinct_seats(plan, role); seat++) {
+        SeatKind kind = seat_kind(plan, role, seat);
         measure_kind(s, plan, role, kind);
-        measure_kind(s, plan, role, (SeatKind){BASE_OWN, kind.apart});
+        measure_kind(s, plan, role, (SeatKind){BASE_OWN, kind.apart, kind.rank});
     }
 }
 
@@ -87,9 +95,9 @@ Status fit_measure(Plan *plan, Error *err)
     return search.status;
 }
 
-static bool fits(const Plan *plan, int gpu)
+static bool fits(const Plan *plan, int card)
 {
-    return plan_gpu_peak(plan, gpu) <= machine_gpu_budget(plan->machine, gpu);
+    return plan_gpu_peak(plan, card) <= machine_gpu_budget(plan->machine, card);
 }
 
 int least_micro_batch(const Plan *plan, Role role)
@@ -99,20 +107,32 @@ int least_micro_batch(const Plan *plan, Role role)
                              : actor->unit_samples * actor->max_length;
 }
 
-/* Halves the micro-batch of whoever is in the way and works in the most memory, again and again. */
-static bool halve_until_it_fits(Search *s, Plan *plan, int gpu, int least)
+int pipelined_tokens(const Plan *plan, Role role)
 {
-    while (!fits(plan, gpu)) {
+    Parallel layout = plan_layout(plan, role);
+    if (layout.pipeline == 1)
+        return MAX_MICRO_BATCH;
+    Workload work = workload_of(plan, role);
+    double tokens =
+        work.tokens / work.requests / layout.data / layout.pipeline / MICRO_BATCHES_A_STAGE;
+    return MAX(least_micro_batch(plan, role), (int)MIN(tokens, MAX_MICRO_BATCH));
+}
+
+/* Halves the micro-batch of whoever is in the way and works in the most memory, again and again. */
+static bool halve_until_it_fits(Search *s, Plan *plan, int card, int least)
+{
+    while (!fits(plan, card)) {
         Role chosen = N_ROLES;
-        size_t most = 0, resident = plan_gpu_resident(plan, gpu);
+        size_t most = 0, resident = plan_gpu_resident(plan, card);
         for (Role role = 0; role < N_ROLES; role++) {
-            int replica = largest_seat_on(plan, role, gpu);
-            if (replica < 0)
+            int seat = largest_seat_on(plan, role, card);
+            if (seat < 0)
                 continue;
-            size_t working = seat_memory(plan, role, replica).working;
-            bool in_the_way = !plan_sleeps(plan, role) ||
-                              resident + largest_room_on(plan, role, gpu) > plan_budget(plan, gpu);
-            if (in_the_way && role_placement(s->asked, role)->micro_batch_tokens == AUTO &&
+            size_t working = seat_memory(plan, role, seat).working;
+            bool in_the_way =
+                !plan_sleeps(plan, role) ||
+                resident + largest_room_on(plan, role, card) > plan_budget(plan, card);
+            if (in_the_way && role_placement(plan->asked, role)->micro_batch_tokens == AUTO &&
                 plan_placement(plan, role)->micro_batch_tokens >
                     MAX(least, least_micro_batch(plan, role)) &&
                 working > most) {
@@ -129,9 +149,9 @@ static bool halve_until_it_fits(Search *s, Plan *plan, int gpu, int least)
     return true;
 }
 
-static bool sizes_cache(const Search *s, const Plan *plan, int gpu)
+static bool sizes_cache(const Plan *plan, int card)
 {
-    return seats_on(plan, GENERATOR, gpu) && s->asked->generator.cache_tokens == AUTO;
+    return seats_on(plan, GENERATOR, card) && plan->asked->generator.cache_tokens == AUTO;
 }
 
 static int sequence_tokens(const Plan *plan)
@@ -155,46 +175,46 @@ static void set_cache(Search *s, Plan *plan, int sequences)
 }
 
 /* From `fitting` sequences, which fit, to as many as do, up to `most`. */
-static void grow_cache(Search *s, Plan *plan, int gpu, int fitting, int most)
+static void grow_cache(Search *s, Plan *plan, int card, int fitting, int most)
 {
     for (int too_many = most + 1; too_many - fitting > 1;) {
         int middle = (fitting + too_many) / 2;
         set_cache(s, plan, middle);
-        *(fits(plan, gpu) ? &fitting : &too_many) = middle;
+        *(fits(plan, card) ? &fitting : &too_many) = middle;
     }
     set_cache(s, plan, fitting);
 }
 
 /* Shrinks micro-batches and the cache, which keeps at least `sequences`. */
-static Strain shrink(Search *s, Plan *plan, int gpu, int sequences)
+static Strain shrink(Search *s, Plan *plan, int card, int sequences)
 {
-    bool own_cache = sizes_cache(s, plan, gpu);
+    bool own_cache = sizes_cache(plan, card);
     int most = own_cache ? cached_sequences(plan) : 0, least = MIN(sequences, most);
     if (own_cache)
         set_cache(s, plan, most);
-    if (halve_until_it_fits(s, plan, gpu, EFFICIENT_TOKENS))
+    if (halve_until_it_fits(s, plan, card, EFFICIENT_TOKENS))
         return AT_EASE;
     if (own_cache)
         set_cache(s, plan, least);
-    if (!halve_until_it_fits(s, plan, gpu, 1))
+    if (!halve_until_it_fits(s, plan, card, 1))
         return TOO_SMALL;
     if (own_cache)
-        grow_cache(s, plan, gpu, least, most);
+        grow_cache(s, plan, card, least, most);
     return SQUEEZED;
 }
 
 /* Lets one more role sleep: the one with the least to move. */
-static bool add_sleeper(Plan *plan, int gpu)
+static bool add_sleeper(Plan *plan, int card)
 {
     Role chosen = N_ROLES;
     size_t least = SIZE_MAX;
     int neighbours = 0;
     for (Role role = 0; role < N_ROLES; role++) {
-        int replica = largest_seat_on(plan, role, gpu);
-        if (replica < 0)
+        int seat = largest_seat_on(plan, role, card);
+        if (seat < 0)
             continue;
-        neighbours += seats_on(plan, role, gpu);
-        size_t moved = seat_memory(plan, role, replica).state;
+        neighbours += seats_on(plan, role, card);
+        size_t moved = seat_memory(plan, role, seat).state;
         if (plan_placement(plan, role)->offload == OFFLOAD_AUTO && moved < least) {
             chosen = role;
             least = moved;
@@ -207,20 +227,20 @@ static bool add_sleeper(Plan *plan, int gpu)
 }
 
 /* Offload comes before a cache so small that decoding would take many times as long. */
-static Strain fit_card(Search *s, Plan *plan, int gpu)
+static Strain fit_card(Search *s, Plan *plan, int card)
 {
     const Plan untouched = *plan;
-    for (int starving = 0; starving <= sizes_cache(s, plan, gpu); starving++) {
+    for (int starving = 0; starving <= sizes_cache(plan, card); starving++) {
         int sequences = starving ? 1 : CEIL_DIV(plan->config.generator.max_sequences, 4);
         Plan start = untouched;
         Strain least = starving ? STARVED : AT_EASE;
         do {
             *plan = start;
-            Strain strain = shrink(s, plan, gpu, sequences);
+            Strain strain = shrink(s, plan, card, sequences);
             if (strain != TOO_SMALL)
                 return MAX(strain, least);
             least = MAX(least, OFFLOADED);
-        } while (add_sleeper(&start, gpu));
+        } while (add_sleeper(&start, card));
     }
     return TOO_SMALL;
 }
@@ -230,38 +250,39 @@ typedef struct {
     size_t missing; /* Over all cards. */
 } Outcome;
 
-static Outcome try_layout(Search *s, Plan *plan, Layout layout, bool spill)
+static Outcome try_arrangement(Search *s, Plan *plan, Arrangement arrangement, bool spill)
 {
     Outcome outcome = {AT_EASE};
-    assign_cards(plan, layout, spill);
+    assign_cards(plan, arrangement, spill);
     measure_all(s, plan);
-    for (int gpu = 0; gpu < plan->machine->list.count; gpu++) {
-        Strain strain = fit_card(s, plan, gpu);
+    for (int i = 0; i < machine_cards(plan->machine); i++) {
+        int card = machine_card(plan->machine, i);
+        Strain strain = fit_card(s, plan, card);
         outcome.strain = MAX(outcome.strain, strain);
         if (strain == TOO_SMALL)
-            outcome.missing += plan_gpu_peak(plan, gpu) - plan_budget(plan, gpu);
+            outcome.missing += plan_gpu_peak(plan, card) - plan_budget(plan, card);
     }
     /* Training while the generator samples gains more than smaller sizes lose. */
-    bool overlaps =
-        plan->config.rl.max_staleness && !seats_on(plan, GENERATOR, plan_gpu(plan, POLICY));
-    if (overlaps && outcome.strain == SQUEEZED)
+    if (plan->config.rl.max_staleness && !roles_meet(plan, GENERATOR, POLICY) &&
+        outcome.strain == SQUEEZED)
         outcome.strain = AT_EASE;
     return outcome;
 }
 
-/* Of equally good layouts the first is taken. */
-static void choose_layout(Search *s, Plan *plan)
+/* Of equally good arrangements the first is taken. */
+static void choose_arrangement(Search *s, Plan *plan)
 {
-    static const Layout in_step[] = {OTHERS_AWAY, GENERATOR_AWAY, OTHERS_ANYWHERE, N_LAYOUTS},
-                        ahead[] = {GENERATOR_ALONE, GENERATOR_AWAY, OTHERS_AWAY, OTHERS_ANYWHERE,
-                                   N_LAYOUTS};
+    static const Arrangement in_step[] = {OTHERS_AWAY, GENERATOR_AWAY, OTHERS_ANYWHERE,
+                                          N_ARRANGEMENTS},
+                             ahead[] = {GENERATOR_ALONE, GENERATOR_AWAY, OTHERS_AWAY,
+                                        OTHERS_ANYWHERE, N_ARRANGEMENTS};
     const Plan start = *plan;
     Outcome best = {TOO_SMALL, SIZE_MAX};
-    const Layout *layout = plan->config.rl.max_staleness ? ahead : in_step;
-    for (; *layout != N_LAYOUTS; layout++) {
+    const Arrangement *arrangement = plan->config.rl.max_staleness ? ahead : in_step;
+    for (; *arrangement != N_ARRANGEMENTS; arrangement++) {
         for (int spill = 1; spill >= 0 && best.strain != AT_EASE && s->status == OK; spill--) {
             Plan trial = start;
-            Outcome outcome = try_layout(s, &trial, *layout, spill);
+            Outcome outcome = try_arrangement(s, &trial, *arrangement, spill);
             if (outcome.strain < best.strain || outcome.missing < best.missing) {
                 best = outcome;
                 *plan = trial;
@@ -270,30 +291,47 @@ static void choose_layout(Search *s, Plan *plan)
     }
 }
 
-/* A role that only others serve gets the sizes of one replica alone on a card like ours. */
+/* A role that others start gets the sizes of one replica alone on cards like our first. */
 static void size_for_guests(Search *s, Plan *plan, Role role)
 {
+    int gpu = plan_card(plan, role);
+    if (plan->machine->unseen)
+        gpu = machine_first_gpu(plan->machine);
+    if (gpu < 0)
+        return;
+    Machine theirs;
+    machine_imagine(&theirs, MAX_GPUS, machine_gpu(plan->machine, gpu)->bytes);
+    theirs.nodes = CEIL_DIV(plan_ranks(plan, role), MAX_GPUS);
     Plan alone = *plan;
+    alone.machine = &theirs;
     for (Role other = 0; other < N_ROLES; other++)
         alone.actors[other].runs = other == role;
-    plan_placement(&alone, role)->replicas = 1;
+    Placement *p = plan_placement(&alone, role);
+    p->replicas = 1;
+    p->devices = (GpuRange){0};
+    for (int rank = 0; rank < plan_ranks(plan, role); rank++)
+        gpu_range_append(&p->devices, machine_card(&theirs, rank));
     measure_all(s, &alone);
-    fit_card(s, &alone, plan_gpu(plan, role));
+    for (int rank = 0; rank < plan_ranks(plan, role); rank++)
+        fit_card(s, &alone, seat_card(&alone, role, rank));
     plan_placement(plan, role)->micro_batch_tokens =
         plan_placement(&alone, role)->micro_batch_tokens;
     if (role == GENERATOR)
         plan->config.generator.cache_tokens = alone.config.generator.cache_tokens;
+    measure(s, plan, role);
 }
 
-Status fit_plan(Plan *plan, const Config *asked, Error *err)
+Status fit_plan(Plan *plan, Error *err)
 {
-    Search search = {.asked = asked, .err = err};
+    Search search = {.err = err};
     measure_all(&search, plan);
-    choose_layout(&search, plan);
+    choose_arrangement(&search, plan);
     for (Role role = 0; role < N_ROLES; role++) {
         if (plan_placement(plan, role)->offload == OFFLOAD_AUTO)
             plan_placement(plan, role)->offload = OFFLOAD_NONE;
-        if (plan_gpu(plan, role) != HOST && !plan_replicas(plan, role))
+        bool on_gpu =
+            plan->actors[role].has_model && plan_placement(plan, role)->device == DEVICE_CUDA;
+        if (on_gpu && (!plan_replicas(plan, role) || plan->machine->unseen))
             size_for_guests(&search, plan, role);
         if (plan->actors[role].has_model && role_has_replicas(role))
             measure_for_growth(&search, plan, role);

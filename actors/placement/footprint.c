@@ -1,11 +1,13 @@
 #include "actors/placement/footprint.h"
 
+#include "actors/placement/seat.h"
 #include "actors/roles/reward_models.h"
 #include "actors/roles/weight_sync.h"
 
 /* Allowances for what no device counts. */
 enum {
     GPU_PROCESS_HOST_BYTES = 512 << 20, /* The driver's and cuBLASLt's share of the host. */
+    MPI_BYTES = 64 << 20,               /* Its code and shared segments. */
     TOKENIZER_BYTES_A_TOKEN = 512,      /* With what the allocator keeps of its parsed file. */
     THREAD_BYTES = 512 << 10,           /* A block of a product, and the stack. */
     ATTENTION_COPIES = 8,               /* Of one head's keys, in a thread's backward. */
@@ -31,6 +33,20 @@ static size_t cpu_scratch_bytes(const Actor *actor, const ActorPlan *planned)
             widest = MAX(widest, model->params[i]->var.value.cols);
     floats += size_product((size_t)rows, (size_t)widest);
     return threads * THREAD_BYTES + size_product(floats, sizeof(float));
+}
+
+/* The distinct groups of several ranks that a rank talks in. */
+static int count_groups(Parallel p)
+{
+    return (p.data > 1) + (p.tensor > 1) + (p.context > 1) + (p.pipeline > 1) + (p.pipeline > 2) +
+           (p.context > 1 && p.tensor > 1) + (p.context > 1 && p.data > 1);
+}
+
+static size_t collectives_bytes(const Actor *actor, bool on_gpu)
+{
+    if (!actor->mesh)
+        return 0;
+    return on_gpu ? nccl_bytes(count_groups(actor->mesh->layout)) : MPI_BYTES;
 }
 
 static Status reserve_further_models(Actor *actor, const RunInputs *inputs, Error *err)
@@ -59,10 +75,13 @@ static Footprint count(const Actor *actor, const Plan *plan)
         .state = device->kept,
         .working = device->allocated - device->kept,
         .lent = actor->base_use == BASE_LENT ? tensor_bytes(actor->model->base) : 0,
-        .process = on_gpu ? device->kernels->own_bytes
-                          : base + cpu_scratch_bytes(actor, &plan->actors[role]),
+        .process = collectives_bytes(actor, on_gpu) +
+                   (on_gpu ? device->kernels->own_bytes
+                           : base + cpu_scratch_bytes(actor, &plan->actors[role])),
         .host_process = on_gpu ? base + GPU_PROCESS_HOST_BYTES : 0,
+        .offloaded = device->offloaded,
         .parameters = parameters,
+        .unfrozen = model_unfrozen_count(actor->model),
     };
     SyncRoute route = sync_route(&actor->config, actor->purpose);
     if (route == SYNC_NONE || role != POLICY)
@@ -71,7 +90,8 @@ static Footprint count(const Actor *actor, const Plan *plan)
     bool on_host = on_gpu && route == SYNC_HOST;
     m.published = on_host ? 0 : copies;
     /* Generators of other hosts are sent a copy that the host holds. */
-    m.host_published = on_host || (on_gpu && actor->config.cluster.listen) ? copies : 0;
+    bool sends = actor->config.cluster.listen || actor->config.cluster.launcher != LAUNCHER_LOCAL;
+    m.host_published = on_host || (on_gpu && sends) ? copies : 0;
     return m;
 }
 
@@ -84,6 +104,8 @@ Status footprint_measure(const Plan *plan, Role role, SeatKind kind, Footprint *
     actor.config.generator.placement.devices.first =
         actor.config.policy.placement.devices.first + kind.apart;
     TRY(hardware_open_shapes(&actor.device, role_placement(&plan->config, role), err));
+    if (plan_ranks(plan, role) > 1)
+        actor.mesh = mesh_imagine(actor.device, plan_layout(plan, role), kind.rank);
     Status status = actor_reserve(&actor, plan->inputs->folders[role].text, planned->max_length,
                                   planned->unit_samples, err);
     if (status == OK)
@@ -91,6 +113,7 @@ Status footprint_measure(const Plan *plan, Role role, SeatKind kind, Footprint *
     if (status == OK)
         *out = count(&actor, plan);
     actor_unreserve(&actor);
+    mesh_destroy(actor.mesh);
     device_destroy(actor.device);
     return status ? error_wrap(status, err, "%s", role_name(role)) : OK;
 }

@@ -1,4 +1,5 @@
 /* Changing the number of a role's replicas while the run goes on. */
+#include "actors/placement/layouts.h"
 #include "actors/placement/totals.h"
 
 static Status check_role(const Plan *plan, Role role, int replicas, Error *err)
@@ -17,13 +18,15 @@ static Status check_role(const Plan *plan, Role role, int replicas, Error *err)
     if (replicas < 0 || replicas > MAX_REPLICAS)
         return bad_input(err, "the %s can have 0 to %d replicas, not %d", name, MAX_REPLICAS,
                          replicas);
-    if (replicas && plan->actors[role].has_model && plan_gpu(plan, role) == HOST &&
-        role_placement(&plan->config, role)->device == DEVICE_CUDA)
+    if (replicas && plan->actors[role].has_model && plan_card(plan, role) == HOST &&
+        !plan->machine->unseen && role_placement(&plan->config, role)->device == DEVICE_CUDA)
         return bad_input(err,
                          "the %s computes on a GPU and the run's host has none; start it on "
                          "another with `troupe actor %s --join`",
                          name, name);
-    return OK;
+    Plan grown = *plan;
+    plan_placement(&grown, role)->replicas = replicas;
+    return layout_check_cards(&grown, role, err);
 }
 
 static Status check_none_borrows(const Plan *plan, Role lender, Error *err)
@@ -42,7 +45,8 @@ static Status check_none_borrows(const Plan *plan, Role lender, Error *err)
  * the host's worst case counts here, since running out would end a run that is doing well. */
 static bool overfills(const Plan *plan, const Plan *grown, int *place)
 {
-    for (*place = plan->machine->list.count - 1; *place >= HOST; --*place) {
+    for (int i = machine_cards(plan->machine) - 1; i >= -plan_nodes(plan); i--) {
+        *place = i >= 0 ? machine_card(plan->machine, i) : host_of(-1 - i);
         size_t peak = plan_peak(grown, *place);
         if (peak > plan_budget(plan, *place) && peak > plan_peak(plan, *place))
             return true;
@@ -68,15 +72,12 @@ static Status check_memory(const Plan *plan, Role role, int replicas, Error *err
     int place;
     if (!overfills(plan, &grown, &place))
         return OK;
-    char where[24] = "the host";
-    if (place != HOST)
-        snprintf(where, sizeof where, "GPU %d", place);
     return bad_input(err,
                      "with %s=%d, %s would need %.2f GB and can give %.2f GB; the most that fits "
                      "is %s=%d, and more can join from other hosts",
-                     role_name(role), replicas, where, gigabytes(plan_peak(&grown, place)),
-                     gigabytes(plan_budget(plan, place)), role_name(role),
-                     most_that_fit(plan, role, replicas));
+                     role_name(role), replicas, place_name(plan, place).text,
+                     gigabytes(plan_peak(&grown, place)), gigabytes(plan_budget(plan, place)),
+                     role_name(role), most_that_fit(plan, role, replicas));
 }
 
 Status plan_rescale(Plan *plan, Role role, int replicas, Error *err)

@@ -52,9 +52,18 @@ static void shrink_micro_batch(Plan *plan, Role role, Text *name)
 
 static void offload(Plan *plan, Role role, Text *name)
 {
-    if (plan_gpu(plan, role) >= 0 && !plan_sleeps(plan, role)) {
+    if (plan_card(plan, role) >= 0 && plan_placement(plan, role)->offload == OFFLOAD_NONE) {
         plan_placement(plan, role)->offload = OFFLOAD_IDLE;
         text_appendf(name, " %s.offload=idle", role_name(role));
+    }
+}
+
+static void offload_optimizer(Plan *plan, Role role, Text *name)
+{
+    Placement *p = plan_placement(plan, role);
+    if (trainer_of(plan, role) && plan_card(plan, role) >= 0 && p->offload != OFFLOAD_OPTIMIZER) {
+        p->offload = OFFLOAD_OPTIMIZER;
+        text_appendf(name, " %s.offload=optimizer", role_name(role));
     }
 }
 
@@ -117,8 +126,8 @@ static bool list_if_it_helps(const Plan *plan, const Plan *changed, int place, c
 /* A line for each remedy that helps, with the memory that the place would then need. */
 static void list_remedies(const Plan *plan, int place, Text *out)
 {
-    static const Remedy remedies[] = {
-        recompute, shrink_micro_batch, offload, shrink_cache, halve_length, use_sgd, use_lora};
+    static const Remedy remedies[] = {recompute,    shrink_micro_batch, offload, offload_optimizer,
+                                      shrink_cache, halve_length,       use_sgd, use_lora};
     Plan all = *plan;
     int n_listed = 0;
     for (Role role = 0; role < N_ROLES; role++) {
@@ -139,7 +148,10 @@ static void list_remedies(const Plan *plan, int place, Text *out)
         Text name = {0};
         apply(&changed, place, remedies[i], &name);
         if (list_if_it_helps(plan, &changed, place, &name, out)) {
-            apply(&all, place, remedies[i], &name);
+            Plan further = all; /* The two kinds of offload exclude each other. */
+            apply(&further, place, remedies[i], &name);
+            if (plan_peak(&further, place) <= plan_peak(&all, place))
+                all = further;
             n_listed++;
         }
         text_free(&name);
@@ -148,41 +160,56 @@ static void list_remedies(const Plan *plan, int place, Text *out)
         text_appendf(out, "\n  %.2f GB with all of these", gigabytes(plan_peak(&all, place)));
 }
 
-static Status refuse_gpu(const Plan *plan, int gpu, Error *err)
+static void append_proposal(const Plan *plan, const Proposal *proposal, Text *out)
+{
+    int cards = machine_usable_cards(plan->machine);
+    if (proposal->overrides.length)
+        text_appendf(out, "\nthese layouts fit, at an estimated %.3g s a step:\n %s",
+                     proposal->seconds, proposal->overrides.data);
+    else if (cards > 1)
+        text_appendf(out,
+                     "\nno layouts were found that fit on these %d GPUs; `troupe check --nodes N "
+                     "--gpus N` tries more",
+                     cards);
+}
+
+static Status refuse_gpu(const Plan *plan, int card, const Proposal *proposal, Error *err)
 {
     Role largest = N_ROLES;
     size_t alone = 0, working = 0;
     int sharing = 0;
     for (Role role = 0; role < N_ROLES; role++) {
-        int replica = largest_seat_on(plan, role, gpu);
-        sharing += seats_on(plan, role, gpu);
-        if (replica >= 0 && seat_bytes(plan, role, replica) > alone) {
+        int seat = largest_seat_on(plan, role, card);
+        sharing += seats_on(plan, role, card);
+        if (seat >= 0 && seat_bytes(plan, role, seat) > alone) {
             largest = role;
-            alone = seat_bytes(plan, role, replica);
-            working = seat_memory(plan, role, replica).working;
+            alone = seat_bytes(plan, role, seat);
+            working = seat_memory(plan, role, seat).working;
         }
     }
-    size_t budget = machine_gpu_budget(plan->machine, gpu);
+    size_t budget = machine_gpu_budget(plan->machine, card);
     Text advice = text_from("", 0);
-    list_remedies(plan, gpu, &advice);
+    list_remedies(plan, card, &advice);
     /* Wherever generators go, the published weights and their contexts to map them stay here. */
-    if (largest == POLICY && plan_gpu(plan, GENERATOR) != HOST) {
+    if (largest == POLICY && card == plan_card(plan, POLICY) &&
+        plan_card(plan, GENERATOR) != HOST) {
         Plan moved = *plan;
-        plan_placement(&moved, GENERATOR)->devices = (GpuRange){gpu + 1, 1};
+        plan_placement(&moved, GENERATOR)->devices = (GpuRange){card + 1, 1};
         alone = seat_bytes(&moved, POLICY, 0);
     }
     size_t fixed = alone - working;
-    if (sharing > 1 && alone < plan_gpu_peak(plan, gpu))
+    if (sharing > 1 && alone < plan_gpu_peak(plan, card))
         text_appendf(&advice,
                      "\n  %.2f GB with the %s alone on it, by more GPUs or other `devices`",
                      gigabytes(alone), role_name(largest));
     if (fixed > budget)
         text_appendf(&advice,
-                     "\nthe %s takes %.2f GB before any activations, and this version cannot split "
-                     "an actor over GPUs; choose a smaller model or a larger GPU",
-                     role_name(largest), gigabytes(fixed));
-    error_set(err, "GPU %d needs %.2f GB and can give %.2f GB%s%s", gpu,
-              gigabytes(plan_gpu_peak(plan, gpu)), gigabytes(budget),
+                     "\nthe %s takes %.2f GB before any activations, so it must be split over more "
+                     "GPUs by %s.parallel",
+                     role_name(largest), gigabytes(fixed), role_name(largest));
+    append_proposal(plan, proposal, &advice);
+    error_set(err, "%s needs %.2f GB and can give %.2f GB%s%s", place_name(plan, card).text,
+              gigabytes(plan_gpu_peak(plan, card)), gigabytes(budget),
               starts_with(advice.data, "\n  ") ? "; it would need" : "", advice.data);
     text_free(&advice);
     return BAD_INPUT;
@@ -191,39 +218,53 @@ static Status refuse_gpu(const Plan *plan, int gpu, Error *err)
 static Status judge_host(const Plan *plan, Error *err)
 {
     size_t available = host_memory_bytes();
+    size_t certain = plan_host_certain(plan, plan_fullest_node(plan, plan_host_certain));
+    int node = plan_fullest_node(plan, plan_host_peak);
+    const char *where = plan_nodes(plan) > 1 ? " on one node" : "";
     bool offloads = false, replicates = false;
     for (Role role = 0; role < N_ROLES; role++) {
-        offloads |= plan_sleeps(plan, role);
+        offloads |= plan_sleeps(plan, role) || plan->actors[role].memory.offloaded;
         replicates |= plan_replicas(plan, role) > 1;
     }
     const char *or_fewer = replicates ? ", or fewer replicas" : "";
-    if (plan_host_certain(plan) > available && plan->purpose == FOR_EVALUATION)
-        return bad_input(
-            err, "the weights need %.1f GB, and this machine has %.1f GB; choose smaller models%s",
-            gigabytes(plan_host_certain(plan)), gigabytes(available), or_fewer);
-    if (plan_host_certain(plan) > available)
+    if (certain > available && plan->purpose == FOR_EVALUATION)
         return bad_input(
             err,
-            "weights, gradients and optimizer state need %.1f GB, and this machine has "
+            "the weights need %.1f GB%s, and this machine has %.1f GB; choose smaller models%s",
+            gigabytes(certain), where, gigabytes(available), or_fewer);
+    if (certain > available)
+        return bad_input(
+            err,
+            "weights, gradients and optimizer state need %.1f GB%s, and this machine has "
             "%.1f GB; choose a smaller model than %s, or optimizer.name=sgd, or lora.rank=16%s%s",
-            gigabytes(plan_host_certain(plan)), gigabytes(available),
-            plan->config.policy.model.name, or_fewer,
-            offloads ? ", or add GPUs so that less is offloaded" : "");
-    if (plan_host_peak(plan) <= available)
+            gigabytes(certain), where, gigabytes(available), plan->config.policy.model.name,
+            or_fewer, offloads ? ", or add GPUs so that less is offloaded" : "");
+    if (plan_host_peak(plan, node) <= available)
         return OK;
     Text advice = text_from("", 0);
-    list_remedies(plan, HOST, &advice);
-    log_warning("at worst the actors need %.1f GB, and this machine has %.1f GB%s%s",
-                gigabytes(plan_host_peak(plan)), gigabytes(available),
+    list_remedies(plan, host_of(node), &advice);
+    log_warning("at worst the actors need %.1f GB%s, and this machine has %.1f GB%s%s",
+                gigabytes(plan_host_peak(plan, node)), where, gigabytes(available),
                 advice.length ? "; they would need" : "", advice.data);
     text_free(&advice);
     return OK;
 }
 
+Status plan_judge(const Plan *plan, Proposal *out, Error *err)
+{
+    *out = (Proposal){0};
+    int card = plan_overfull_card(plan);
+    if (card == HOST)
+        return plan->machine->imagined ? OK : judge_host(plan, err);
+    if (machine_usable_cards(plan->machine) > 1)
+        *out = plan_propose(plan);
+    return refuse_gpu(plan, card, out, err);
+}
+
 Status plan_verdict(const Plan *plan, Error *err)
 {
-    for (int gpu = 0; gpu < plan->machine->list.count; gpu++)
-        if (plan_gpu_peak(plan, gpu) > machine_gpu_budget(plan->machine, gpu))
-            return refuse_gpu(plan, gpu, err);
-    return plan->machine->imagined ? OK : judge_host(plan, err);
+    Proposal proposal;
+    Status status = plan_judge(plan, &proposal, err);
+    text_free(&proposal.overrides);
+    return status;
 }

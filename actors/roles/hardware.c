@@ -7,18 +7,43 @@
 #include "base/log.h"
 
 enum { MARGIN_PERCENT = 3, CPU_SEQUENCES = 64, GPU_SEQUENCES = 512 };
+_Static_assert((int)MAX_GPUS <= (int)CARDS_A_NODE, "every GPU has a card");
 
 void machine_imagine(Machine *out, int gpus, size_t bytes_each)
 {
-    *out = (Machine){.known = true, .imagined = true, .list.count = gpus};
+    *out = (Machine){.known = true, .imagined = true, .nodes = 1, .list.count = gpus};
     for (int i = 0; i < gpus; i++)
         out->list.gpus[i] = (GpuInfo){"assumed", bytes_each, OLDEST_GPU_MAJOR};
     error_set(&out->problem, "--gpus is 0");
 }
 
-bool machine_can_use(const Machine *machine, int gpu)
+int machine_cards(const Machine *machine)
 {
-    return gpu < machine->list.count && machine->list.gpus[gpu].major >= OLDEST_GPU_MAJOR;
+    return machine->unseen ? 0 : machine->nodes * machine->list.count;
+}
+
+int machine_card(const Machine *machine, int index)
+{
+    return card_at(index / machine->list.count, index % machine->list.count);
+}
+
+const GpuInfo *machine_gpu(const Machine *machine, int card)
+{
+    return &machine->list.gpus[card_gpu(card)];
+}
+
+bool machine_can_use(const Machine *machine, int card)
+{
+    return card_gpu(card) < machine->list.count &&
+           machine_gpu(machine, card)->major >= OLDEST_GPU_MAJOR;
+}
+
+int machine_usable_cards(const Machine *machine)
+{
+    int count = 0;
+    for (int i = 0; i < machine_cards(machine); i++)
+        count += machine_can_use(machine, machine_card(machine, i));
+    return count;
 }
 
 int machine_first_gpu(const Machine *machine)
@@ -29,9 +54,9 @@ int machine_first_gpu(const Machine *machine)
     return -1;
 }
 
-size_t machine_gpu_budget(const Machine *machine, int gpu)
+size_t machine_gpu_budget(const Machine *machine, int card)
 {
-    return machine->list.gpus[gpu].bytes / 100 * (100 - MARGIN_PERCENT);
+    return machine->unseen ? 0 : machine_gpu(machine, card)->bytes / 100 * (100 - MARGIN_PERCENT);
 }
 
 size_t host_memory_bytes(void)
@@ -56,16 +81,23 @@ static Status refuse_old(const Machine *machine, int gpu, Error *err)
 static void look_at_host(Machine *machine)
 {
     const Gpus *gpus = gpus_find();
-    *machine = (Machine){.known = true, .problem = gpus->problem, .must_warn = gpus->expected};
+    machine->known = true;
+    machine->problem = gpus->problem;
+    machine->must_warn = gpus->expected;
     if (gpus->kernels) {
         machine->list = gpus->list;
         refuse_old(machine, 0, &machine->problem); /* The only cause that is left. */
     }
 }
 
-static Status check_named_gpu(const Machine *machine, int gpu, Error *err)
+static Status check_named_gpu(const Machine *machine, int card, Error *err)
 {
-    int count = machine->list.count;
+    int count = machine->list.count, nodes = MAX(1, machine->nodes), gpu = card_gpu(card);
+    if (card_node(card) >= nodes)
+        return bad_input(err,
+                         "there is no node %d; the run has %d, numbered from 0; more need "
+                         "cluster.launcher=slurm or external, and `troupe check` takes --nodes",
+                         card_node(card), nodes);
     if (gpu >= count)
         return bad_input(
             err,
@@ -76,12 +108,17 @@ static Status check_named_gpu(const Machine *machine, int gpu, Error *err)
 
 static Status settle_device(Placement *p, const char *section, Machine *machine, Error *err)
 {
+    if (machine->unseen && (p->device == DEVICE_CUDA || p->devices.count)) {
+        p->device = DEVICE_CUDA;
+        return OK;
+    }
     if (!machine->known)
         look_at_host(machine);
     if (machine_first_gpu(machine) >= 0) {
         p->device = DEVICE_CUDA;
-        if (p->devices.count && check_named_gpu(machine, p->devices.first, err))
-            return error_wrap(BAD_INPUT, err, "%sdevices", section);
+        for (int i = 0; i < p->devices.count; i++)
+            if (check_named_gpu(machine, gpu_range_at(&p->devices, i), err))
+                return error_wrap(BAD_INPUT, err, "%sdevices", section);
         return OK;
     }
     if (p->device == DEVICE_CUDA || p->devices.count)
@@ -90,7 +127,7 @@ static Status settle_device(Placement *p, const char *section, Machine *machine,
     if (machine->must_warn)
         log_warning("computing on the CPU, because %s (device=cpu says that this is meant)",
                     machine->problem.message);
-    if (p->offload == OFFLOAD_IDLE)
+    if (p->offload == OFFLOAD_IDLE || p->offload == OFFLOAD_OPTIMIZER)
         log_warning("not used on the CPU: %soffload", section);
     machine->must_warn = false;
     p->device = DEVICE_CPU;
@@ -123,7 +160,7 @@ Status hardware_open(Device **out, const Placement *p, Error *err)
 {
     DeviceSpec spec = {.dtype = dtype_of(p),
                        .threads = p->threads,
-                       .gpu = p->devices.first,
+                       .gpu = card_gpu(p->devices.first),
                        .may_sleep = p->offload == OFFLOAD_IDLE};
     if (p->device != DEVICE_CUDA)
         TRY(cpu_kernels(&spec.kernels, err));
@@ -159,5 +196,5 @@ Status hardware_advise(const Placement *p, Status status, Error *err)
         err,
         "%s; if nvidia-smi shows other programs on GPU %d, stop them or name another "
         "GPU with `devices`; otherwise lower micro_batch_tokens, or a generator's cache_tokens",
-        cause.message, p->devices.first);
+        cause.message, card_gpu(p->devices.first));
 }

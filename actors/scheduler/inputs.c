@@ -112,7 +112,12 @@ static Status check_row(void *context, const Row *row, Error *err)
     int reply = MAX(check->reply_room, MAX(row->chosen.n, row->rejected.n));
     in->longest = MAX(in->longest, row->prompt_ids.n + reply);
     in->longest_prompt = MAX(in->longest_prompt, row->prompt_ids.n);
-    in->has_chat_rows |= check->is_training && row->is_chat;
+    if (!check->is_training)
+        return OK;
+    in->has_chat_rows |= row->is_chat;
+    in->trained.rows++;
+    in->trained.prompt_tokens += row->prompt_ids.n;
+    in->trained.reply_tokens += row->chosen.n + row->rejected.n;
     return OK;
 }
 

@@ -22,6 +22,9 @@ typedef struct {
     Dataset questions;       /* With eval.answers, the held-out rows again, as prompts. */
     int longest;             /* Prompt plus reply, over all rows. */
     int longest_prompt;
+    struct {
+        double rows, prompt_tokens, reply_tokens;
+    } trained;          /* Sums over the rows of data.train. */
     bool has_chat_rows; /* Among those to train on. */
     RewardModel *reward_models;
     int n_reward_models;

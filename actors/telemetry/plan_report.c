@@ -1,30 +1,56 @@
 #include "actors/telemetry/plan_report.h"
 
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "actors/placement/layouts.h"
 #include "actors/placement/totals.h"
+
+static double as_shown(size_t bytes)
+{
+    return round(gigabytes(bytes) * 100);
+}
+
+static int stage_of(const Plan *plan, Role role, int seat)
+{
+    return parallel_coordinates(plan_layout(plan, role), seat % plan_ranks(plan, role)).pipeline;
+}
+
+/* Whether its GPUs are too many for a line each, and are listed below the table. */
+static bool is_spread(const Plan *plan, Role role)
+{
+    return plan_ranks(plan, role) > 1 || (plan_nodes(plan) > 1 && plan_replicas(plan, role));
+}
 
 static bool are_alike(const Plan *plan, Role role, int a, int b)
 {
-    return seat_gpu(plan, role, a) == seat_gpu(plan, role, b) &&
+    return (is_spread(plan, role) || seat_card(plan, role, a) == seat_card(plan, role, b)) &&
+           stage_of(plan, role, a) == stage_of(plan, role, b) &&
            seat_lender(plan, role, a) == seat_lender(plan, role, b) &&
-           seat_bytes(plan, role, a) == seat_bytes(plan, role, b);
+           as_shown(seat_bytes(plan, role, a)) == as_shown(seat_bytes(plan, role, b));
 }
 
-/* One line for the replica and the `count` - 1 later ones like it. */
-static void append_seats(const Plan *plan, Role role, int replica, int count, Text *out)
+/* One line for the seat and the `count` - 1 later ones like it. */
+static void append_seats(const Plan *plan, Role role, int seat, int count, Text *out)
 {
     const Placement *p = role_placement(&plan->config, role);
-    Footprint m = seat_memory(plan, role, replica);
-    Role lender = seat_lender(plan, role, replica);
-    char device[24];
-    snprintf(device, sizeof device, "%s", p->device == DEVICE_CUDA ? "GPU" : "cpu");
-    if (count && plan_gpu(plan, role) != HOST)
-        snprintf(device, sizeof device, "GPU %d", seat_gpu(plan, role, replica));
+    Footprint m = seat_memory(plan, role, seat);
+    Role lender = seat_lender(plan, role, seat);
+    PlaceName device = p->device == DEVICE_CUDA ? (PlaceName){"GPU"} : (PlaceName){"cpu"};
+    if (count && plan_card(plan, role) != HOST && !is_spread(plan, role))
+        device = place_name(plan, seat_card(plan, role, seat));
     text_appendf(out, "%-9s  %-6s  %-9s  %9.2fM  %11d  %8.2f  %8.2f  %8.2f", role_name(role),
-                 device, precision_name(p->precision), (double)m.parameters / 1e6,
+                 device.text, precision_name(p->precision), (double)m.parameters / 1e6,
                  p->micro_batch_tokens, gigabytes(m.state + m.published + m.lent),
-                 gigabytes(m.working), gigabytes(seat_bytes(plan, role, replica)));
+                 gigabytes(m.working), gigabytes(seat_bytes(plan, role, seat)));
     if (count > 1)
-        text_appendf(out, "  each of %d replicas", count);
+        text_appendf(out, "  each of %d %s", count,
+                     plan_ranks(plan, role) > 1 ? "ranks" : "replicas");
+    else if (count && plan_ranks(plan, role) > 1)
+        text_appendf(out, "  rank %d", seat % plan_ranks(plan, role));
+    if (p->parallel.pipeline > 1)
+        text_appendf(out, "  stage %d", stage_of(plan, role, seat));
     if (!count)
         text_appendf(out, "  no replica until one joins");
     int threads = plan->actors[role].threads;
@@ -37,23 +63,94 @@ static void append_seats(const Plan *plan, Role role, int replica, int count, Te
                      role_name(lender));
     if (plan_sleeps(plan, role))
         text_appendf(out, "  offloads %.2f GB", gigabytes(m.state));
+    if (m.offloaded)
+        text_appendf(out, "  %.2f GB on the host", gigabytes(m.offloaded));
     text_appendf(out, "\n");
 }
 
 static void append_actor(const Plan *plan, Role role, Text *out)
 {
-    int replicas = plan_replicas(plan, role);
-    bool shown[MAX_REPLICAS] = {0};
-    for (int replica = 0; replica < MAX(1, replicas); replica++) {
-        if (shown[replica])
+    int seats = plan_seats(plan, role);
+    bool *shown = NEW(bool, seats + 1);
+    for (int seat = 0; seat < seats; seat++) {
+        if (shown[seat])
             continue;
         int count = 0;
-        for (int later = replica; later < replicas; later++) {
-            bool alike = are_alike(plan, role, replica, later);
+        for (int later = seat; later < seats; later++) {
+            bool alike = are_alike(plan, role, seat, later);
             shown[later] |= alike;
             count += alike;
         }
-        append_seats(plan, role, replica, count, out);
+        append_seats(plan, role, seat, count, out);
+    }
+    if (!seats)
+        append_seats(plan, role, largest_seat(plan, role), 0, out);
+    free(shown);
+}
+
+/* The place that is numbered next, through the nodes. */
+static int place_after(const Plan *plan, int place)
+{
+    if (place <= HOST)
+        return place - 1;
+    return card_gpu(place) + 1 == plan->machine->list.count ? card_at(card_node(place) + 1, 0)
+                                                            : place + 1;
+}
+
+static void append_places(const Plan *plan, int first, int last, Text *out)
+{
+    text_appendf(out, "%s", place_name(plan, first).text);
+    if (last != first)
+        text_appendf(out, " to %s", strchr(place_name(plan, last).text, ' ') + 1);
+}
+
+static void append_layout(const Plan *plan, Role role, Text *out)
+{
+    int seats = plan_seats(plan, role), replicas = plan_replicas(plan, role);
+    text_appendf(out, "%s: ", role_name(role));
+    if (replicas != 1 || plan_ranks(plan, role) == 1)
+        text_appendf(out, "%d replica%s%s", replicas, replicas == 1 ? "" : "s",
+                     plan_ranks(plan, role) > 1 ? " of " : "");
+    layout_append_summary(out, plan_layout(plan, role));
+    bool is_placed = plan_card(plan, role) != HOST || plan_nodes(plan) > 1;
+    for (int seat = 0; seat < seats && is_placed;) {
+        int first = seat_place(plan, role, seat), last = first;
+        text_appendf(out, seat ? ", " : " on ");
+        for (; seat < seats; last = seat_place(plan, role, seat++))
+            if (seat_place(plan, role, seat) != last &&
+                seat_place(plan, role, seat) != place_after(plan, last))
+                break;
+        append_places(plan, first, last, out);
+    }
+    text_appendf(out, "\n");
+}
+
+static bool look_alike(const Plan *plan, int a, int b)
+{
+    return as_shown(plan_peak(plan, a)) == as_shown(plan_peak(plan, b)) &&
+           (a <= HOST ||
+            string_is(machine_gpu(plan->machine, a)->name, machine_gpu(plan->machine, b)->name));
+}
+
+/* A line for each run of alike places among the `count` from `place` on. */
+static void append_totals(const Plan *plan, int place, int count, Text *out)
+{
+    for (; count > 0; count--, place = place_after(plan, place)) {
+        int first = place;
+        for (; count > 1 && look_alike(plan, first, place_after(plan, place)); count--)
+            place = place_after(plan, place);
+        if (!plan_peak(plan, first))
+            continue;
+        if (first == HOST && plan_nodes(plan) == 1)
+            text_appendf(out, "host");
+        else
+            append_places(plan, first, place, out);
+        if (first > HOST)
+            text_appendf(out, " (%s)", machine_gpu(plan->machine, first)->name);
+        text_appendf(out, ": %.2f GB planned", gigabytes(plan_peak(plan, first)));
+        if (first > HOST || !plan->machine->imagined)
+            text_appendf(out, " of %.2f GB", gigabytes(plan_budget(plan, first)));
+        text_appendf(out, "%s\n", place != first ? " each" : "");
     }
 }
 
@@ -65,14 +162,14 @@ Text plan_table(const Plan *plan)
     for (Role role = 0; role < N_ROLES; role++)
         if (plan->actors[role].has_model)
             append_actor(plan, role, &out);
-    for (int gpu = 0; gpu < plan->machine->list.count; gpu++)
-        if (plan_gpu_peak(plan, gpu))
-            text_appendf(&out, "GPU %d (%s): %.2f GB planned of %.2f GB\n", gpu,
-                         plan->machine->list.gpus[gpu].name, gigabytes(plan_gpu_peak(plan, gpu)),
-                         gigabytes(machine_gpu_budget(plan->machine, gpu)));
-    text_appendf(&out, "host: %.2f GB planned", gigabytes(plan_host_peak(plan)));
-    if (!plan->machine->imagined)
-        text_appendf(&out, " of %.2f GB", gigabytes(host_memory_bytes()));
+    for (Role role = 0; role < N_ROLES; role++)
+        if (plan->actors[role].has_model && is_spread(plan, role))
+            append_layout(plan, role, &out);
+    if (plan->machine->unseen)
+        text_appendf(&out, "the ranks' hosts are not known, so nothing checks that they fit\n");
+    append_totals(plan, 0, machine_cards(plan->machine), &out);
+    append_totals(plan, HOST, plan_nodes(plan), &out);
+    out.data[--out.length] = '\0';
     return out;
 }
 
@@ -81,40 +178,48 @@ static void set_count(json_t *object, const char *key, size_t count)
     json_object_set_new(object, key, json_integer((json_int_t)count));
 }
 
-static int largest_replica(const Plan *plan, Role role)
-{
-    int largest = 0;
-    for (int replica = 1; replica < plan_replicas(plan, role); replica++)
-        if (seat_bytes(plan, role, replica) > seat_bytes(plan, role, largest))
-            largest = replica;
-    return largest;
-}
-
-static json_t *devices_by_replica(const Plan *plan, Role role)
+static json_t *devices_by_seat(const Plan *plan, Role role)
 {
     json_t *devices = json_array();
-    for (int i = 0; i < plan_replicas(plan, role) && plan_gpu(plan, role) != HOST; i++)
-        json_array_append_new(devices, json_sprintf("0:%d", seat_gpu(plan, role, i)));
+    for (int i = 0; i < plan_seats(plan, role) && plan_card(plan, role) != HOST; i++) {
+        int card = seat_card(plan, role, i);
+        json_array_append_new(devices, json_sprintf("%d:%d", card_node(card), card_gpu(card)));
+    }
     return devices;
 }
 
-static void add_placement(json_t *actor, const Plan *plan, Role role, int replica)
+static void add_layout(json_t *actor, const Plan *plan, Role role)
+{
+    Parallel p = plan_layout(plan, role);
+    json_t *bytes = json_array();
+    for (int rank = 0; rank < plan_ranks(plan, role); rank++)
+        json_array_append_new(bytes, json_integer((json_int_t)seat_bytes(plan, role, rank)));
+    json_object_update_new(actor, json_pack("{s{sisisisisisi}so}", "parallel", "data", p.data,
+                                            "tensor", p.tensor, "pipeline", p.pipeline,
+                                            "virtual_stages", p.virtual_stages, "context",
+                                            p.context, "zero", p.zero, "bytes_by_rank", bytes));
+}
+
+static void add_placement(json_t *actor, const Plan *plan, Role role, int seat)
 {
     const Placement *p = role_placement(&plan->config, role);
-    Footprint m = seat_memory(plan, role, replica);
-    Role lender = seat_lender(plan, role, replica);
+    Footprint m = seat_memory(plan, role, seat);
+    Role lender = seat_lender(plan, role, seat);
+    const char *offload = plan_sleeps(plan, role)           ? "idle"
+                          : p->offload == OFFLOAD_OPTIMIZER ? "optimizer"
+                                                            : "none";
+    add_layout(actor, plan, role);
     json_object_update_new(actor, json_pack("{sssosssssi}", "device",
                                             p->device == DEVICE_CUDA ? "cuda" : "cpu", "devices",
-                                            devices_by_replica(plan, role), "precision",
-                                            precision_name(p->precision), "offload",
-                                            plan_sleeps(plan, role) ? "idle" : "none",
+                                            devices_by_seat(plan, role), "precision",
+                                            precision_name(p->precision), "offload", offload,
                                             "micro_batch_tokens", p->micro_batch_tokens));
     if (p->device == DEVICE_CPU)
-        set_count(actor, "threads", (size_t)plan_seat(plan, role, replica).cores);
+        set_count(actor, "threads", (size_t)plan_seat(plan, role, 0, 0).cores);
     set_count(actor, "parameters", (size_t)m.parameters);
     set_count(actor, "state_bytes", m.state + m.published + m.lent);
     set_count(actor, "work_bytes", m.working);
-    set_count(actor, "host_bytes", seat_host_bytes(plan, role, replica));
+    set_count(actor, "host_bytes", seat_host_bytes(plan, role, seat));
     if (lender != N_ROLES)
         json_object_set_new(actor, "shares_base_of", json_string(role_name(lender)));
     if (role != GENERATOR)
@@ -125,29 +230,40 @@ static void add_placement(json_t *actor, const Plan *plan, Role role, int replic
                         cache_tokens ? json_integer(cache_tokens) : json_null());
 }
 
+static json_t *describe_host(const Plan *plan, int node)
+{
+    json_t *host = json_pack("{si}", "node", node);
+    set_count(host, "planned_bytes", plan_host_peak(plan, node));
+    if (!plan->machine->imagined)
+        set_count(host, "available_bytes", host_memory_bytes());
+    return host;
+}
+
 void json_add_plan(json_t *object, const Plan *plan)
 {
-    json_t *actors = json_array(), *gpus = json_array(), *host = json_object();
+    json_t *actors = json_array(), *gpus = json_array(), *nodes = json_array();
     for (Role role = 0; role < N_ROLES; role++) {
         if (!plan->actors[role].runs)
             continue;
-        int replica = largest_replica(plan, role);
-        json_t *actor =
-            json_pack("{sssi}", "role", role_name(role), "replicas", plan_replicas(plan, role));
-        set_count(actor, "bytes_per_rank", seat_bytes(plan, role, replica));
+        int seat = largest_seat(plan, role);
+        json_t *actor = json_pack("{sssisi}", "role", role_name(role), "replicas",
+                                  plan_replicas(plan, role), "ranks", plan_ranks(plan, role));
+        set_count(actor, "bytes_per_rank", seat_bytes(plan, role, seat));
         if (plan->actors[role].has_model)
-            add_placement(actor, plan, role, replica);
+            add_placement(actor, plan, role, seat);
         json_array_append_new(actors, actor);
     }
-    for (int gpu = 0; gpu < plan->machine->list.count; gpu++) {
-        json_t *card = json_pack("{siss}", "gpu", gpu, "name", plan->machine->list.gpus[gpu].name);
-        set_count(card, "planned_bytes", plan_gpu_peak(plan, gpu));
-        set_count(card, "available_bytes", machine_gpu_budget(plan->machine, gpu));
-        json_array_append_new(gpus, card);
+    for (int i = 0; i < machine_cards(plan->machine); i++) {
+        int card = machine_card(plan->machine, i);
+        json_t *gpu = json_pack("{sisiss}", "node", card_node(card), "gpu", card_gpu(card), "name",
+                                machine_gpu(plan->machine, card)->name);
+        set_count(gpu, "planned_bytes", plan_gpu_peak(plan, card));
+        set_count(gpu, "available_bytes", machine_gpu_budget(plan->machine, card));
+        json_array_append_new(gpus, gpu);
     }
-    set_count(host, "planned_bytes", plan_host_peak(plan));
-    if (!plan->machine->imagined)
-        set_count(host, "available_bytes", host_memory_bytes());
-    json_object_update_new(object,
-                           json_pack("{sososo}", "actors", actors, "gpus", gpus, "host", host));
+    for (int node = 0; node < plan_nodes(plan); node++)
+        json_array_append_new(nodes, describe_host(plan, node));
+    json_t *host = describe_host(plan, plan_fullest_node(plan, plan_host_peak));
+    json_object_update_new(object, json_pack("{sosososo}", "actors", actors, "gpus", gpus, "host",
+                                             host, "nodes", nodes));
 }

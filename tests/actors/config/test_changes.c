@@ -50,6 +50,8 @@ static void each_change_is_named_once_and_free_ones_not_at_all(void **state UNUS
         {NULL, "device=cpu", .rounding = "device: auto -> cpu"},
         {NULL, "critic.micro_batch_tokens=9", .rounding = "critic.micro_batch_tokens: auto -> 9"},
         {NULL, "reference={micro_batch_tokens: 9, replicas: 2, offload: idle, devices: 1}"},
+        {NULL, "policy.parallel.data=2", .rounding = "policy.parallel.data: 1 -> 2"},
+        {NULL, "cluster.launcher=slurm"},
         {NULL, "policy={model: n, revision: r, threads: 1}"},
         {NULL, "data.train={hub: a/b, split: x}"},
         {NULL, "eval={every: 3, at_start: false}"},

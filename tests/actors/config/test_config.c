@@ -140,6 +140,35 @@ static void replicas_take_several_gpus_in_turn(void **state)
                    "devices names 2 GPUs");
 }
 
+static void ranks_take_gpus_of_several_nodes(void **state UNUSED)
+{
+    assert_ok(LOAD(PPO, "cluster.launcher=slurm", "policy.offload=optimizer",
+                   "policy.parallel={data: 2, tensor: 2, zero: 3}",
+                   "policy.devices=['0:62-63', '1:0-1']", "generator.parallel.tensor=2"));
+    assert_logged(NULL);
+    const Placement *p = &config.policy.placement;
+    assert_true(config.cluster.launcher == LAUNCHER_SLURM && p->offload == OFFLOAD_OPTIMIZER);
+    assert_true(parallel_equal(p->parallel, (Parallel){2, 2, 1, 1, 1, 3}));
+    assert_int_equal(parallel_ranks(config.generator.placement.parallel), 2);
+    assert_int_equal(placement_of_rank(p, 3).devices.first, card_at(1, 1));
+    char *yaml = config_dump(&config);
+    assert_non_null(strstr(yaml, "[\"0:62-63\", \"1:0-1\"]"));
+    free(yaml);
+}
+
+static void a_layout_or_offload_with_nothing_to_act_on_is_named(void **state UNUSED)
+{
+    assert_ok(LOAD(PPO, "reward.parallel.tensor=2"));
+    assert_logged("not used while reward.model is not set: reward.parallel.tensor");
+    assert_ok(LOAD(PPO, "reward={rule: null, sources: [{rule: length}], parallel.data: 2}"));
+    assert_logged("not used while no source is a model: reward.parallel");
+    assert_int_equal(parallel_ranks(config.reward.placement.parallel), 1);
+    assert_ok(LOAD(PPO, "critic={offload: optimizer, optimizer.name: sgd}"));
+    assert_logged("which has no moments: critic.offload");
+    assert_ok(LOAD(PPO, "device=cpu", "policy.offload=optimizer"));
+    assert_logged("not used while policy.device is cpu: policy.offload");
+}
+
 static void keys_of_the_cluster_take_what_they_can_use(void **state)
 {
     (void)state;
@@ -196,9 +225,7 @@ static void unsupported_settings_are_refused_by_name(void **state)
     (void)state;
     static char *const CASES[][2] = {
         {"algorithm=distill", "algorithm: distill is"},
-        {"policy.offload=optimizer", "policy.offload: optimizer is"},
-        {"critic.devices=['1:0']", "other nodes than 0"},
-        {"policy.parallel={tensor: 2}", "policy.parallel.tensor other than 1 is"},
+        {"policy.parallel={expert: 2}", "policy.parallel.expert other than 1 is"},
     };
     for (size_t i = 0; i < LENGTH(CASES); i++) {
         assert_refused(LOAD(PPO, CASES[i][0]), CASES[i][1]);
@@ -265,7 +292,12 @@ static void bad_overrides_are_explained(void **state)
         {"checkpoint.best.metric=eval/reward", "needs held-out rows"},
         {"checkpoint.keep=-1", "all or an integer"},
         {"policy.devices=0:0-3", "policy.devices names 4 GPUs"},
-        {"critic.devices=[0, 1]", "cannot split a model"},
+        {"critic.devices=[0, 1]", "or set critic.parallel.data=2"},
+        {"reference.offload=optimizer", "only a role that trains has an optimizer"},
+        {"generator.parallel.data=2", "generator.replicas=N"},
+        {"policy.parallel={data: 1024, tensor: 1024, context: 1024, pipeline: 4}",
+         "4294967296 ranks"},
+        {"policy.devices=512:0", "512 nodes"},
         {"critic.replicas=2", "critic.replicas must be 1: a role that trains"},
         {"rl={max_staleness: 1, recompute_logprobs: false}", "set rl.recompute_logprobs=auto"},
         {"cluster.listen=7000", "0.0.0.0:7000 listens on all"},
@@ -350,6 +382,8 @@ int main(void)
         SCRATCH_TEST(overrides_merge_and_reset),
         SCRATCH_TEST(a_gpu_is_named_in_several_ways),
         SCRATCH_TEST(replicas_take_several_gpus_in_turn),
+        SCRATCH_TEST(ranks_take_gpus_of_several_nodes),
+        SCRATCH_TEST(a_layout_or_offload_with_nothing_to_act_on_is_named),
         SCRATCH_TEST(keys_of_the_cluster_take_what_they_can_use),
         SCRATCH_TEST(anchors_and_merges_work),
         SCRATCH_TEST(unused_settings_warn_and_do_nothing),

@@ -54,7 +54,9 @@ static void append_item(const KeySpec *spec, Text *out)
     else if (spec->choices)
         text_appendf(out, "%s", spec->choices[draw(n_choices)]);
     else if (spec->type == TYPE_INT || spec->type == TYPE_TOKENS)
-        text_appendf(out, "%d", (int)spec->range.min + (int)draw(200));
+        text_appendf(out, "%d",
+                     (int)spec->range.min +
+                         (int)draw(starts_with(spec->name, "parallel.") ? 4 : 200));
     else if (spec->type == TYPE_GPUS)
         text_appendf(out, draw(2) ? "\"0:%d\"" : "[%d, \"0:2-4\", 1]", (int)draw(8));
     else if (spec->type == TYPE_INT64)

@@ -103,7 +103,9 @@ def test_it_counts_rows_marks_trained_tokens_and_writes_nothing(troupe, zoo, tmp
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("--nodes 2", "--nodes above 1 is not supported"),
+        ("--nodes 0", "--nodes must be an integer"),
+        ("--tflops fast", "--tflops must be a number"),
+        ("--gpus 2 critic.devices=1:0", "critic.devices: there is no node 1"),
         ("--gpus 1.5", "--gpus must be an integer"),
         ("--gpu-memory 80GB", "--gpu-memory must be a number"),
         ("--gpus 2 critic.devices=2", "critic.devices: there is no GPU 2"),
@@ -128,7 +130,7 @@ def test_state_is_what_the_parameters_of_transformers_need(check, llamas):
         state = column(plan, "state_bytes")
         assert state["policy"] == pytest.approx(trained * count, rel=1e-4)
         assert state["reference"] == state["generator"] == pytest.approx(frozen * count, rel=1e-4)
-    assert "cannot split an actor" in on_gpus["stderr"]
+    assert "no layouts were found that fit on these 8 GPUs" in on_gpus["stderr"]
     assert "optimizer.name=sgd" in on_cpu["stderr"]
 
 

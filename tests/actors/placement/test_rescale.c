@@ -51,20 +51,20 @@ static size_t bytes_taken(const Seat *seat, Role role)
 
 static void assert_can_load(Role role, int replica)
 {
-    Seat seat = plan_seat(&plan, role, replica);
+    Seat seat = plan_seat(&plan, role, replica, 0);
     assert_int_equal(seat.tensor_bytes, bytes_taken(&seat, role));
     assert_true(seat.room <= seat.shared_room);
     assert_true(seat.gpu < 0 || plan_gpu_peak(&plan, seat.gpu) <= plan_budget(&plan, seat.gpu));
     if (seat.base_use != BASE_BORROWED)
         return;
-    Seat lender = plan_seat(&plan, seat.lender, 0);
+    Seat lender = plan_seat(&plan, seat.lender, 0, 0);
     assert_true(plan_replicas(&plan, seat.lender) > 0 && lender.base_use == BASE_LENT);
     assert_int_equal(lender.gpu, seat.gpu);
 }
 
 static void assert_kept(const Plan *before, Role role, int replica)
 {
-    Seat was = plan_seat(before, role, replica), is = plan_seat(&plan, role, replica);
+    Seat was = plan_seat(before, role, replica, 0), is = plan_seat(&plan, role, replica, 0);
     assert_true(is.gpu == was.gpu && is.cores == was.cores && is.room == was.room);
     assert_true(is.base_use == was.base_use && is.lender == was.lender);
     assert_int_equal(is.tensor_bytes, was.tensor_bytes);
