@@ -6,6 +6,8 @@ find_path(MSGPACK_INCLUDE_DIR msgpack.h REQUIRED)
 find_library(MSGPACK_LIBRARY NAMES msgpack-c msgpackc REQUIRED)
 find_path(CSV_INCLUDE_DIR csv.h REQUIRED)
 find_library(CSV_LIBRARY csv REQUIRED)
+# CMake's cached answer spells -isystem otherwise than its first, which would rebuild everything.
+unset(packages_FOUND CACHE)
 pkg_check_modules(packages REQUIRED IMPORTED_TARGET
                   libzmq libcurl libcrypto yaml-0.1 jansson oniguruma libutf8proc libxxhash zlib
                   libprotobuf-c)

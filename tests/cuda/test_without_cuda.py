@@ -93,3 +93,7 @@ def test_the_project_configures_without_nvcc(tmp_path):
     assert "No nvcc was found" in result.stdout
     compiled = json.loads((tmp_path / "compile_commands.json").read_text())
     assert {Path(entry["file"]).suffix for entry in compiled} == {".c"}
+
+    # Other flags the second time would rebuild everything.
+    subprocess.run(command, env=env, capture_output=True, check=True)
+    assert json.loads((tmp_path / "compile_commands.json").read_text()) == compiled
