@@ -3,6 +3,7 @@
  * A collective starts once the kernels launched before it have run, and may still be under way when
  * its call returns, so that later kernels overlap it. Its tensors are off limits until `wait`.
  * All ranks call in one global order, so a back end may run collectives one after another.
+ * None may be part of a recording.
  *
  * The first failure stays, makes every later call do nothing, and shows in `finish`. */
 #pragma once
@@ -32,7 +33,7 @@ typedef struct {
 } Parcel;
 
 typedef struct {
-    const char *name;
+    const char *name; /* The library's, with its version. */
     Status (*make_id)(WorldId *out, Error *err);
     Status (*join)(World **out, Device *, const WorldSpec *, Error *err);
     void (*leave)(World *); /* Does not wait for ranks that have died. */
@@ -42,7 +43,7 @@ typedef struct {
     /* Tensors are flat runs of `size` elements, which may exceed 2^31. Sums take F32, I32 and the
      * device's type. They repeat bit for bit, and all ranks get the same bits.
      *
-     * A `whole` is one equal `part` for each rank, and may contain this rank's `part`. */
+     * A `whole` is one equal `part` for each rank, and this rank's `part` may be its own in it. */
     Transfer (*all_reduce)(Channel *, Tensor x);
     Transfer (*reduce_scatter)(Channel *, Tensor part, Tensor whole);
     Transfer (*all_gather)(Channel *, Tensor whole, Tensor part);

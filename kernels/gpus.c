@@ -5,26 +5,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/files.h"
+#include "kernels/modules.h"
 
 static const char MODULE_NAME[] = "libtroupe_cuda.so";
 
-/* Beside the program in a build folder, and in lib/ once installed. */
 static Status find_own_module(Gpus *gpus, Error *err)
 {
-    char *program = realpath("/proc/self/exe", NULL);
-    static const char *const places[] = {"", "../lib/"};
-    bool found = false;
-    for (size_t i = 0; program && i < LENGTH(places) && !found; i++) {
-        int folder_length = (int)(strrchr(program, '/') - program);
-        snprintf(gpus->module, sizeof gpus->module, "%.*s/%s%s", folder_length, program, places[i],
-                 MODULE_NAME);
-        found = is_file(gpus->module);
-    }
-    free(program);
-    if (found)
+    Path path;
+    if (module_find(&path, MODULE_NAME)) {
+        memcpy(gpus->module, path.text, sizeof path.text);
         return OK;
-    gpus->module[0] = 0;
+    }
     return bad_input(err,
                      "this build has no CUDA module (%s); build again with the CUDA toolkit's nvcc "
                      "on PATH",
@@ -72,6 +63,7 @@ static Status load(Gpus *gpus, Error *err)
     if (!gpus->expected)
         return bad_input(
             err, "the NVIDIA driver shows no GPU; check `nvidia-smi` and CUDA_VISIBLE_DEVICES");
+    gpus->cuda = module;
     gpus->kernels = module->kernels;
     return OK;
 }

@@ -1,14 +1,17 @@
 /* Finding the CUDA module and this host's GPUs. */
 #pragma once
 
+#include <limits.h>
+
 #include "kernels/cuda/module.h"
 
 typedef struct {
     const Kernels *kernels; /* NULL if no GPU can be used. */
+    const CudaModule *cuda;
     GpuList list;
     Error problem; /* Why not, and what to change. */
     bool expected; /* A driver is there and shows a GPU, or may, so the user should hear why not. */
-    char module[4096];
+    char module[PATH_MAX + 1];
 } Gpus;
 
 /* Looks once in a process. TROUPE_CUDA_MODULE names another module than the program's own. */

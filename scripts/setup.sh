@@ -6,7 +6,7 @@ BUILD_PACKAGES=(
     gcc libc6-dev make cmake 'pkgconf|pkg-config' ca-certificates
     libzmq3-dev 'libmsgpack-c-dev|libmsgpack-dev' 'libcurl4-openssl-dev|libcurl4-gnutls-dev'
     libssl-dev libyaml-dev libjansson-dev libonig-dev libutf8proc-dev libxxhash-dev zlib1g-dev libcsv-dev
-    libprotobuf-c-dev protobuf-c-compiler
+    libprotobuf-c-dev protobuf-c-compiler 'libmpich-dev|libopenmpi-dev'
 )
 
 say() {

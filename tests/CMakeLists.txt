@@ -38,3 +38,5 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     set_tests_properties(cuda_ops_${precision} PROPERTIES COST 100) # The longest start first.
   endforeach()
 endif()
+
+include(Ranks.cmake)

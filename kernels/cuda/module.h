@@ -17,12 +17,28 @@ typedef struct {
     int driver, runtime, cublas; /* Versions, as the libraries number them. */
 } GpuList;
 
+/* A second stream on a GPU, for transfers that overlap its kernels. They are numbered from 1.
+ * A failure shows in the device's `finish`. */
+typedef struct SideStream SideStream;
+typedef struct {
+    SideStream *(*open)(Device *); /* Makes its GPU the current one, as `begin` does. */
+    void (*close)(SideStream *);
+    /* Returns a cudaStream_t that comes after the kernels launched so far; NULL after a failure. */
+    void *(*begin)(SideStream *);
+    int64_t (*end)(SideStream *);
+    void (*hold_kernels)(SideStream *, int64_t transfer); /* Later ones, until it has ended. */
+    void (*synchronize)(SideStream *);
+    int64_t (*ended)(const SideStream *); /* For any thread; it makes no CUDA call. */
+} SideStreams;
+
 typedef struct {
     size_t table_bytes; /* With the version, tells a module of another build. */
     const char *version;
     const Kernels *kernels;
     /* Fills a zeroed list, which may stay empty. Takes no memory on any GPU. */
     Status (*list_gpus)(GpuList *out, Error *err);
+    const SideStreams *side_streams;
+    const char *nccl_module; /* The name of the file beside this one. */
 } CudaModule;
 
 #define CUDA_MODULE_SYMBOL "troupe_cuda_module"

@@ -1,0 +1,20 @@
+# Builds the MPI module if there is an MPI. The program loads it only for a sharded actor on CPUs.
+# Debian installs several side by side, and MPICH starts fastest. Any other on PATH comes first.
+find_program(mpi_compiler_on_path mpicc)
+if(NOT DEFINED MPI_EXECUTABLE_SUFFIX AND NOT DEFINED MPI_C_COMPILER AND EXISTS ${mpi_compiler_on_path}.mpich)
+  set(MPI_EXECUTABLE_SUFFIX .mpich CACHE STRING "Chooses among Debian's MPIs: .mpich or .openmpi")
+endif()
+find_program(MPIEXEC_EXECUTABLE mpiexec${MPI_EXECUTABLE_SUFFIX} HINTS ${MPI_HOME}/bin $ENV{MPI_HOME}/bin)
+find_package(MPI QUIET COMPONENTS C)
+if(NOT MPI_C_FOUND OR NOT MPIEXEC_EXECUTABLE)
+  message(STATUS "No MPI was found, so actors on the CPU cannot be sharded")
+  return()
+endif()
+
+file(GLOB mpi_sources CONFIGURE_DEPENDS kernels/mpi/*.c)
+add_library(troupe_mpi MODULE ${mpi_sources} base/error.c base/memory.c)
+target_compile_definitions(troupe_mpi PRIVATE TROUPE_MPIEXEC="${MPIEXEC_EXECUTABLE}")
+target_compile_options(troupe_mpi PRIVATE -fopenmp-simd)
+target_link_libraries(troupe_mpi PRIVATE MPI::MPI_C Threads::Threads)
+set_target_properties(troupe_mpi PROPERTIES C_VISIBILITY_PRESET hidden)
+add_dependencies(troupe_cli troupe_mpi)
