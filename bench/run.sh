@@ -2,7 +2,8 @@
 # Installs what is missing, builds Troupe and times it beside TRL. See `bench/run.sh --help`.
 # `bench/run.sh sentiment` judges a model trained by the sentiment recipe instead,
 # `bench/run.sh frontier` draws reward against KL for each method,
-# `bench/run.sh scaling` times replicas, staleness, recovery and checkpoints, and
+# `bench/run.sh scaling` times replicas, staleness, recovery and checkpoints,
+# `bench/run.sh sharding` the speed and memory of an actor's ranks, and
 # `bench/run.sh dispatch` the scheduler's cost with up to 1,000 actors.
 set -euo pipefail
 caller=$PWD
@@ -18,7 +19,7 @@ if [[ ${1-} == dispatch ]]; then
 fi
 use_python_environment
 build_troupe build
-if [[ ${1-} == sentiment || ${1-} == frontier || ${1-} == scaling ]]; then
+if [[ ${1-} =~ ^(sentiment|frontier|scaling|sharding)$ ]]; then
     exec env --chdir="$caller" PYTHONPATH="$PWD" python -m "bench.$1" "${@:2}"
 fi
 exec python -m bench "$@"

@@ -1,0 +1,80 @@
+"""Whole runs with sharded actors, against PyTorch on the same samples."""
+
+from statistics import fmean, stdev
+
+from support.tiny_tokenizers import EOS
+from support.torch_offline import Dpo, Sft
+from support.torch_online import Ppo
+from support.training_checks import (
+    EXAMPLES,
+    PAIRS,
+    PROMPTS,
+    adamw,
+    assert_run_matches,
+    dpo,
+    offline,
+    ppo,
+)
+
+pytest_plugins = ["support.fixtures"]
+
+
+def layout(role, **sizes):
+    return {f"{role}.parallel.{name}": size for name, size in sizes.items()}
+
+
+EIGHT = layout("policy", data=2, tensor=2, pipeline=2)
+
+
+def test_sft_on_data_tensor_and_pipeline(cli, zoo):
+    """A batch of one row leaves a data rank with none."""
+    changes = {**EIGHT, "batch_size": 1, "policy.parallel.zero": 1, "policy.recompute": True}
+    settings = offline("sft", zoo.language_model("gpt2-inner"), changes)
+    assert_run_matches(Sft(cli.train(EXAMPLES, settings)))
+
+
+def test_dpo_with_context_ranks_and_a_sharded_reference(cli, zoo):
+    changes = layout("policy", context=2, zero=2) | layout("reference", data=2, zero=3)
+    run = cli.train(PAIRS, dpo(zoo.language_model("qwen3"), changes))
+    assert_run_matches(Dpo(run))
+    assert run.series("train/margin")[0] == 0
+
+
+def test_ppo_on_data_tensor_and_pipeline(cli, zoo):
+    changes = {**EIGHT, **layout("generator", tensor=2), "steps": 2, "batch_size": 3}
+    run = cli.train(PROMPTS, ppo(zoo.language_model("qwen2"), changes))
+    assert_run_matches(Ppo(run))
+    assert run.series("train/logprob_gap") == [0, 0]
+
+
+def test_a_checkpoint_continues_under_another_layout(cli, zoo, tmp_path):
+    changes = {**adamw("policy", 1e-3, grad_clip=1.0), "output": tmp_path / "run"}
+    settings = offline("sft", zoo.language_model("llama"), changes)
+    cli.train(EXAMPLES, settings | layout("policy", tensor=2) | {"steps": 2})
+    run = cli.train(EXAMPLES, settings | layout("policy", data=2, zero=3) | {"steps": 4})
+    assert "checkpoint-2" in run.stderr
+    run.folder = settings["output"]
+    assert_run_matches(Sft(run))
+
+
+def test_ppo_learns_with_five_layouts(cli, zoo):
+    settings = {
+        "algorithm": "ppo",
+        "steps": 12,
+        "batch_size": 32,
+        "policy.model": zoo.language_model("llama"),
+        "policy.lr": 3e-3,
+        "critic.lr": 3e-3,
+        "reward.model": zoo.classifier("llama", pad_token_id=EOS),
+        "generator.max_new_tokens": 2,
+        "checkpoint.keep": 0,
+        **layout("policy", data=2, zero=3),
+        **layout("critic", pipeline=2),
+        **layout("reference", context=2),
+        **layout("reward", data=2),
+        **layout("generator", tensor=2),
+    }
+    run = cli.train(PROMPTS * 7, settings)
+    first, last = ([s["reward"] for s in run.samples if s["step"] == step] for step in (1, 12))
+    assert fmean(last) > fmean(first) + stdev(first)
+    assert max(run.series("train/logprob_gap")) < 1e-4
