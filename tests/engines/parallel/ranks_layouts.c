@@ -1,5 +1,5 @@
-/* Every layout gives the results of one rank. */
-/* Ranks: 2 3 4 8 */
+/* Every layout gives the results of one rank.
+ * Ranks: 2 3 4 8 */
 #include "engines/generate/generator.h"
 #include "engines/parallel/reshard.h"
 #include "engines/train/state.h"

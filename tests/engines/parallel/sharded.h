@@ -22,12 +22,13 @@ static inline const char *shape_folder(Shape s)
         "\"num_hidden_layers\": %d, \"n_layer\": %d, \"hidden_size\": %d, \"n_embd\": 48, "
         "\"intermediate_size\": 37, \"n_inner\": 37, \"num_attention_heads\": %d, \"n_head\": 12, "
         "\"num_key_value_heads\": 12, \"head_dim\": 4, \"tie_word_embeddings\": %s, "
-        "\"attention_bias\": true, \"mlp_bias\": true%s}",
+        "\"attention_bias\": true, \"mlp_bias\": true%s, \"architectures\": [%s]}",
         s.family, s.vocabulary, s.blocks, s.blocks, is_gpt2 || is_encoder ? 48 : 20,
         is_encoder ? 12 : 24, s.tied ? "true" : "false",
-        is_encoder ? ", \"architectures\": [\"ForSequenceClassification\"], "
-                     "\"id2label\": {\"0\": \"a\", \"1\": \"b\", \"2\": \"c\"}"
-                   : "");
+        is_encoder ? ", \"id2label\": {\"0\": \"a\", \"1\": \"b\", \"2\": \"c\"}" : "",
+        !is_encoder                   ? ""
+        : string_is(s.family, "bert") ? "\"BertForSequenceClassification\""
+                                      : "\"RobertaForSequenceClassification\"");
     put_text("config.json", config);
     free(config);
     return scratch.text;
