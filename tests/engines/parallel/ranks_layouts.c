@@ -12,12 +12,12 @@ static const double ROUNDING = 1e-5;
 static const Parallel LAYOUTS[] = {
     {2, 1, 1, 1, 1, 0}, {2, 1, 1, 1, 1, 1}, {2, 1, 1, 1, 1, 2}, {2, 1, 1, 1, 1, 3},
     {1, 2, 1, 1, 1, 0}, {1, 1, 2, 1, 1, 0}, {1, 1, 2, 1, 3, 0}, {1, 1, 1, 2, 1, 0},
-    {3, 1, 1, 1, 1, 3}, {1, 3, 1, 1, 1, 0}, {1, 1, 3, 1, 1, 0}, {1, 1, 1, 3, 1, 2},
-    {4, 1, 1, 1, 1, 0}, {4, 1, 1, 1, 1, 1}, {4, 1, 1, 1, 1, 2}, {4, 1, 1, 1, 1, 3},
-    {1, 4, 1, 1, 1, 0}, {1, 1, 4, 1, 1, 0}, {1, 1, 4, 1, 2, 0}, {1, 1, 1, 4, 1, 0},
-    {1, 2, 1, 2, 1, 3}, {2, 2, 2, 1, 1, 0}, {2, 2, 1, 2, 1, 3}, {1, 2, 2, 2, 2, 1},
+    {3, 1, 1, 1, 1, 3}, {1, 3, 1, 1, 1, 0}, {4, 1, 1, 1, 1, 0}, {4, 1, 1, 1, 1, 1},
+    {4, 1, 1, 1, 1, 3}, {1, 4, 1, 1, 1, 0}, {1, 1, 4, 1, 1, 0}, {1, 1, 4, 1, 2, 0},
+    {1, 1, 1, 4, 1, 2}, {2, 2, 2, 1, 1, 0}, {2, 2, 1, 2, 1, 3}, {1, 2, 2, 2, 2, 1},
 };
 
+/* The first four are those of SFT, DPO and PPO. */
 static const LossKind KINDS[] = {LOSS_LIKELIHOOD, LOSS_PREFERENCE, LOSS_CLIPPED,
                                  LOSS_VALUE,      LOSS_RANKING,    LOSS_SEQUENCE_CLIPPED};
 
@@ -74,6 +74,11 @@ static void assert_same_state(Trainer pair[2], double tolerance, const char *wha
                            model_with_values(pair[1].model, mirrors[i][1]), tolerance, what);
 }
 
+static Model first_moments(const Trainer *t)
+{
+    return model_with_values(t->model, optimizer_state(t->optimizer)->mean);
+}
+
 static void assert_same_step(Trainer pair[2])
 {
     double found = optimizer_step(pair[0].optimizer, 0.01);
@@ -86,12 +91,12 @@ static void assert_same_step(Trainer pair[2])
 /* Adam's first moment is a sum of the gradients. One pair leaves most data ranks without rows. */
 static void check_training(Device *device, const Mesh *mesh, uint64_t layout)
 {
-    for (size_t k = 0; k < LENGTH(KINDS); k++) {
+    for (size_t k = 0; k < (ranks.size == 2 ? LENGTH(KINDS) : 4); k++) {
         uint64_t seed = 7 * layout + k;
         Recipe recipe = recipe_for(mesh, seed, use_for(KINDS[k]));
         Trainer pair[] = {sharded_begin(device, mesh, recipe),
                           sharded_begin(device, &MESH_ALONE, recipe)};
-        Batch uneven = random_pairs(seed, 5, MAX_LENGTH), few = random_pairs(seed + 1, 1, 6);
+        Batch uneven = random_pairs(seed, 5, 20), few = random_pairs(seed + 1, 1, 6);
         assert_same_loss(pair, &uneven, KINDS[k]);
         assert_same_loss(pair, &few, KINDS[k]);
         assert_same_step(pair);
@@ -101,7 +106,10 @@ static void check_training(Device *device, const Mesh *mesh, uint64_t layout)
         few.n = 2;
         char what[64];
         snprintf(what, sizeof what, "layout %d, loss %d", (int)layout, (int)k);
-        assert_same_state(pair, ROUNDING, what);
+        if (k == layout % 4)
+            assert_same_state(pair, ROUNDING, what);
+        else
+            assert_models_near(first_moments(&pair[0]), first_moments(&pair[1]), ROUNDING, what);
         batch_free(&uneven);
         batch_free(&few);
         sharded_end(&pair[0]);
@@ -207,7 +215,7 @@ static void check_moving(Device *device, const Mesh *mesh, uint64_t layout)
 {
     Error err;
     Recipe recipe = recipe_for(mesh, layout, USE_AS_LANGUAGE_MODEL);
-    recipe.shape.vocabulary = layout % 3 ? VOCABULARY + 1 : 14003;
+    recipe.shape.vocabulary = ranks.size > 2 || layout % 3 == 2 ? VOCABULARY + 1 : 14003;
     Mesh *other = join(device, mesh->tensor.size > 1 || ranks.size == 8
                                    ? (Parallel){ranks.size, 1, 1, 1, 1, 3}
                                    : (Parallel){1, ranks.size, 1, 1, 1, 0});

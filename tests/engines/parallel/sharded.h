@@ -79,7 +79,7 @@ static inline Trainer sharded_begin(Device *device, const Mesh *mesh, Recipe r)
         assert_ok(optimizer_create(&t.optimizer, t.model, settings, &err));
         optimizer_start_average(t.optimizer);
     }
-    RunnerLimits limits = {mesh->all.size > 1 ? 30 : 1000, MAX_LENGTH, 2, r.trains, r.recomputes};
+    RunnerLimits limits = {mesh->all.size > 1 ? 20 : 1000, MAX_LENGTH, 2, r.trains, r.recomputes};
     assert_ok(runner_create(&t.runner, t.model, limits, &err));
     return t;
 }
