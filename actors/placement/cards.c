@@ -153,19 +153,30 @@ static bool add_replica(const Choice *c, Role role, Wish wish)
     return n == ranks;
 }
 
+/* Keeps as much of it within nodes as it can. Only the first replica may part a tensor group. */
+static bool add_compact_replica(const Choice *c, Role role, Wish wish)
+{
+    int ranks = plan_ranks(c->plan, role), tensor = plan_layout(c->plan, role).tensor;
+    int gpus = c->plan->machine->list.count;
+    for (wish.width = MIN(ranks, gpus); wish.width >= tensor; wish.width--)
+        if (ranks % wish.width == 0 && wish.width % tensor == 0 && add_replica(c, role, wish))
+            return true;
+    wish.width = 1;
+    return (plan_card(c->plan, role) == HOST || tensor > gpus) && add_replica(c, role, wish);
+}
+
 /* Lengthens the role's list to `count` cards, if there are that many. */
 static void add_cards(const Choice *c, Role role, int count, bool from_the_last)
 {
     const GpuRange *gpus = &plan_placement(c->plan, role)->devices;
-    int ranks = plan_ranks(c->plan, role), tensor = plan_layout(c->plan, role).tensor;
-    int width = tensor <= c->plan->machine->list.count ? tensor : 1;
-    weigh_cards(c, role);
-    if (!gpus->count && !add_replica(c, role, (Wish){width, UNLIKE}) && width > 1)
-        add_replica(c, role, (Wish){1, UNLIKE});
+    int ranks = plan_ranks(c->plan, role);
     /* Beside the policy, a generator that runs ahead would hold training up. */
     bool spill = c->spill && !(role == GENERATOR && c->plan->config.rl.max_staleness);
-    for (bool found = true; found && gpus->count + ranks <= MIN(count, MAX_LISTED_GPUS);)
-        found = add_replica(c, role, (Wish){width, spill ? AVOIDED : OPEN, from_the_last});
+    weigh_cards(c, role);
+    bool found = gpus->count || add_compact_replica(c, role, (Wish){.least = UNLIKE});
+    while (found && gpus->count + ranks <= MIN(count, MAX_LISTED_GPUS))
+        found =
+            add_compact_replica(c, role, (Wish){.least = spill ? AVOIDED : OPEN, from_the_last});
 }
 
 void assign_cards(Plan *plan, Arrangement arrangement, bool spill)

@@ -4,10 +4,13 @@
 
 #include "actors/config/gpu_range.h"
 #include "actors/placement/cards.h"
+#include "actors/placement/estimate.h"
 #include "actors/placement/footprint.h"
 #include "actors/placement/totals.h"
 #include "actors/placement/workload.h"
 
+/* Micro-batches shrink to this, for each rank that shares one, before the cache shrinks much. */
+enum { EFFICIENT_TOKENS = 2048 };
 enum { MICRO_BATCHES_A_STAGE = 4, MAX_MICRO_BATCH = 1 << 24 };
 
 /* What a card gave up in order to fit, from the least harm to speed to the most. */
@@ -75,6 +78,8 @@ static void measure_all(Search *s, Plan *plan)
     for (Role role = 0; role < N_ROLES; role++)
         if (plan->actors[role].has_model)
             measure(s, plan, role);
+    for (Role role = 0; role < N_ROLES; role++)
+        plan->actors[role].memory = seat_memory(plan, role, 0);
 }
 
 /* So that a live run can scale without reading a file. A lender may have left by then. */
@@ -118,8 +123,14 @@ int pipelined_tokens(const Plan *plan, Role role)
     return MAX(least_micro_batch(plan, role), (int)MIN(tokens, MAX_MICRO_BATCH));
 }
 
+int efficient_micro_batch(const Plan *plan, Role role)
+{
+    Parallel layout = plan_layout(plan, role);
+    return role == GENERATOR ? EFFICIENT_TOKENS : EFFICIENT_TOKENS * layout.tensor * layout.context;
+}
+
 /* Halves the micro-batch of whoever is in the way and works in the most memory, again and again. */
-static bool halve_until_it_fits(Search *s, Plan *plan, int card, int least)
+static bool halve_until_it_fits(Search *s, Plan *plan, int card, bool stays_efficient)
 {
     while (!fits(plan, card)) {
         Role chosen = N_ROLES;
@@ -132,6 +143,7 @@ static bool halve_until_it_fits(Search *s, Plan *plan, int card, int least)
             bool in_the_way =
                 !plan_sleeps(plan, role) ||
                 resident + largest_room_on(plan, role, card) > plan_budget(plan, card);
+            int least = stays_efficient ? efficient_micro_batch(plan, role) : 1;
             if (in_the_way && role_placement(plan->asked, role)->micro_batch_tokens == AUTO &&
                 plan_placement(plan, role)->micro_batch_tokens >
                     MAX(least, least_micro_batch(plan, role)) &&
@@ -167,6 +179,13 @@ static int cached_sequences(const Plan *plan)
                           : CEIL_DIV(tokens, sequence_tokens(plan));
 }
 
+int sequences_a_replica(const Plan *plan)
+{
+    int replicas = plan_replicas(plan, GENERATOR), most = plan->config.generator.max_sequences;
+    return replicas < 2 ? most
+                        : MIN(most, CEIL_DIV((int)workload_of(plan, GENERATOR).samples, replicas));
+}
+
 static void set_cache(Search *s, Plan *plan, int sequences)
 {
     int64_t tokens = (int64_t)sequence_tokens(plan) * sequences;
@@ -189,14 +208,17 @@ static void grow_cache(Search *s, Plan *plan, int card, int fitting, int most)
 static Strain shrink(Search *s, Plan *plan, int card, int sequences)
 {
     bool own_cache = sizes_cache(plan, card);
-    int most = own_cache ? cached_sequences(plan) : 0, least = MIN(sequences, most);
+    int most = own_cache ? cached_sequences(plan) : 0;
     if (own_cache)
         set_cache(s, plan, most);
-    if (halve_until_it_fits(s, plan, card, EFFICIENT_TOKENS))
+    if (own_cache && !fits(plan, card))
+        set_cache(s, plan, most = MIN(most, sequences_a_replica(plan)));
+    int least = MIN(sequences, most);
+    if (halve_until_it_fits(s, plan, card, true))
         return AT_EASE;
     if (own_cache)
         set_cache(s, plan, least);
-    if (!halve_until_it_fits(s, plan, card, 1))
+    if (!halve_until_it_fits(s, plan, card, false))
         return TOO_SMALL;
     if (own_cache)
         grow_cache(s, plan, card, least, most);
@@ -231,7 +253,7 @@ static Strain fit_card(Search *s, Plan *plan, int card)
 {
     const Plan untouched = *plan;
     for (int starving = 0; starving <= sizes_cache(plan, card); starving++) {
-        int sequences = starving ? 1 : CEIL_DIV(plan->config.generator.max_sequences, 4);
+        int sequences = starving ? 1 : CEIL_DIV(sequences_a_replica(plan), 4);
         Plan start = untouched;
         Strain least = starving ? STARVED : AT_EASE;
         do {
@@ -270,7 +292,7 @@ static Outcome try_arrangement(Search *s, Plan *plan, Arrangement arrangement, b
 }
 
 /* Of equally good arrangements the first is taken. */
-static void choose_arrangement(Search *s, Plan *plan)
+static Strain choose_arrangement(Search *s, Plan *plan)
 {
     static const Arrangement in_step[] = {OTHERS_AWAY, GENERATOR_AWAY, OTHERS_ANYWHERE,
                                           N_ARRANGEMENTS},
@@ -289,6 +311,35 @@ static void choose_arrangement(Search *s, Plan *plan)
             }
         }
     }
+    return best.strain;
+}
+
+static bool is_squeezed(const Plan *plan, const Plan *start)
+{
+    for (Role role = 0; role < N_ROLES; role++)
+        if (role_placement(&plan->config, role)->micro_batch_tokens <
+            role_placement(&start->config, role)->micro_batch_tokens)
+            return true;
+    return false;
+}
+
+/* Ranks that talk for every micro-batch may lose more to small ones than offload would cost. */
+static void consider_offloading_all(Search *s, Plan *plan, const Plan *start)
+{
+    Plan trial = *start;
+    bool is_sharded = false;
+    for (Role role = 0; role < N_ROLES; role++) {
+        Placement *p = plan_placement(&trial, role);
+        bool has_neighbours = false;
+        for (Role other = 0; other < N_ROLES; other++)
+            has_neighbours |= other != role && roles_meet(plan, role, other);
+        if (plan_card(plan, role) != HOST && has_neighbours && p->offload == OFFLOAD_AUTO)
+            p->offload = OFFLOAD_IDLE;
+        is_sharded |= plan_ranks(plan, role) > 1;
+    }
+    if (is_sharded && choose_arrangement(s, &trial) != TOO_SMALL && plan_fits_hosts(&trial) &&
+        plan_estimate(&trial).seconds < plan_estimate(plan).seconds)
+        *plan = trial;
 }
 
 /* A role that others start gets the sizes of one replica alone on cards like our first. */
@@ -325,7 +376,9 @@ Status fit_plan(Plan *plan, Error *err)
 {
     Search search = {.err = err};
     measure_all(&search, plan);
-    choose_arrangement(&search, plan);
+    const Plan start = *plan;
+    if (choose_arrangement(&search, plan) != TOO_SMALL && is_squeezed(plan, &start))
+        consider_offloading_all(&search, plan, &start);
     for (Role role = 0; role < N_ROLES; role++) {
         if (plan_placement(plan, role)->offload == OFFLOAD_AUTO)
             plan_placement(plan, role)->offload = OFFLOAD_NONE;

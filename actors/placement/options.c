@@ -30,14 +30,13 @@ static void try_on(Plan *trial, Role role, const Option *option)
     Placement *p = plan_placement(trial, role);
     option_apply(option, role, &trial->config);
     if (role_placement(trial->asked, role)->micro_batch_tokens == AUTO) {
-        int tokens = EFFICIENT_TOKENS * option->layout.tensor * option->layout.context;
+        int tokens = efficient_micro_batch(trial, role);
         p->micro_batch_tokens =
             MAX(least_micro_batch(trial, role), MIN(tokens, pipelined_tokens(trial, role)));
     }
     if (role != GENERATOR || trial->asked->generator.cache_tokens != AUTO)
         return;
-    double sequences = fmin(trial->config.generator.max_sequences,
-                            ceil(workload_of(trial, role).samples / option->replicas));
+    double sequences = sequences_a_replica(trial);
     trial->config.generator.cache_tokens = (int)fmin(
         sequences * ROUND_UP(trial->actors[role].max_length, PAGE_TOKENS), MAX_CACHE_TOKENS);
 }

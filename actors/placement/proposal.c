@@ -61,14 +61,6 @@ static Text overrides_for(const Walk *walk, const Config *asked)
     return out;
 }
 
-static bool fits(const Plan *plan)
-{
-    return plan_overfull_card(plan) == HOST &&
-           (plan->machine->imagined ||
-            plan_host_certain(plan, plan_fullest_node(plan, plan_host_certain)) <=
-                host_memory_bytes());
-}
-
 static void try_current(const Walk *walk, const Plan *plan, Proposal *best)
 {
     Config config = *plan->asked;
@@ -77,7 +69,8 @@ static void try_current(const Walk *walk, const Plan *plan, Proposal *best)
             option_apply(current(walk, role), role, &config);
     Plan trial;
     Error ignored;
-    if (plan_again(&trial, plan, &config, &ignored) || !fits(&trial))
+    if (plan_again(&trial, plan, &config, &ignored) || plan_overfull_card(&trial) != HOST ||
+        !plan_fits_hosts(&trial))
         return;
     double seconds = plan_estimate(&trial).seconds;
     if (seconds >= best->seconds)

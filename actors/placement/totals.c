@@ -56,6 +56,13 @@ int plan_fullest_node(const Plan *plan, size_t (*bytes)(const Plan *, int node))
     return fullest;
 }
 
+bool plan_fits_hosts(const Plan *plan)
+{
+    return plan->machine->imagined ||
+           plan_host_certain(plan, plan_fullest_node(plan, plan_host_certain)) <=
+               host_memory_bytes();
+}
+
 int plan_overfull_card(const Plan *plan)
 {
     int worst = HOST;

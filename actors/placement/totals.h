@@ -9,6 +9,7 @@ size_t plan_host_peak(const Plan *plan, int node);
 /* Pages that a run never touches cost nothing, but these it does touch. */
 size_t plan_host_certain(const Plan *plan, int node);
 int plan_fullest_node(const Plan *plan, size_t (*bytes)(const Plan *, int node));
+bool plan_fits_hosts(const Plan *plan); /* With what is certain; an imagined host has any memory. */
 int plan_overfull_card(const Plan *plan); /* The one that lacks the most, or HOST if all fit. */
 
 size_t plan_peak(const Plan *plan, int place);
