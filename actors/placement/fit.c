@@ -5,128 +5,16 @@
 #include "actors/config/gpu_range.h"
 #include "actors/placement/cards.h"
 #include "actors/placement/estimate.h"
-#include "actors/placement/footprint.h"
+#include "actors/placement/measure.h"
+#include "actors/placement/sizes.h"
 #include "actors/placement/totals.h"
-#include "actors/placement/workload.h"
-
-/* Micro-batches shrink to this, for each rank that shares one, before the cache shrinks much. */
-enum { EFFICIENT_TOKENS = 2048 };
-enum { MICRO_BATCHES_A_STAGE = 4, MAX_MICRO_BATCH = 1 << 24 };
 
 /* What a card gave up in order to fit, from the least harm to speed to the most. */
 typedef enum { AT_EASE, SQUEEZED, OFFLOADED, STARVED, TOO_SMALL } Strain;
 
-typedef struct {
-    Role role;
-    int micro_batch_tokens, cache_tokens;
-    SeatKind kind;
-    Footprint memory;
-} Measurement;
-
-typedef struct {
-    Measurement *known; /* The search asks for the same few many times. */
-    size_t n_known, capacity;
-    Status status; /* Of the first measurement that failed. */
-    Error *err;
-} Search;
-
-static void measure_kind(Search *s, Plan *plan, Role role, SeatKind kind)
-{
-    Footprint *memory = &plan->actors[role].kinds[seat_kind_index(plan, role, kind)];
-    Measurement wanted = {role, plan_placement(plan, role)->micro_batch_tokens,
-                          role == GENERATOR ? plan->config.generator.cache_tokens : 0, kind};
-    for (size_t i = 0; i < s->n_known; i++) {
-        const Measurement *m = &s->known[i];
-        if (m->role == role && m->micro_batch_tokens == wanted.micro_batch_tokens &&
-            m->cache_tokens == wanted.cache_tokens && m->kind.apart == kind.apart &&
-            m->kind.base_use == kind.base_use && m->kind.rank == kind.rank) {
-            *memory = m->memory;
-            return;
-        }
-    }
-    if (s->status == OK)
-        s->status = footprint_measure(plan, role, kind, memory, s->err);
-    wanted.memory = *memory;
-    RESERVE(s->known, s->capacity, s->n_known + 1);
-    s->known[s->n_known++] = wanted;
-}
-
-/* Beyond these, seats are of kinds that came before. */
-static int distinct_seats(const Plan *plan, Role role)
-{
-    int ranks = plan_ranks(plan, role);
-    return ranks > 1
-               ? ranks
-               : 1 + MAX(plan_nodes(plan), role_placement(&plan->config, role)->devices.count);
-}
-
-static void measure(Search *s, Plan *plan, Role role)
-{
-    int seats =
-        MIN(MAX(plan_ranks(plan, role), plan_seats(plan, role)), distinct_seats(plan, role));
-    for (int seat = 0, last = -1; seat < seats; seat++) {
-        SeatKind kind = seat_kind(plan, role, seat);
-        if (seat_kind_index(plan, role, kind) != last)
-            measure_kind(s, plan, role, kind);
-        last = seat_kind_index(plan, role, kind);
-    }
-}
-
-static void measure_all(Search *s, Plan *plan)
-{
-    plan_choose_lenders(plan);
-    for (Role role = 0; role < N_ROLES; role++)
-        if (plan->actors[role].has_model)
-            measure(s, plan, role);
-    for (Role role = 0; role < N_ROLES; role++)
-        plan->actors[role].memory = seat_memory(plan, role, 0);
-}
-
-/* So that a live run can scale without reading a file. A lender may have left by then. */
-static void measure_for_growth(Search *s, Plan *plan, Role role)
-{
-    for (int seat = 0; seat < distinct_seats(plan, role); seat++) {
-        SeatKind kind = seat_kind(plan, role, seat);
-        measure_kind(s, plan, role, kind);
-        measure_kind(s, plan, role, (SeatKind){BASE_OWN, kind.apart, kind.rank});
-    }
-}
-
-Status fit_measure(Plan *plan, Error *err)
-{
-    Search search = {.err = err};
-    measure_all(&search, plan);
-    free(search.known);
-    return search.status;
-}
-
 static bool fits(const Plan *plan, int card)
 {
     return plan_gpu_peak(plan, card) <= machine_gpu_budget(plan->machine, card);
-}
-
-int least_micro_batch(const Plan *plan, Role role)
-{
-    const ActorPlan *actor = &plan->actors[role];
-    return role == GENERATOR ? plan->config.generator.max_sequences
-                             : actor->unit_samples * actor->max_length;
-}
-
-int pipelined_tokens(const Plan *plan, Role role)
-{
-    Parallel layout = plan_layout(plan, role);
-    if (layout.pipeline == 1)
-        return MAX_MICRO_BATCH;
-    Workload work = workload_of(plan, role);
-    double tokens =
-        work.tokens / work.requests / layout.data / layout.pipeline / MICRO_BATCHES_A_STAGE;
-    return MAX(least_micro_batch(plan, role), (int)MIN(tokens, MAX_MICRO_BATCH));
-}
-
-int efficient_micro_batch(const Plan *plan, Role role)
-{
-    Parallel layout = plan_layout(plan, role);
-    return role == GENERATOR ? EFFICIENT_TOKENS : EFFICIENT_TOKENS * layout.tensor * layout.context;
 }
 
 /* Halves the micro-batch of whoever is in the way and works in the most memory, again and again. */
@@ -156,7 +44,7 @@ static bool halve_until_it_fits(Search *s, Plan *plan, int card, bool stays_effi
             return false;
         int *tokens = &plan_placement(plan, chosen)->micro_batch_tokens;
         *tokens = MAX(*tokens / 2, least_micro_batch(plan, chosen));
-        measure(s, plan, chosen);
+        measure_role(s, plan, chosen);
     }
     return true;
 }
@@ -179,18 +67,11 @@ static int cached_sequences(const Plan *plan)
                           : CEIL_DIV(tokens, sequence_tokens(plan));
 }
 
-int sequences_a_replica(const Plan *plan)
-{
-    int replicas = plan_replicas(plan, GENERATOR), most = plan->config.generator.max_sequences;
-    return replicas < 2 ? most
-                        : MIN(most, CEIL_DIV((int)workload_of(plan, GENERATOR).samples, replicas));
-}
-
 static void set_cache(Search *s, Plan *plan, int sequences)
 {
     int64_t tokens = (int64_t)sequence_tokens(plan) * sequences;
     plan->config.generator.cache_tokens = (int)MIN(tokens, MAX_CACHE_TOKENS);
-    measure(s, plan, GENERATOR);
+    measure_role(s, plan, GENERATOR);
 }
 
 /* From `fitting` sequences, which fit, to as many as do, up to `most`. */
@@ -369,7 +250,7 @@ static void size_for_guests(Search *s, Plan *plan, Role role)
         plan_placement(&alone, role)->micro_batch_tokens;
     if (role == GENERATOR)
         plan->config.generator.cache_tokens = alone.config.generator.cache_tokens;
-    measure(s, plan, role);
+    measure_role(s, plan, role);
 }
 
 Status fit_plan(Plan *plan, Error *err)

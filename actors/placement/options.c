@@ -5,9 +5,9 @@
 #include <string.h>
 
 #include "actors/placement/estimate.h"
-#include "actors/placement/fit.h"
 #include "actors/placement/footprint.h"
 #include "actors/placement/layouts.h"
+#include "actors/placement/sizes.h"
 
 static const double AXIS_PENALTY = 0.02; /* Of nearly equal layouts, the simpler is better. */
 static const double LEAST_SAVING = 0.05;

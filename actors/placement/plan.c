@@ -5,6 +5,7 @@
 #include "actors/placement/fit.h"
 #include "actors/placement/footprint.h"
 #include "actors/placement/layouts.h"
+#include "actors/placement/sizes.h"
 #include "actors/placement/totals.h"
 #include "actors/roles/weight_sync.h"
 #include "base/log.h"

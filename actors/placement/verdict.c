@@ -1,6 +1,7 @@
 #include "actors/placement/verdict.h"
 
-#include "actors/placement/fit.h"
+#include "actors/placement/measure.h"
+#include "actors/placement/sizes.h"
 #include "actors/placement/totals.h"
 #include "actors/roles/frozen_base.h"
 #include "base/log.h"
@@ -97,7 +98,7 @@ static void apply(Plan *plan, int place, Remedy remedy, Text *name)
     for (Role role = 0; role < N_ROLES; role++)
         if (plan->actors[role].has_model && seats_on(plan, role, place))
             remedy(plan, role, name);
-    fit_measure(plan, &ignored);
+    measure_again(plan, &ignored);
 }
 
 /* Keeps the most replicas with which the place has enough, or else one. */
@@ -110,7 +111,7 @@ static void drop_replicas(Plan *plan, int place, Role role)
         *(plan_peak(plan, place) <= plan_budget(plan, place) ? &kept : &too_many) = *replicas;
     }
     *replicas = kept;
-    fit_measure(plan, &ignored);
+    measure_again(plan, &ignored);
 }
 
 static bool list_if_it_helps(const Plan *plan, const Plan *changed, int place, const Text *name,

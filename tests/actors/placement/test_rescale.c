@@ -1,18 +1,8 @@
 /* Seats on imagined machines, while a live run scales up and down. */
-#include "actors/placement/totals.h"
-#include "actors/placement/verdict.h"
 #include "base/random.h"
-#include "tests/captured_log.h"
-
-#define PLAN(...) plan_for((char *[]){__VA_ARGS__, NULL})
+#include "tests/actors/placement/planned.h"
 
 enum { MOST = 6 };
-
-static Config config;
-static RunInputs inputs;
-static Machine machine;
-static Plan plan;
-static Error err;
 
 static int draw(int n)
 {
@@ -20,39 +10,10 @@ static int draw(int n)
     return (int)(random_bits(2, counter++) % (uint64_t)n);
 }
 
-static Status plan_for(char **overrides)
-{
-    int n = 0;
-    while (overrides[n])
-        n++;
-    inputs_release(&inputs);
-    inputs = (RunInputs){0};
-    config_free(&config);
-    assert_ok(config_load(&config, "configs/ppo_tiny.yaml", overrides, n, &err));
-    const Algorithm algorithm = algorithm_for(&config);
-    assert_ok(inputs_load(&inputs, &config, &algorithm, NEED_CONFIG, &err));
-    capture_log();
-    assert_ok(plan_make(&plan, &config, &algorithm, FOR_TRAINING, &inputs, &machine, &err));
-    return plan_verdict(&plan, &err);
-}
-
-/* Reserves as the actor will, from nothing but its seat. */
-static size_t bytes_taken(const Seat *seat, Role role)
-{
-    Actor actor = {.role = role, .config = seat->config, .base_use = seat->base_use};
-    assert_ok(hardware_open_shapes(&actor.device, role_placement(&seat->config, role), &err));
-    assert_ok(actor_reserve(&actor, inputs.folders[role].text, plan.actors[role].max_length,
-                            plan.actors[role].unit_samples, &err));
-    size_t bytes = actor.device->allocated;
-    actor_unreserve(&actor);
-    device_destroy(actor.device);
-    return bytes;
-}
-
 static void assert_can_load(Role role, int replica)
 {
     Seat seat = plan_seat(&plan, role, replica, 0);
-    assert_int_equal(seat.tensor_bytes, bytes_taken(&seat, role));
+    assert_int_equal(seat.tensor_bytes, bytes_taken(&seat, role, 0));
     assert_true(seat.room <= seat.shared_room);
     assert_true(seat.gpu < 0 || plan_gpu_peak(&plan, seat.gpu) <= plan_budget(&plan, seat.gpu));
     if (seat.base_use != BASE_BORROWED)
