@@ -31,7 +31,7 @@ typedef enum {
                            * base_use, a borrower's weights, and backward if the run trains
                            * -> a lender's weights. A trainer may get a checkpoint, with its
                            * version; a guest gets the catalogue as text. Any other actor gets
-                           * rank, world_id, directory and patience. */
+                           * the three ranks, world_id, directory and patience. */
     MESSAGE_CONVENE,      /* rank, on_gpu, patience -> rank 0's world_id. Before a sharded load. */
     MESSAGE_LOAD_FURTHER, /* source, folder, max_length, by_text, planned_bytes: a reward model */
     MESSAGE_GENERATE,     /* version, weights, sampling, streams, batch -> batch */
@@ -42,8 +42,9 @@ typedef enum {
     MESSAGE_STEP, /* version, lr_scale, ends_step -> grad_norm, loss_scale, rescaled; makes version
                      + 1 */
     MESSAGE_PUBLISH, /* version, to_host -> weights; a version still kept may be asked for again */
-    MESSAGE_CHECKPOINT, /* version, checkpoint: writes the role's files into that folder */
-    MESSAGE_SAVE,       /* version, folder, saved */
+    MESSAGE_CHECKPOINT, /* version, checkpoint: writes the role's files into that folder
+                         * -> text, which lists them if it is on another host */
+    MESSAGE_SAVE,       /* version, folder, saved -> text, likewise */
     MESSAGE_SLEEP,      /* Frees its GPU memory until the next request. */
     N_MESSAGE_TYPES,
 } MessageType;
@@ -87,6 +88,7 @@ typedef struct {
     int replica;     /* One more than its command line names; 0 if it names none. */
     bool is_own;     /* The scheduler started it. */
     uint64_t launch; /* The same in all ranks that were started together; 0 if unknown. */
+    double age;      /* Seconds since it first said hello. */
 } Hello;
 
 /* Part of a file in the run's catalogue, or of a published version of the weights. */
@@ -109,6 +111,7 @@ typedef struct {
     Text text;
 
     int rank;
+    int local_rank, local_ranks; /* Among its actor's ranks on its host. */
     bool on_gpu;
     Text world_id;
     Text directory;  /* Where the run's relative paths start. */

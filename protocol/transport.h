@@ -6,10 +6,10 @@
 
 typedef struct Transport Transport;
 
-/* Chosen by the client: its pid, or peer_random(). Unique in a run. */
+/* Chosen by the client, with peer_random(). Unique in a run, and never 0. */
 typedef uint64_t PeerId;
 
-PeerId peer_random(void); /* Never a pid. */
+PeerId peer_random(void);
 /* The bound side marks the ids that come by TCP, so that none can equal a local one. */
 bool peer_is_remote(PeerId peer);
 

@@ -5,6 +5,7 @@
 #include <utf8proc.h>
 
 #include "base/memory.h"
+#include "base/shell.h"
 
 char *printable(const char *text)
 {
@@ -21,32 +22,17 @@ char *printable(const char *text)
     return shown.data;
 }
 
-/* Appends a space and one word of a shell command. */
-static void append_word(Text *command, const char *word)
-{
-    static const char plain[] =
-        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+.,/:@%";
-    if (*word && !word[strspn(word, plain)]) {
-        text_appendf(command, " %s", word);
-        return;
-    }
-    text_appendf(command, " '");
-    for (; *word; word++)
-        text_append(command, *word == '\'' ? "'\\''" : word, *word == '\'' ? 4 : 1);
-    text_appendf(command, "'");
-}
-
 static Text command_for(const LiveRun *run, const char *name)
 {
     Text command = {0};
     text_appendf(&command, "troupe %s", name);
     if (run->key_file) {
-        append_word(&command, "--key-file");
-        append_word(&command, run->key_file);
+        shell_append_word(&command, "--key-file");
+        shell_append_word(&command, run->key_file);
     }
     if (run->target[0] == '-')
-        append_word(&command, "--");
-    append_word(&command, run->target);
+        shell_append_word(&command, "--");
+    shell_append_word(&command, run->target);
     return command;
 }
 
@@ -76,13 +62,13 @@ char *join_command(const json_t *status)
 {
     const char *role = role_to_add(status), *address = json_member_string(status, "address"),
                *key_file = json_member_string(status, "key_file");
-    if (!role || !address || !key_file)
+    if (!role || !address || !key_file || member_integer(find_role(status, role), "ranks") > 1)
         return NULL;
     Text command = {0};
     text_appendf(&command, "troupe actor %s --join", role);
-    append_word(&command, address);
-    append_word(&command, "--key-file");
-    append_word(&command, key_file);
+    shell_append_word(&command, address);
+    shell_append_word(&command, "--key-file");
+    shell_append_word(&command, key_file);
     return command.data;
 }
 
@@ -102,7 +88,7 @@ char *listen_command(const LiveRun *run)
     if (!role_to_add(run->status) || json_member_string(run->status, "address"))
         return NULL;
     Text command = command_for(run, "listen");
-    append_word(&command, "0.0.0.0:7000");
+    shell_append_word(&command, "0.0.0.0:7000");
     return command.data;
 }
 

@@ -126,7 +126,7 @@ json_t *recorded_status(const char *run_folder, const char *state)
     CheckpointList list = checkpoint_list(run_folder);
     json_t *checkpoint = list.n ? json_integer(list.steps[0]) : json_null();
     free(list.steps);
-    return json_pack("{ss sI sn sn sn so sn sn sn s[] s[]}", "state", state, "step",
+    return json_pack("{ss sI sn sn sn so sn sn sn s[] s[] s[]}", "state", state, "step",
                      last_logged_step(run_folder), "steps", "pid", "host", "checkpoint", checkpoint,
-                     "address", "key_file", "bottleneck", "roles", "actors");
+                     "address", "key_file", "bottleneck", "roles", "actors", "awaited");
 }

@@ -81,6 +81,17 @@ static void print_roles(const json_t *roles, const json_t *actors)
     }
 }
 
+static void print_awaited(const json_t *awaited)
+{
+    if (json_array_size(awaited))
+        printf("\nThe run waits for these to be started:\n");
+    for (size_t i = 0; i < json_array_size(awaited); i++) {
+        printf("  ");
+        print_member(json_array_get(awaited, i), "command", 0);
+        putchar('\n');
+    }
+}
+
 static void print_table(const LiveRun *run)
 {
     const json_t *actors = json_object_get(run->status, "actors"),
@@ -90,6 +101,7 @@ static void print_table(const LiveRun *run)
         print_actors(actors);
     if (json_array_size(roles))
         print_roles(roles, actors);
+    print_awaited(json_object_get(run->status, "awaited"));
     const char *role = role_to_add(run->status);
     if (!role)
         return;

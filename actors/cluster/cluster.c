@@ -1,5 +1,6 @@
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -83,7 +84,24 @@ static void *serve(void *cluster)
     }
     if (c->ends_well)
         c->end_status = supervisor_stop(c, &c->end_error);
+    supervisor_kill(c);
     return NULL;
+}
+
+/* An evaluation has no folder for the key, and the other nodes must be able to read it. */
+static Status listen_for_nodes(Cluster *c, Error *err)
+{
+    const Config *config = cluster_config(c);
+    const char *address = config->cluster.listen ? config->cluster.listen : "0.0.0.0:0";
+    if (c->folder)
+        return listen_on(c, address, err);
+    char key[48];
+    snprintf(key, sizeof key, ".troupe-%" PRIx64 ".key", peer_random());
+    c->key_is_temporary = !config->cluster.key_file;
+    const char *key_file = c->key_is_temporary ? key : config->cluster.key_file;
+    Status status = transport_listen(c->transport, address, key_file, &c->address, err);
+    c->key_file = realpath(key_file, NULL);
+    return status;
 }
 
 static Status open_cluster(Cluster *c, Error *err)
@@ -91,15 +109,26 @@ static Status open_cluster(Cluster *c, Error *err)
     const Config *config = cluster_config(c);
     if (c->bell < 0)
         return failure(err, "cannot create an event descriptor: %s", strerror(errno));
+    TRY(starters_find(&c->starters, &c->plan, err));
     TRY(listen_privately(c, err));
     if (c->folder && config->logging.trace)
         TRY(trace_open(&c->trace, path_join(c->folder, "trace.json").text, err));
     if (c->folder && config->cluster.listen && listen_on(c, config->cluster.listen, err))
         return error_wrap(BAD_INPUT, err, "cluster.listen");
+    if (starters_leave_host(&c->starters))
+        TRY(listen_for_nodes(c, err));
     if (c->folder)
         TRY(publish_address(c, err));
     launcher_prepare();
     return worker_start(&c->worker, serve, c, err);
+}
+
+Status cluster_check(const Plan *plan, Error *err)
+{
+    Starters starters;
+    Status status = starters_find(&starters, plan, err);
+    starters_free(&starters);
+    return status;
 }
 
 Status cluster_create(Cluster **out, const Plan *plan, const char *run_folder,
@@ -213,15 +242,15 @@ Status cluster_stop(Cluster *c, Error *err)
     return c->end_status;
 }
 
-static void dismiss_guests(Cluster *c, Status status, const Error *cause)
+static void dismiss_those_by_hand(Cluster *c, Status status, const Error *cause)
 {
     Message stop = {.type = MESSAGE_STOP, .status = status ? FAILED : OK};
     if (status)
         text_appendf(&stop.error, "the run failed: %s", cause->message);
     for (int i = 0; i < c->n_numbers; i++)
-        if (c->members[i] && c->members[i]->replica == GUEST)
-            send_to(c, c->members[i]->peer, &stop);
-    if (c->n_guests)
+        if (c->members[i] && member_is_by_hand(c->members[i]))
+            ranks_tell(c, c->members[i], &stop);
+    if (c->n_guests || (c->transport && starter_of(&c->plan, POLICY) == START_BY_HAND))
         transport_flush(c->transport, FAREWELL_SECONDS);
     message_free(&stop);
 }
@@ -231,7 +260,7 @@ void cluster_destroy(Cluster *c, Status status, const Error *cause)
     if (!c)
         return;
     end_thread(c);
-    dismiss_guests(c, status, cause);
+    dismiss_those_by_hand(c, status, cause);
     supervisor_close(c);
     versions_forget(c);
     if (c->folder)
@@ -241,6 +270,9 @@ void cluster_destroy(Cluster *c, Status status, const Error *cause)
     close(c->socket_file);
     close(c->bell);
     dispatch_destroy(c->dispatch);
+    starters_free(&c->starters);
+    if (c->key_is_temporary && c->key_file)
+        unlink(c->key_file);
     free(c->events);
     free(c->members);
     free(c->folder);

@@ -6,13 +6,15 @@
 
 typedef struct Cluster Cluster;
 
+/* Refuses a plan whose ranks could not be started, as for want of MPI. Starts nothing. */
+Status cluster_check(const Plan *plan, Error *err);
 /* Without a run folder there are no commands and no guests, and an actor's log stays in memory, to
  * be printed if the actor is lost. `catalogue` must outlive the cluster. */
 Status cluster_create(Cluster **out, const Plan *plan, const char *run_folder,
                       const json_t *catalogue, Error *err);
 /* Asks the actors to exit, and fails if one does so badly. */
 Status cluster_stop(Cluster *cluster, Error *err);
-/* Kills any that remain, and tells guests how the run ended. Accepts NULL. */
+/* Kills any that remain, and tells those started by hand how the run ended. Accepts NULL. */
 void cluster_destroy(Cluster *cluster, Status status, const Error *cause);
 
 /* The weights that the policy and the critic begin with. */

@@ -1,5 +1,6 @@
 /* What it means for the run when an actor is lost, leaves or cannot load. */
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "actors/cluster/state.h"
@@ -49,27 +50,41 @@ void fail_post(Cluster *c, Role role, int replica, Status status, const Error *c
         put_out_of_service(c, role, status, cause);
 }
 
-void describe_loss(const Cluster *c, const Member *m, LossCause cause, Error *out)
+static Path log_of(const Cluster *c, const Rank *culprit)
 {
-    const Post *post = post_of(c, m);
-    char *name = member_name(m);
-    char *reason = m->failure ? string_copy(m->failure)
-                   : cause == LOST_SILENT
-                       ? string_format("was silent for %g s (cluster.heartbeat_timeout)",
-                                       cluster_config(c)->cluster.heartbeat_timeout)
-                   : cause == LOST_STALLED || !post
-                       ? string_format("made no progress for %g s (cluster.stall_timeout)",
-                                       cluster_config(c)->cluster.stall_timeout)
-                       : child_describe_end(&post->child);
-    if (post && !c->folder)
-        print_log(post);
-    if (post)
-        error_set(out, "%s %s; see %s", name, reason,
-                  c->folder ? log_path(c, m->role, m->replica).text : "its log above");
-    else
-        error_set(out, "%s %s", name, reason);
-    free(reason);
+    const Member *m = culprit->member;
+    Path logs = logs_of(c, m->role, m->replica);
+    return m->blames_starter ? starter_log(logs.text, m->starter)
+                             : rank_log(logs.text, rank_number(culprit));
+}
+
+void describe_loss(const Cluster *c, const Rank *culprit, const char *deed, Error *out)
+{
+    char *name = rank_name(culprit);
+    if (member_is_by_hand(culprit->member)) {
+        error_set(out, "%s %s", name, deed);
+    } else if (c->folder) {
+        error_set(out, "%s %s; see %s", name, deed, log_of(c, culprit).text);
+    } else {
+        print_log(post_of(c, culprit->member));
+        error_set(out, "%s %s; see its log above", name, deed);
+    }
     free(name);
+}
+
+static void explain_loss(const Cluster *c, const Member *m, LossCause cause, Error *out)
+{
+    char deed[96];
+    if (cause == LOST_SILENT)
+        snprintf(deed, sizeof deed, "was silent for %g s (cluster.heartbeat_timeout)",
+                 cluster_config(c)->cluster.heartbeat_timeout);
+    else
+        snprintf(deed, sizeof deed, "made no progress for %g s (cluster.stall_timeout)",
+                 cluster_config(c)->cluster.stall_timeout);
+    const Rank *culprit = m->failure             ? m->culprit
+                          : cause == LOST_SILENT ? rank_longest_silent(m)
+                                                 : rank_first_stalled(m);
+    describe_loss(c, culprit, m->failure ? m->failure : deed, out);
 }
 
 static bool may_restart(const Cluster *c, Post *post)
@@ -97,11 +112,12 @@ static Error past_the_limit(const Cluster *c, const Error *loss)
 static bool depends_on(const Cluster *c, const Member *m, const Member *lost)
 {
     const Config *config = cluster_config(c);
-    bool maps_gpu = lost->role == POLICY && m->role == GENERATOR && !peer_is_remote(m->peer) &&
+    bool maps_gpu = lost->role == POLICY && m->role == GENERATOR &&
+                    !peer_is_remote(m->ranks->peer) &&
                     config->policy.placement.device == DEVICE_CUDA &&
                     config->generator.placement.device == DEVICE_CUDA;
     return m->lender == lost || (maps_gpu && !c->loading) ||
-           (c->rolling_back && role_trains(m->role, c->plan.purpose));
+           (c->rolling_back && m->ready && role_trains(m->role, c->plan.purpose));
 }
 
 static void vacate(Cluster *c, Member *m, double grace)
@@ -130,7 +146,8 @@ static void count_loss(Cluster *c, const Member *m, Job *interrupted, Error *los
         *loss = past_the_limit(c, loss);
         fail_post(c, m->role, m->replica, FAILED, loss);
     } else if (post) {
-        log_warning("step %lld: %s; restarting it", step, loss->message);
+        log_warning("step %lld: %s; %s", step, loss->message,
+                    member_is_by_hand(m) ? "waiting for it to be started again" : "restarting it");
     } else if (interrupted && interrupted->flight &&
                ++interrupted->losses > MAX(cluster_config(c)->cluster.max_restarts, 1)) {
         flight_fail(interrupted->flight, FAILED, past_the_limit(c, loss).message);
@@ -141,9 +158,9 @@ static void count_loss(Cluster *c, const Member *m, Job *interrupted, Error *los
 
 void member_lose(Cluster *c, Member *m, LossCause cause, Job *interrupted)
 {
+    Error loss = {"another actor was lost, and this one must load again"};
     if (!m->dismissed) {
-        Error loss;
-        describe_loss(c, m, cause, &loss);
+        explain_loss(c, m, cause, &loss);
         count_loss(c, m, interrupted, &loss);
         if (!c->rolling_back)
             c->loss = loss;
@@ -154,17 +171,20 @@ void member_lose(Cluster *c, Member *m, LossCause cause, Job *interrupted)
     }
     if (m->role == POLICY)
         versions_forget(c);
-    if (m->replica == GUEST)
-        send_to(c, m->peer, &(Message){.type = m->draining ? MESSAGE_STOP : MESSAGE_REJOIN});
+    Message farewell = {.type = m->draining ? MESSAGE_STOP : MESSAGE_REJOIN};
+    if (m->replica != GUEST)
+        farewell.error = (Text){loss.message, strlen(loss.message)};
+    if (member_is_by_hand(m))
+        ranks_tell(c, m, &farewell);
     vacate(c, m, 0);
 }
 
 void member_release(Cluster *c, Member *m)
 {
-    char *name = member_name(m);
+    char *name = rank_name(m->ranks);
     log_info("%s has left", name);
     free(name);
-    send_to(c, m->peer, &(Message){.type = MESSAGE_STOP});
+    ranks_tell(c, m, &(Message){.type = MESSAGE_STOP});
     vacate(c, m, m->ready ? EXIT_SECONDS : 0);
 }
 
@@ -172,13 +192,17 @@ void member_fail_load(Cluster *c, Member *m, const Message *reply)
 {
     Error err;
     error_set(&err, "%s", reply->error.data ? reply->error.data : "failed");
-    if (m->replica == GUEST) {
-        char *name = member_name(m);
+    const Post *post = post_of(c, m);
+    if (member_is_by_hand(m)) {
+        ranks_tell(
+            c, m, &(Message){.type = MESSAGE_STOP, .status = reply->status, .error = reply->error});
+        m->draining = true;
+    }
+    /* A slip in starting one by hand must not end a run that is under way. */
+    if (!post || (member_is_by_hand(m) && (post->has_loaded || post->optional))) {
+        char *name = rank_name(m->ranks);
         log_warning("%s was turned away: %s", name, err.message);
         free(name);
-        send_to(c, m->peer,
-                &(Message){.type = MESSAGE_STOP, .status = reply->status, .error = reply->error});
-        m->draining = true;
     } else {
         error_prefix(&err, "%s", role_name(m->role));
         fail_post(c, m->role, m->replica, reply->status, &err);

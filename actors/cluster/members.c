@@ -1,37 +1,26 @@
-/* How an actor enters the run and gets its model. */
-#include <search.h>
+/* An actor's entry in the books, and how it gets its model. */
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "actors/cluster/state.h"
 #include "base/log.h"
 
-enum { MAX_GUESTS = 4096 };
-
-static int by_peer(const void *a, const void *b)
-{
-    PeerId first = *(const PeerId *)a, second = *(const PeerId *)b;
-    return (first > second) - (first < second);
-}
-
-Member *member_find(const Cluster *c, PeerId peer)
-{
-    Member **found = tfind(&peer, &c->by_peer, by_peer);
-    return found ? *found : NULL;
-}
-
-Member *member_add(Cluster *c, Member member, Needs needs)
+Member *member_add(Cluster *c, Member member, Needs *ranks)
 {
     Member *m = COPY(&member, 1);
-    needs.prepares = true;
-    m->number = dispatch_add_actor(c->dispatch, m->role, needs, c->time);
+    m->ranks = NEW(Rank, m->n_ranks);
+    for (int i = 0; i < m->n_ranks; i++) {
+        m->ranks[i].member = m;
+        ranks[i].prepares = true;
+    }
+    m->added_at = c->time;
+    m->number = dispatch_add_ranks(c->dispatch, m->role, ranks, m->n_ranks, c->time);
     m->lane = c->n_lanes++;
     trace_add_lane(c->trace, m->lane, m->role);
     c->n_numbers = MAX(c->n_numbers, m->number + 1);
     RESERVE(c->members, c->members_capacity, (size_t)c->n_numbers);
     c->members[m->number] = m;
-    if (!tsearch(m, &c->by_peer, by_peer))
-        out_of_memory(1, sizeof *m);
     c->troops[m->role].n_members++;
     c->n_guests += m->replica == GUEST;
     return m;
@@ -47,26 +36,33 @@ static void forget_load(Member *m)
 
 void member_remove(Cluster *c, Member *m)
 {
-    tdelete(m, &c->by_peer, by_peer);
+    ranks_release(c, m);
     c->members[m->number] = NULL;
     c->troops[m->role].n_members--;
     c->n_guests -= m->replica == GUEST;
     c->unsettled = true;
     forget_load(m);
     published_free(&m->lent);
+    text_free(&m->world_id);
     free(m->failure);
     free(m);
 }
 
-char *member_name(const Member *m)
+char *rank_name(const Rank *rank)
 {
-    if (m->replica == GUEST)
-        return string_format("the %s on %s (rank 0, process %d)", role_name(m->role), m->host.text,
-                             m->pid);
-    if (m->replica == 0)
-        return string_format("the %s (rank 0, process %d)", role_name(m->role), m->pid);
-    return string_format("the %s (replica %d, rank 0, process %d)", role_name(m->role), m->replica,
-                         m->pid);
+    const Member *m = rank->member;
+    Text name = {0};
+    text_appendf(&name, "the %s", role_name(m->role));
+    if (m->replica == GUEST || peer_is_remote(rank->peer))
+        text_appendf(&name, " on %s", rank->host.text);
+    text_appendf(&name, " (");
+    if (m->replica > 0)
+        text_appendf(&name, "replica %d, ", m->replica);
+    text_appendf(&name, "rank %d", rank_number(rank));
+    if (rank->pid)
+        text_appendf(&name, ", process %d", rank->pid);
+    text_appendf(&name, ")");
+    return name.data;
 }
 
 static Text text_of(const char *string)
@@ -114,16 +110,8 @@ static void submit_load(Cluster *c, Member *m, Message request)
 }
 
 /* One that maps another's base waits until that is there. */
-void member_load_next(Cluster *c, Member *m)
+static void load_in_seat(Cluster *c, Member *m)
 {
-    if (m->ready || m->load || m->dismissed || m->draining)
-        return;
-    if (m->replica == GUEST) {
-        Message request = load_request(c, m, cluster_config(c));
-        request.text = text_taking(json_dumps(c->catalogue, JSON_COMPACT));
-        submit_load(c, m, request);
-        return;
-    }
     Seat seat = plan_seat(&c->plan, m->role, m->replica, 0);
     const Troop *lenders = &c->troops[seat.lender];
     const Member *lender = lenders->n_posts ? lenders->posts[0].member : NULL;
@@ -132,7 +120,11 @@ void member_load_next(Cluster *c, Member *m)
         return;
     Message request = load_request(c, m, &seat.config);
     request.base_use = seat.base_use;
-    request.planned_bytes = (int64_t)seat.tensor_bytes;
+    if (m->n_ranks > 1)
+        request.world_id = text_from(m->world_id.data, m->world_id.length);
+    Path directory;
+    if (member_is_by_hand(m) && getcwd(directory.text, sizeof directory.text))
+        request.directory = text_of(directory.text);
     if (borrows) {
         request.weights = published_copy(&lender->lent);
         m->lender = lender;
@@ -140,24 +132,59 @@ void member_load_next(Cluster *c, Member *m)
     submit_load(c, m, request);
 }
 
+void member_load_next(Cluster *c, Member *m)
+{
+    /* Until the run has chosen the checkpoint to go back to. */
+    bool is_early = c->rolling_back && role_trains(m->role, c->plan.purpose);
+    if (m->ready || m->load || m->dismissed || m->draining || m->n_arrived < m->n_ranks || is_early)
+        return;
+    if (m->replica == GUEST) {
+        Message request = load_request(c, m, cluster_config(c));
+        request.text = text_taking(json_dumps(c->catalogue, JSON_COMPACT));
+        submit_load(c, m, request);
+    } else if (m->n_ranks > 1 && !m->world_id.length) {
+        submit_load(c, m, (Message){MESSAGE_CONVENE, .on_gpu = role_is_on_gpus(&c->plan, m->role)});
+    } else {
+        load_in_seat(c, m);
+    }
+}
+
+void member_address_load(const Cluster *c, const Member *m, int rank, Message *request)
+{
+    if (m->replica == GUEST)
+        return;
+    request->rank = rank;
+    request->patience = cluster_config(c)->cluster.heartbeat_timeout;
+    request->planned_bytes = (int64_t)plan_seat(&c->plan, m->role, m->replica, rank).tensor_bytes;
+    request->local_rank = request->local_ranks = 0;
+    for (int i = 0; i < m->n_ranks; i++) {
+        bool is_near = string_is(m->ranks[i].host.text, m->ranks[rank].host.text);
+        request->local_rank += is_near && i < rank;
+        request->local_ranks += is_near;
+    }
+}
+
 void member_take_load(Cluster *c, Member *m, const Message *reply)
 {
+    bool has_convened = m->load->request.type == MESSAGE_CONVENE;
     forget_load(m);
     if (reply->status) {
         member_fail_load(c, m, reply);
         return;
     }
-    if (!m->n_loaded++)
+    if (has_convened)
+        m->world_id = text_from(reply->world_id.data, reply->world_id.length);
+    else if (!m->n_loaded++)
         m->lent = published_copy(&reply->weights);
-    if (m->role == REWARD && m->n_loaded < c->plan.inputs->n_reward_models) {
+    if (has_convened || (m->role == REWARD && m->n_loaded < c->plan.inputs->n_reward_models)) {
         member_load_next(c, m);
         return;
     }
     m->ready = c->unsettled = true;
     queue_event(c, (Event){.kind = EVENT_READY, .actor = m->number});
-    if (m->replica != GUEST)
+    if (!member_is_by_hand(m))
         return;
-    char *name = member_name(m);
+    char *name = rank_name(m->ranks);
     log_info("%s has joined", name);
     free(name);
 }
@@ -175,60 +202,19 @@ void member_dismiss(Cluster *c, Member *m)
     queue_event(c, (Event){.kind = EVENT_EXIT, .actor = m->number});
 }
 
-void member_give_up(Cluster *c, Member *m, const char *reason)
+void member_blame(Cluster *c, const Rank *culprit, char *deed)
 {
-    if (!m->failure)
-        m->failure = string_format("failed: %s", reason ? reason : "no reason given");
+    Member *m = culprit->member;
+    if (m->failure) {
+        free(deed);
+    } else {
+        m->failure = deed;
+        m->culprit = culprit;
+    }
     queue_event(c, (Event){.kind = EVENT_EXIT, .actor = m->number});
 }
 
-static Status check_guest(const Cluster *c, const Hello *hello, Error *err)
+void member_give_up(Cluster *c, const Rank *culprit, const char *error)
 {
-    if (!string_is(hello->program_version.data, TROUPE_VERSION))
-        return bad_input(err, "the run is served by troupe %s; join it with the same version",
-                         TROUPE_VERSION);
-    if (!c->folder || hello->role == POLICY || hello->role == CRITIC)
-        return bad_input(err, "the run starts its %s itself", role_name(hello->role));
-    if (!c->plan.actors[hello->role].runs)
-        return bad_input(err, "the run has no use for a %s", role_name(hello->role));
-    if (c->n_guests >= MAX_GUESTS)
-        return bad_input(err, "the run has %d guests, and takes no more", MAX_GUESTS);
-    return OK;
-}
-
-/* One on this host takes turns for its cores, as the run's own actors do. */
-static Needs guest_needs(const Cluster *c, PeerId peer, const Hello *hello)
-{
-    if (peer_is_remote(peer) || !c->plan.actors[hello->role].has_model ||
-        role_placement(cluster_config(c), hello->role)->device != DEVICE_CPU)
-        return (Needs){0};
-    return (Needs){.cores = hello->threads ? hello->threads : available_cores()};
-}
-
-static void admit(Cluster *c, PeerId peer, const Hello *hello)
-{
-    Member guest = {peer, hello->role, .replica = GUEST, .pid = hello->pid, .heard = true};
-    for (size_t i = 0; i < MIN(hello->host.length, sizeof guest.host.text - 1); i++) {
-        char letter = hello->host.data[i];
-        guest.host.text[i] = (char)(letter > ' ' && letter <= '~' ? letter : '?');
-    }
-    Member *m = member_add(c, guest, guest_needs(c, peer, hello));
-    queue_event(c, (Event){.kind = EVENT_HEARTBEAT, .actor = m->number});
-    member_load_next(c, m);
-}
-
-void greet_stranger(Cluster *c, PeerId peer, const Message *heartbeat)
-{
-    Error err;
-    if (peer == (PeerId)heartbeat->hello.pid) /* The last words of a child. */
-        return;
-    if (heartbeat->leaving || heartbeat->ticket) {
-        send_to(c, peer, &(Message){.type = heartbeat->leaving ? MESSAGE_STOP : MESSAGE_REJOIN});
-    } else if (check_guest(c, &heartbeat->hello, &err)) {
-        Message stop = {.type = MESSAGE_STOP, .status = BAD_INPUT, .error = text_of(err.message)};
-        send_to(c, peer, &stop);
-        message_free(&stop);
-    } else {
-        admit(c, peer, &heartbeat->hello);
-    }
+    member_blame(c, culprit, string_format("failed: %s", error ? error : "no reason given"));
 }

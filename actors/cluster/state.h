@@ -32,21 +32,45 @@ typedef struct Flight {
     struct Flight *next;
 } Flight;
 
+/* One of an actor's processes. */
+typedef struct {
+    PeerId peer; /* First, as the key of the search tree. 0 until it has arrived. */
+    struct Member *member;
+    int pid;
+    HostName host;
+    double heard, progressed;
+    bool is_beating; /* It has sent a heartbeat since dispatch was last told of one. */
+    Inbox inbox;
+    uint64_t progress;
+    bool answered; /* The present request, with `reply`. */
+    Message reply;
+} Rank;
+
 /* A live actor. */
 typedef struct Member {
-    PeerId peer; /* First, as the key of the search tree. */
     Role role;
     int number;  /* In dispatch. */
-    int replica; /* GUEST if it was started by hand. */
-    int pid, lane;
-    HostName host;
-    bool heard, ready, draining;
+    int replica; /* GUEST if it fills no post. */
+    int lane;
+    Starter starter;
+    uint64_t launch; /* By which its ranks are known. */
+    double added_at;
+    Rank *ranks;
+    int n_ranks, n_arrived, n_beating, n_answered;
+    bool ready, draining;
     bool dismissed; /* On purpose, so its loss is no news. */
+    Text world_id;
     Job *load;
     int n_loaded;          /* A reward loads one model at a time. */
     PublishedWeights lent; /* Its frozen base, if others map it. */
     const struct Member *lender;
-    char *failure; /* Why it is being given up. */
+
+    bool has_failed_rank; /* In the present request, since `doubted_at`. */
+    double doubted_at;
+    double orphaned_at; /* When its starter was found to have ended, or 0. */
+    char *failure;      /* Why it is being given up: what the culprit did. */
+    const Rank *culprit;
+    bool blames_starter;
 
     bool busy; /* With a request of this type and ticket, first sent at `sent`. */
     MessageType serving;
@@ -57,14 +81,17 @@ typedef struct Member {
 
 enum { GUEST = -1, EXIT_SECONDS = 30 };
 
-/* A replica that the scheduler keeps running. Its process outlasts its member. */
+/* A replica that the scheduler keeps running, or waits for. Its processes outlast its member. */
 typedef struct {
     Member *member;
-    Child child;
-    int log;
+    Crew crew;
+    int log;        /* In memory, where there is no run folder. */
     double kill_at; /* Once it has no member. */
     bool optional;  /* Added by `troupe scale`, and not yet loaded. */
-    bool may_sleep; /* So others wait for its room. */
+    bool has_loaded;
+    bool may_sleep;     /* So others wait for its room. */
+    bool is_advertised; /* The user has been asked to fill it. */
+    double advertised_at;
     int restarts, recent_restarts;
     double restarted_at;
     int64_t restarted_in; /* The furthest step at the time. */
@@ -100,6 +127,8 @@ struct Cluster {
     Transport *transport;
     int socket_file;
     char *local_address, *address, *asked_address, *key_file;
+    bool key_is_temporary;
+    Starters starters;
     Trace *trace;
 
     Dispatch *dispatch;
@@ -112,7 +141,7 @@ struct Cluster {
     Member **members; /* By number; NULL where one has gone. */
     int n_numbers, n_guests, n_lanes;
     size_t members_capacity;
-    void *by_peer;
+    void *by_peer; /* Ranks. */
     Flight *flights;
     KeptVersion published[MAX_STALENESS + 1];
     int next_slot;
@@ -142,6 +171,16 @@ static inline int64_t job_id(const Job *job)
     return (int64_t)(intptr_t)job;
 }
 
+static inline int rank_number(const Rank *rank)
+{
+    return (int)(rank - rank->member->ranks);
+}
+
+static inline bool member_is_by_hand(const Member *m)
+{
+    return m->starter == START_BY_HAND;
+}
+
 /* cluster.c */
 void ring_bell(Cluster *c);
 void send_to(Cluster *c, PeerId peer, const Message *message); /* One that cannot be too large. */
@@ -151,6 +190,32 @@ void queue_event(Cluster *c, Event event);
 void queue_job(Cluster *c, const Job *job, int actor);
 void run_events(Cluster *c);
 void take_message(Cluster *c);
+void hear_heartbeat(Cluster *c, Rank *rank, const Message *heartbeat);
+void judge_failure(Cluster *c, Member *m);
+
+/* ranks.c. Those that return true have filled *out with what the actor as a whole says. */
+Rank *rank_find(const Cluster *c, PeerId peer);
+void rank_arrive(Cluster *c, Rank *rank, PeerId peer, const Hello *hello);
+const Rank *rank_longest_silent(const Member *m);
+const Rank *rank_first_stalled(const Member *m);
+void ranks_release(Cluster *c, Member *m);
+void ranks_tell(Cluster *c, const Member *m, const Message *message);
+bool ranks_begin_request(Cluster *c, Member *m); /* False if the actor is given up instead. */
+Status ranks_send_request(Cluster *c, Member *m, Message request, Error *err);
+bool ranks_take_heartbeat(Cluster *c, Rank *rank, const Message *heartbeat, Event *out);
+bool ranks_take_reply(Cluster *c, Rank *rank, Message *reply, Message *out);
+bool ranks_judge_failure(Cluster *c, Member *m, Message *out);
+void ranks_watch_crew(Cluster *c, Member *m, Crew *crew);
+void ranks_await_arrival(Cluster *c, Member *m);
+
+/* arrivals.c */
+void greet_stranger(Cluster *c, PeerId peer, const Message *heartbeat);
+
+/* vacancies.c */
+char *vacancy_command(const Cluster *c, Role role, int replica); /* The caller frees it. */
+bool vacancy_holds_up_start(const Cluster *c, Role role, int replica);
+void vacancy_tend(Cluster *c, Role role, int replica);
+void vacancy_watch_role(Cluster *c, Role role);
 
 /* flights.c */
 void flights_advance(Cluster *c);
@@ -159,32 +224,34 @@ void flight_fail(Flight *flight, Status status, const char *reason);
 void flight_take_reply(Job *job, Message *reply);
 
 /* members.c */
-Member *member_add(Cluster *c, Member member, Needs needs);
-Member *member_find(const Cluster *c, PeerId peer);
+Member *member_add(Cluster *c, Member member, Needs *ranks);
 void member_remove(Cluster *c, Member *m);
 void member_load_next(Cluster *c, Member *m);
+void member_address_load(const Cluster *c, const Member *m, int rank, Message *request);
 void member_take_load(Cluster *c, Member *m, const Message *reply);
 void member_drain(Cluster *c, Member *m);
 void member_dismiss(Cluster *c, Member *m);
-/* Counts as a loss. */
-void member_give_up(Cluster *c, Member *m, const char *reason);
-void greet_stranger(Cluster *c, PeerId peer, const Message *heartbeat);
-char *member_name(const Member *m); /* "the generator (replica 1, rank 0, process 7)". Free it. */
+/* These count as a loss. The first takes `deed`, such as "exited with status 1". */
+void member_blame(Cluster *c, const Rank *culprit, char *deed);
+void member_give_up(Cluster *c, const Rank *culprit, const char *error);
+char *rank_name(const Rank *rank); /* "the generator (replica 1, rank 0, process 7)". Free it. */
 
 /* supervisor.c */
-Post *post_of(const Cluster *c, const Member *m); /* NULL for a guest. */
-Path log_path(const Cluster *c, Role role, int replica);
+Post *post_of(const Cluster *c, const Member *m);                    /* NULL for a guest. */
+void post_fill(Cluster *c, Role role, int replica, uint64_t launch); /* With ranks yet to arrive. */
+Path logs_of(const Cluster *c, Role role, int replica);              /* Without their endings. */
 void supervise(Cluster *c);
 bool supervisor_awaits_gpu(Cluster *c);
 bool supervisor_is_ready(const Cluster *c);
 Status supervisor_stop(Cluster *c, Error *err);
+void supervisor_kill(Cluster *c);
 void supervisor_close(Cluster *c);
 
 /* losses.c */
 void member_lose(Cluster *c, Member *m, LossCause cause, Job *interrupted);
 void member_release(Cluster *c, Member *m);
 void member_fail_load(Cluster *c, Member *m, const Message *reply);
-void describe_loss(const Cluster *c, const Member *m, LossCause cause, Error *out);
+void describe_loss(const Cluster *c, const Rank *culprit, const char *deed, Error *out);
 void fail_post(Cluster *c, Role role, int replica, Status status, const Error *cause);
 void put_out_of_service(Cluster *c, Role role, Status status, const Error *cause);
 
@@ -192,7 +259,7 @@ void put_out_of_service(Cluster *c, Role role, Status status, const Error *cause
 const PublishedWeights *versions_find(const Cluster *c, int64_t version); /* Or NULL. */
 void versions_take(Cluster *c, const Job *job, const Message *reply);
 void versions_forget(Cluster *c);
-void answer_fetch(Cluster *c, const Member *m, const Message *fetch);
+void answer_fetch(Cluster *c, PeerId asker, const Message *fetch);
 
 /* control.c */
 Status listen_on(Cluster *c, const char *address, Error *err);

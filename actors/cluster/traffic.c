@@ -13,7 +13,8 @@ void queue_event(Cluster *c, Event event)
 void queue_job(Cluster *c, const Job *job, int actor)
 {
     MessageType type = job->request.type;
-    bool light = type == MESSAGE_LOAD || type == MESSAGE_SAVE || type == MESSAGE_CHECKPOINT;
+    bool light = type == MESSAGE_CONVENE || type == MESSAGE_LOAD || type == MESSAGE_SAVE ||
+                 type == MESSAGE_CHECKPOINT;
     queue_event(c,
                 (Event){.kind = EVENT_SUBMIT, .request = {job_id(job), job->role, actor, light}});
 }
@@ -28,7 +29,7 @@ static bool has_remote_generator(const Cluster *c)
 {
     for (int i = 0; i < c->n_numbers && c->n_guests; i++)
         if (c->members[i] && c->members[i]->role == GENERATOR &&
-            peer_is_remote(c->members[i]->peer))
+            peer_is_remote(c->members[i]->ranks->peer))
             return true;
     return false;
 }
@@ -45,6 +46,8 @@ static void send_request(Cluster *c, Member *m, const Action *action)
         request.weights = *published;
     request.to_host |= request.type == MESSAGE_PUBLISH && has_remote_generator(c);
     request.ticket = action->ticket;
+    if (m->ticket != request.ticket && !ranks_begin_request(c, m))
+        return;
     if (m->ticket != request.ticket)
         m->sent = clock_seconds();
     m->busy = true;
@@ -52,7 +55,7 @@ static void send_request(Cluster *c, Member *m, const Action *action)
     m->serving = request.type;
     m->ticket = request.ticket;
     Error err;
-    if (transport_send(c->transport, m->peer, &request, &err) && flight)
+    if (ranks_send_request(c, m, request, &err) && flight)
         flight_fail(flight, FAILED, err.message);
 }
 
@@ -62,7 +65,7 @@ static void complete(Cluster *c, Member *m, Job *job, Message *reply)
                       job ? &job->request : &(Message){.type = MESSAGE_SLEEP});
     if (!job) {
         if (reply->status)
-            member_give_up(c, m, reply->error.data);
+            member_give_up(c, m->ranks, reply->error.data);
     } else if (job == m->load) {
         member_take_load(c, m, reply);
     } else {
@@ -138,47 +141,60 @@ static void pass_on_finished(const Member *m, Message *news)
     news->batch.n = 0;
 }
 
-static void hear(Cluster *c, Member *m, Message *message)
+/* Frees the reply. */
+static void hear_answer(Cluster *c, Member *m, Message *reply)
 {
-    bool is_reply = message->type == MESSAGE_REPLY;
-    bool is_current = m->busy && message->ticket == m->ticket;
-    m->heard = true;
-    if (is_reply && is_current && message->unreachable) {
-        member_give_up(c, m, message->error.data);
-        return;
-    }
-    if (is_reply && is_current) {
-        m->busy = false;
-        m->job = NULL;
-    }
-    if (!is_reply && m->replica == GUEST)
-        send_to(c, m->peer, &(Message){.type = MESSAGE_HEARTBEAT});
-    /* Ahead of the event, so that an actor that leaves is handed nothing more. */
-    if (message->leaving && m->replica == GUEST)
-        member_drain(c, m);
+    m->busy = false;
+    m->job = NULL;
     handle(c,
-           (Event){.kind = is_reply ? EVENT_REPLY : EVENT_HEARTBEAT,
-                   .actor = m->number,
-                   .inbox = {message->ticket, message->answered},
-                   .progress = message->progress,
-                   .more_follow = true},
-           message);
+           (Event){EVENT_REPLY, .actor = m->number, .inbox.ticket = m->ticket, .more_follow = true},
+           reply);
     queue_event(c, (Event){.kind = EVENT_TICK});
+    message_free(reply);
+}
+
+void judge_failure(Cluster *c, Member *m)
+{
+    Message reply;
+    if (m->has_failed_rank && ranks_judge_failure(c, m, &reply))
+        hear_answer(c, m, &reply);
+}
+
+void hear_heartbeat(Cluster *c, Rank *rank, const Message *heartbeat)
+{
+    Member *m = rank->member;
+    if (member_is_by_hand(m))
+        send_to(c, rank->peer, &(Message){.type = MESSAGE_HEARTBEAT});
+    /* Ahead of the event, so that an actor that leaves is handed nothing more. */
+    if (heartbeat->leaving && member_is_by_hand(m) && (role_has_replicas(m->role) || !m->ready))
+        member_drain(c, m);
+    Event event;
+    if (ranks_take_heartbeat(c, rank, heartbeat, &event))
+        queue_event(c, event);
 }
 
 static void route(Cluster *c, PeerId peer, Message *message)
 {
-    Member *m = member_find(c, peer);
+    Rank *rank = rank_find(c, peer);
+    Message reply;
+    if (message->type == MESSAGE_DIED) /* Its watcher waits for an answer. */
+        send_to(c, peer, &(Message){.type = MESSAGE_STOP});
     if (message->type == MESSAGE_COMMAND)
         answer_command(c, peer, message);
-    else if (!m && message->type == MESSAGE_HEARTBEAT)
+    else if (!rank && message->type == MESSAGE_HEARTBEAT)
         greet_stranger(c, peer, message);
-    else if (m && (message->type == MESSAGE_HEARTBEAT || message->type == MESSAGE_REPLY))
-        hear(c, m, message);
-    else if (m && message->type == MESSAGE_FINISHED)
-        pass_on_finished(m, message);
-    else if (m && message->type == MESSAGE_FETCH)
-        answer_fetch(c, m, message);
+    else if (!rank)
+        return;
+    else if (message->type == MESSAGE_HEARTBEAT)
+        hear_heartbeat(c, rank, message);
+    else if (message->type == MESSAGE_REPLY && ranks_take_reply(c, rank, message, &reply))
+        hear_answer(c, rank->member, &reply);
+    else if (message->type == MESSAGE_DIED)
+        member_blame(c, rank, describe_end(message->wait_status));
+    else if (message->type == MESSAGE_FINISHED)
+        pass_on_finished(rank->member, message);
+    else if (message->type == MESSAGE_FETCH)
+        answer_fetch(c, peer, message);
 }
 
 void take_message(Cluster *c)
@@ -187,13 +203,13 @@ void take_message(Cluster *c)
     Message message = {0};
     Error err;
     Status status = transport_receive(c->transport, &peer, &message, &err);
-    Member *m = status == FAILED ? member_find(c, peer) : NULL;
+    const Rank *rank = status == FAILED ? rank_find(c, peer) : NULL;
     if (status == OK) {
         route(c, peer, &message);
     } else if (status == BAD_INPUT) { /* It learns the reason from this message's own version. */
         send_to(c, peer, &(Message){.type = MESSAGE_STOP, .status = BAD_INPUT});
-    } else if (m) {
-        member_give_up(c, m, err.message);
+    } else if (rank) {
+        member_give_up(c, rank, err.message);
     }
     message_free(&message);
     run_events(c);

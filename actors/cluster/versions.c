@@ -54,7 +54,7 @@ static void ask_for_host_copy(Cluster *c, int64_t version)
     queue_job(c, &c->copying, ANY_ACTOR);
 }
 
-void answer_fetch(Cluster *c, const Member *m, const Message *fetch)
+void answer_fetch(Cluster *c, PeerId asker, const Message *fetch)
 {
     const PublishedWeights *weights = versions_find(c, fetch->version);
     Message piece = {.type = MESSAGE_PIECE, .version = fetch->version};
@@ -70,6 +70,6 @@ void answer_fetch(Cluster *c, const Member *m, const Message *fetch)
         ask_for_host_copy(c, fetch->version);
         return;
     }
-    send_to(c, m->peer, &piece);
+    send_to(c, asker, &piece);
     message_free(&piece);
 }

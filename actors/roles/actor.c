@@ -1,7 +1,11 @@
 #include "actors/roles/actor.h"
 
+#include <errno.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
+#include "actors/roles/convene.h"
 #include "actors/roles/frozen_base.h"
 #include "actors/roles/guest.h"
 #include "actors/roles/hardware.h"
@@ -45,11 +49,8 @@ ModelUse role_model_use(const Config *config, Role role)
                             : USE_AS_LANGUAGE_MODEL;
 }
 
-static Status open_and_reserve(Actor *actor, const Message *load, Error *err)
+static Status reserve_and_map(Actor *actor, const Message *load, Error *err)
 {
-    TRY(hardware_open(&actor->device, role_placement(&actor->config, actor->role), err));
-    log_info("%s: %s kernels on %d threads", actor->folder, actor->device->kernels->name,
-             actor->device->threads);
     TRY(actor_reserve(actor, actor->folder, load->max_length, load->unit_samples, err));
     TRY(base_map(actor, &load->weights, err));
     return actor->role == POLICY ? sync_share(actor, err) : OK;
@@ -57,11 +58,15 @@ static Status open_and_reserve(Actor *actor, const Message *load, Error *err)
 
 Status actor_take_memory(Actor *actor, const Message *load, Error *err)
 {
-    const Placement *placement = role_placement(&actor->config, actor->role);
+    const Placement *placement = &actor->placement;
     if (!load->max_length || !load->unit_samples || placement->micro_batch_tokens == AUTO ||
         (actor->role == GENERATOR && actor->config.generator.max_sequences == AUTO))
         return bad_input(err, "the run has planned no sizes for a %s", role_name(actor->role));
-    Status status = open_and_reserve(actor, load, err);
+    TRY(hardware_advise(placement, hardware_open(&actor->device, placement, err), err));
+    log_info("%s: %s kernels on %d threads", actor->folder, actor->device->kernels->name,
+             actor->device->threads);
+    TRY(convene_join(actor, load, err));
+    Status status = reserve_and_map(actor, load, err);
     TRY(actor->unreachable ? status : hardware_advise(placement, status, err));
     return actor_check_plan(actor, load, err);
 }
@@ -121,6 +126,27 @@ Status actor_read_out(Actor *actor, Message *request, Message *reply, Error *err
                                request->column, err);
 }
 
+static Status take_place(Actor *actor, Message *request, Error *err)
+{
+    const GuestSettings *own = actor->guest;
+    if (request->patience > 0) /* It fills a place in the plan. */
+        actor->guest = NULL;
+    if (actor->guest)
+        TRY(guest_adapt_load(actor, request, err));
+    actor->placement =
+        placement_of_rank(role_placement(&actor->config, actor->role), request->rank);
+    if (!own || actor->guest)
+        return OK;
+    if (request->directory.length && chdir(request->directory.data) != 0)
+        return bad_input(err,
+                         "cannot enter %s, where the run was started: %s; its actors need a "
+                         "shared file system",
+                         request->directory.data, strerror(errno));
+    if (!role_model(&actor->config, actor->role)->name)
+        return OK;
+    return guest_settings_apply_to_rank(own, actor->role, request, &actor->placement, err);
+}
+
 static Status load(Actor *actor, Handler handler, Message *request, Message *reply, Error *err)
 {
     if (config_parse(&actor->config, request->config.data ? request->config.data : "", err))
@@ -129,8 +155,7 @@ static Status load(Actor *actor, Handler handler, Message *request, Message *rep
     actor->configured = true;
     actor->purpose = request->backward ? FOR_TRAINING : FOR_EVALUATION;
     actor->base_use = request->base_use;
-    if (actor->guest)
-        TRY(guest_adapt_load(actor, request, err));
+    TRY(take_place(actor, request, err));
     actor->folder = string_copy(request->folder.data ? request->folder.data : "");
     TRY(handler(actor, request, reply, err));
     if (actor->base_use == BASE_LENT)
@@ -146,8 +171,7 @@ static Status set_asleep(Actor *actor, bool asleep, Error *err)
     if (!actor->device || !actor->device->may_sleep)
         return failure(err, "asked to sleep, but does not offload");
     double start = clock_seconds();
-    TRY(hardware_advise(role_placement(&actor->config, actor->role),
-                        device_set_asleep(actor->device, asleep, err), err));
+    TRY(hardware_advise(&actor->placement, device_set_asleep(actor->device, asleep, err), err));
     actor->asleep = asleep;
     log_info("%s in %.3f s", asleep ? "offloaded" : "back on its GPU", clock_seconds() - start);
     return OK;
@@ -165,6 +189,8 @@ static Status answer(Actor *actor, Message *request, Message *reply, Error *err)
 {
     static const Handler *const roles[] = {policy_handlers, reference_handlers, reward_handlers,
                                            critic_handlers, generator_handlers};
+    if (request->type == MESSAGE_CONVENE)
+        return convene_make_id(request, reply, err);
     TRY(set_asleep(actor, request->type == MESSAGE_SLEEP, err));
     if (actor->asleep)
         return OK;
@@ -185,15 +211,21 @@ void actor_handle(Actor *actor, Message *request, Message *reply)
     *reply = (Message){.type = MESSAGE_REPLY, .ticket = request->ticket};
     actor->unreachable = false;
     reply->status = answer(actor, request, reply, &err);
-    /* A kernel's failure explains whatever followed from it. */
+    /* A collective's or a kernel's failure explains whatever followed from it. The first has the
+     * deadline, so it is asked first. */
+    if (!actor->out_of_step && (actor->out_of_step = mesh_finish(actor_mesh(actor), &err)))
+        reply->status = FAILED;
     if (actor->device && device_finish(actor->device, &err))
         reply->status = FAILED;
     reply->flops = flops_so_far(actor) - flops_before;
     if (reply->status) {
         reply->unreachable = actor->unreachable;
+        reply->out_of_step = actor->out_of_step;
         if (!actor->guest) /* It says so when it has heard what follows. */
             log_error("%s", err.message);
         text_appendf(&reply->error, "%s", err.message);
+    } else if (actor_mesh(actor)->all.rank > 0) {
+        reply->parts = 0;
     } else if (reply->parts) {
         reply->batch = request->batch;
         request->batch = (Batch){0};
@@ -206,6 +238,7 @@ void actor_release(Actor *actor)
     tokenizer_destroy(actor->tokenizer);
     sync_detach(actor);
     base_unmap(actor);
+    mesh_destroy(actor->mesh);
     device_destroy(actor->device);
     if (actor->configured)
         config_free(&actor->config);

@@ -22,10 +22,12 @@ typedef struct Actor {
     Purpose purpose;
     bool configured, loaded, asleep;
     bool unreachable; /* The request under way failed to get another process's weights. */
+    bool out_of_step; /* With the other ranks, for good. */
     Config config;
-    char *folder; /* Where the model came from. */
-    DIR *source;  /* A trainer holds that folder open, so that it can save even if the folder moves.
-                   */
+    Placement placement; /* This rank's own. */
+    char *folder;        /* Where the model came from. */
+    DIR *source; /* A trainer holds that folder open, so that it can save even if the folder moves.
+                  */
     int64_t version;
 
     Device *device;
@@ -45,7 +47,7 @@ typedef struct Actor {
     int max_length;        /* Of the reward model's input. */
 
     Line *line;                 /* To the scheduler, while a request is under way. May be NULL. */
-    const GuestSettings *guest; /* NULL unless it was started by hand. */
+    const GuestSettings *guest; /* NULL unless it was started by hand, beyond the plan. */
 } Actor;
 
 /* Results for a batch go into request->batch, and reply->parts names them. */

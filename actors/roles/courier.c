@@ -13,6 +13,8 @@ static const double HEARTBEAT_SECONDS = 0.25;
  * with nothing listening at first, with no answer at first, while it leaves, and otherwise. */
 static const double LOOK_SECONDS = 0.5, WARN_SECONDS = 10, TROUBLE_SECONDS = 3, ENTRY_SECONDS = 20,
                     LEAVE_SECONDS = 10, SILENCE_SECONDS = 1800;
+/* How long the run's own bear having no connection: on its host, and before they are told. */
+static const double GONE_SECONDS = 1.5, FIRST_PATIENCE = 30;
 
 static Text read_address(const Courier *c)
 {
@@ -71,7 +73,9 @@ static Status send_heartbeat(Courier *c, Error *err)
                          .progress = kernel_launches,
                          .leaving = c->leaving};
     if (!c->inbox.ticket) {
-        heartbeat.hello = (Hello){c->role, (int)getpid(), c->threads};
+        heartbeat.hello = c->hello;
+        heartbeat.hello.pid = (int)getpid();
+        heartbeat.hello.age = clock_seconds() - c->began;
         text_appendf(&heartbeat.hello.host, "%s", this_host().text);
         text_appendf(&heartbeat.hello.program_version, "%s", TROUPE_VERSION);
     }
@@ -100,14 +104,19 @@ static Status take_stop(Courier *c, const Message *stop, Error *err)
     return stop->status;
 }
 
-static Status take_rejoin(Courier *c, Error *err)
+static Status take_rejoin(Courier *c, const Message *rejoin, Error *err)
 {
+    const char *reason = rejoin->error.length ? rejoin->error.data
+                         : last_error(c)      ? last_error(c)
+                                              : "the run no longer knows this actor";
     c->done = true;
     if (!c->is_guest)
         return failure(err, "the scheduler has given this actor up");
+    if (c->is_sharded && c->hello.ranks) /* A starter's job cannot be joined twice. */
+        return failure(err, "%s; start all of this actor's ranks again", reason);
     c->rejoins = !c->leaving;
     c->fruitless = !c->served && (last_error(c) || courier_worker_is_busy(c));
-    error_set(err, "%s", last_error(c) ? last_error(c) : "the run no longer knows this actor");
+    error_set(err, "%s", reason);
     return OK;
 }
 
@@ -117,7 +126,7 @@ static Status take_message(Courier *c, Message *message, Error *err)
     if (message->type == MESSAGE_STOP)
         return take_stop(c, message, err);
     if (message->type == MESSAGE_REJOIN)
-        return take_rejoin(c, err);
+        return take_rejoin(c, message, err);
     if (message->type == MESSAGE_PIECE && courier_worker_is_busy(c)) {
         line_offer(c->line->courier.pieces, COPY(message, 1));
         *message = (Message){0};
@@ -126,6 +135,8 @@ static Status take_message(Courier *c, Message *message, Error *err)
         return OK;
     InboxVerdict verdict = inbox_receive(&c->inbox, message->ticket);
     if (verdict == INBOX_SERVE) {
+        c->patience = message->patience > 0 ? message->patience : c->patience;
+        c->is_sharded |= message->type == MESSAGE_CONVENE;
         line_pass(c->line->courier.messages, COPY(message, 1));
         *message = (Message){0};
     }
@@ -165,16 +176,24 @@ static Status forward(Courier *c, Error *err)
     message_discard(c->last_reply);
     c->last_reply = message;
     c->inbox.answered = message->ticket == c->inbox.ticket;
-    c->served += message->status == OK && message->parts;
+    c->served += message->status == OK && (message->parts || message->flops > 0);
     return send_message(c, message, err);
 }
 
 static Status heed_interrupts(Courier *c, Error *err)
 {
+    bool must_stay = c->inbox.ticket && (c->hello.role == POLICY || c->hello.role == CRITIC);
+    if (*c->interrupts > 1 && must_stay)
+        return failure(err, "quit; the run will go back to its last checkpoint");
     if (*c->interrupts > 1 && c->inbox.ticket)
         return failure(err, "quit without draining; the run will hand its work to another");
-    if (!*c->interrupts || c->leaving)
+    if (!*c->interrupts || c->leaving || c->stays)
         return OK;
+    if ((c->stays = must_stay)) {
+        log_info("staying, as the run needs this actor to save; `troupe stop` ends the run, and "
+                 "another signal quits at once");
+        return OK;
+    }
     c->leaving = true;
     c->done = !c->inbox.ticket;
     if (!c->done)
@@ -214,6 +233,15 @@ static Status bear_silence(Courier *c, Error *err)
     return OK;
 }
 
+static Status check_connection(Courier *c, Error *err)
+{
+    const char *trouble = transport_trouble(c->transport);
+    c->cut_off_for = trouble ? c->cut_off_for + HEARTBEAT_SECONDS : 0;
+    if (c->cut_off_for > (c->line->remote ? c->patience : GONE_SECONDS))
+        return failure(err, "the scheduler at %s has gone: %s", c->target, trouble);
+    return OK;
+}
+
 static Status wait_and_carry(Courier *c, double seconds, Error *err)
 {
     int worker = c->line->courier.messages;
@@ -226,7 +254,7 @@ static Status wait_and_carry(Courier *c, double seconds, Error *err)
 
 Status courier_connect(Courier *c, Error *err)
 {
-    c->self = c->is_guest ? peer_random() : (PeerId)getpid();
+    c->patience = c->is_guest ? 0 : FIRST_PATIENCE;
     if (!c->was_in || !is_folder(c->target))
         return open_transport(c, err);
     follow_run(c);
@@ -235,13 +263,13 @@ Status courier_connect(Courier *c, Error *err)
 
 Status courier_run(Courier *c, Error *err)
 {
+    c->began = clock_seconds();
     for (double next_heartbeat = 0; !c->done;) {
         TRY(heed_interrupts(c, err));
         if (!c->done && clock_seconds() >= next_heartbeat) {
             TRY(send_heartbeat(c, err));
             next_heartbeat = clock_seconds() + HEARTBEAT_SECONDS;
-            if (c->is_guest)
-                TRY(bear_silence(c, err));
+            TRY(c->patience > 0 ? check_connection(c, err) : bear_silence(c, err));
             /* Counted in beats, so that a pause of this process is not held against the run. */
             c->silence += HEARTBEAT_SECONDS;
         }

@@ -9,10 +9,10 @@
 #include "protocol/transport.h"
 
 typedef struct {
-    Role role;
-    int threads;
+    Hello hello; /* Its role, place and threads. */
+    PeerId self;
     const char *target, *key_file; /* As run_connect takes them. */
-    bool is_guest;
+    bool is_guest;                 /* Started by hand. */
     bool was_in; /* It is joining again, so the run's silence is no sign of a wrong address. */
     Line *line;
     clockid_t worker_clock;
@@ -20,15 +20,18 @@ typedef struct {
 
     /* The rest starts as zeros. */
     Transport *transport;
-    PeerId self;
     Text address; /* The run folder's record of it, when the transport was opened. */
     Inbox inbox;
     Message *last_reply;
     long served; /* Requests, other than loads, that went well. */
-    bool heard, leaving, warned, done;
+    bool heard, leaving, stays, warned, done;
     bool rejoins;   /* It is done because it is to start afresh. */
     bool fruitless; /* It then had failed, or was stuck, before it served anything. */
     double silence; /* Seconds since the run last spoke. */
+    /* One that the run counts as its own does not wait for another run. */
+    double patience, cut_off_for; /* Seconds without a connection: that it bears, and so far. */
+    bool is_sharded;
+    double began;
     struct timespec worker_time;
 } Courier;
 

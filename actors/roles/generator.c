@@ -34,7 +34,8 @@ static Status generate(Actor *actor, Message *request, Message *reply, Error *er
     for (int i = 0; i < request->batch.n; i++)
         request->batch.samples[i].version = actor->version;
     reply->parts = PART_REPLY | PART_RESPONSE | PART_COLUMN(SAMPLER_LOGPROB) | PART_COLUMN(ENTROPY);
-    generator_watch(actor->generator, request->streams && actor->line ? announce : NULL, actor);
+    bool announces = request->streams && actor->line && actor_mesh(actor)->all.rank == 0;
+    generator_watch(actor->generator, announces ? announce : NULL, actor);
     return generator_run(actor->generator, &request->batch, &request->sampling, err);
 }
 

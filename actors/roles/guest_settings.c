@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "actors/config/values.h"
 #include "actors/roles/actor.h"
@@ -129,6 +130,39 @@ Status guest_settings_apply(const GuestSettings *settings, Role role, Config *co
     if (!p->devices.count)
         p->devices = (GpuRange){machine_first_gpu(&machine), 1};
     return OK;
+}
+
+/* The ranks of a host take the GPUs that they name, or else those that they see, in turn. */
+static Status choose_gpu(const Placement *own, Role role, int local_rank, Placement *p, Error *err)
+{
+    if (own->devices.count)
+        p->devices = (GpuRange){gpu_range_at(&own->devices, local_rank), 1};
+    Machine machine = {0};
+    if (hardware_settle(p, "", &machine, err))
+        return error_wrap(BAD_INPUT, err, "the run's %s computes on a GPU", role_name(role));
+    if (!p->devices.count)
+        p->devices = (GpuRange){local_rank % gpus_find()->list.count, 1};
+    return OK;
+}
+
+Status guest_settings_apply_to_rank(const GuestSettings *settings, Role role, const Message *load,
+                                    Placement *p, Error *err)
+{
+    const Placement *own = &settings->placement;
+    TRY(check_same_numbers(own, p, role, err));
+    if (settings->model || own->micro_batch_tokens != AUTO || settings->max_sequences != AUTO ||
+        settings->cache_tokens != AUTO)
+        return bad_input(err,
+                         "the run has planned this %s, so it can set only threads and devices; "
+                         "put the rest in the run's config",
+                         role_name(role));
+    if (own->threads != AUTO)
+        p->threads = own->threads;
+    /* Its starter may have bound it to its share already. */
+    int share = (int)sysconf(_SC_NPROCESSORS_ONLN) / MAX(load->local_ranks, 1);
+    if (p->threads == AUTO)
+        p->threads = MAX(1, MIN(available_cores(), share));
+    return p->device == DEVICE_CUDA ? choose_gpu(own, role, load->local_rank, p, err) : OK;
 }
 
 void guest_settings_free(GuestSettings *settings)

@@ -16,4 +16,7 @@ Status guest_settings_parse(GuestSettings *out, Role role, char *const *override
                             Error *err);
 /* Turns the run's config, in which the role has a model, into that of this host. */
 Status guest_settings_apply(const GuestSettings *settings, Role role, Config *config, Error *err);
+/* For one that the run has waited for: adapts the place that the plan gives this rank. */
+Status guest_settings_apply_to_rank(const GuestSettings *settings, Role role, const Message *load,
+                                    Placement *placement, Error *err);
 void guest_settings_free(GuestSettings *settings);

@@ -53,7 +53,7 @@ static Status load_further(Actor *actor, Message *request, Message *reply UNUSED
         return failure(err, "cannot load a model for source %d", request->source);
     Status status = reward_reserve_further(actor, request->source, request->folder.data,
                                            request->max_length, err);
-    TRY(hardware_advise(role_placement(&actor->config, REWARD), status, err));
+    TRY(hardware_advise(&actor->placement, status, err));
     TRY(actor_check_plan(actor, request, err));
     return fill(actor->further, request, err);
 }

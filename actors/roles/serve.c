@@ -3,6 +3,7 @@
 #include "actors/roles/serve.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -12,6 +13,7 @@
 
 #include "actors/roles/actor.h"
 #include "actors/roles/courier.h"
+#include "actors/roles/watcher.h"
 #include "base/log.h"
 
 /* Carries across exec how many times in a row a guest has joined and served nothing, plus one. */
@@ -24,6 +26,8 @@ static atomic_int interrupts, wake_end = -1;
 typedef struct {
     const Engagement *engagement;
     Courier courier;
+    PeerId self;
+    int home; /* Where its command line's paths start. It may have moved to the run's directory. */
     long rejoins;
     Status status;
     Error err;
@@ -76,7 +80,8 @@ static Status start_afresh(const Service *s, Error *err)
     mask_interrupts(SIG_BLOCK); /* Until the new program catches them. */
     if (interrupts)
         return OK;
-    execv("/proc/self/exe", s->engagement->command_line);
+    if (s->home < 0 || fchdir(s->home) == 0)
+        execv("/proc/self/exe", s->engagement->command_line);
     return failure(err, "cannot start afresh: %s", strerror(errno));
 }
 
@@ -109,15 +114,16 @@ static void *run_courier(void *service)
 
 static void work(const Engagement *engagement, Line *line)
 {
-    Actor actor = {.role = engagement->role, .line = line, .guest = engagement->guest};
+    Actor actor = {.role = engagement->hello.role, .line = line, .guest = engagement->guest};
     for (Message *request; line_take(line->worker.messages, &request);) {
         Message *reply = NEW(Message, 1);
         line->ticket = request->ticket;
-        if (actor.guest && request->type == MESSAGE_LOAD)
+        if (engagement->guest && request->type == MESSAGE_LOAD)
             log_info("joined %s as a %s; loading", engagement->target, role_name(actor.role));
         actor_handle(&actor, request, reply);
-        if (actor.guest && request->type == MESSAGE_LOAD && reply->status == OK)
-            log_info("serving; Ctrl-C drains this actor");
+        if (engagement->guest && request->type == MESSAGE_LOAD && reply->status == OK)
+            log_info("serving%s",
+                     role_trains(actor.role, actor.purpose) ? "" : "; Ctrl-C drains this actor");
         line_pass(line->worker.messages, reply);
         message_discard(request);
     }
@@ -128,14 +134,15 @@ static void work(const Engagement *engagement, Line *line)
 static Status serve_on(Service *s, Line *line, Error *err)
 {
     const Engagement *e = s->engagement;
-    s->courier = (Courier){.role = e->role,
-                           .threads = e->guest ? e->guest->placement.threads : 0,
+    s->courier = (Courier){.hello = e->hello,
+                           .self = s->self,
                            .target = e->target,
                            .key_file = e->key_file,
                            .is_guest = e->guest != NULL,
                            .was_in = s->rejoins > 0,
                            .line = line,
                            .interrupts = &interrupts};
+    s->courier.hello.threads = e->guest ? e->guest->placement.threads : 0;
     pthread_getcpuclockid(pthread_self(), &s->courier.worker_clock);
     if (e->guest)
         catch_interrupts();
@@ -157,10 +164,18 @@ static Status serve_on(Service *s, Line *line, Error *err)
 Status actor_serve(const Engagement *engagement, Error *err)
 {
     const char *rejoins = engagement->guest ? getenv(REJOINS_VARIABLE) : NULL;
-    Service service = {engagement, .rejoins = rejoins ? strtol(rejoins, NULL, 10) : 0};
+    Service service = {engagement, .self = peer_random(), .home = -1,
+                       .rejoins = rejoins ? strtol(rejoins, NULL, 10) : 0};
+    const Hello *hello = &engagement->hello;
+    if (hello->ranks > (hello->is_own ? 0 : 1) && !rejoins)
+        TRY(watcher_fork(service.self, engagement->target, engagement->key_file, err));
     Line line;
     TRY(line_open(&line, err));
+    if (engagement->guest)
+        service.home = open(".", O_PATH | O_CLOEXEC);
     Status status = serve_on(&service, &line, err);
     line_close(&line);
+    if (service.home >= 0)
+        close(service.home);
     return status;
 }

@@ -4,9 +4,9 @@
 #include "actors/roles/guest_settings.h"
 
 typedef struct {
-    Role role;
+    Hello hello;                   /* Its role and place; the texts are empty. */
     const char *target, *key_file; /* As run_connect takes them. */
-    const GuestSettings *guest;    /* NULL for a child of the scheduler. */
+    const GuestSettings *guest;    /* NULL if the scheduler started it. */
     char *const *command_line;     /* By which a guest starts afresh. */
 } Engagement;
 

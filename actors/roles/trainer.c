@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "actors/roles/handover.h"
 #include "actors/roles/weight_sync.h"
 #include "engines/models/weights.h"
 #include "engines/store/hub_repo.h"
@@ -99,7 +100,14 @@ static Status save_average(const Actor *actor, const char *source, const char *f
     return weights_export(&average, source, folder, err);
 }
 
-static Status save(Actor *actor, Message *request, Message *reply UNUSED, Error *err)
+static Status hand_over(const Actor *actor, const char *folder, Message *reply, Error *err)
+{
+    const Mesh *mesh = actor_mesh(actor);
+    bool wrote_afar = mesh->all.rank == 0 && actor->line && actor->line->remote;
+    return mesh_agree(mesh, wrote_afar ? handover_flush(folder, &reply->text, err) : OK, err);
+}
+
+static Status save(Actor *actor, Message *request, Message *reply, Error *err)
 {
     TRY(actor_check_version(actor, request, err));
     if (!request->folder.length)
@@ -107,10 +115,12 @@ static Status save(Actor *actor, Message *request, Message *reply UNUSED, Error 
     Path held = source_folder(actor);
     const char *source = held.text, *folder = request->folder.data;
     if (request->saved == SAVE_ADAPTER)
-        return save_adapter(actor, source, folder, err);
-    if (request->saved == SAVE_AVERAGE)
-        return save_average(actor, source, folder, err);
-    return weights_export(actor->model, source, folder, err);
+        TRY(save_adapter(actor, source, folder, err));
+    else if (request->saved == SAVE_AVERAGE)
+        TRY(save_average(actor, source, folder, err));
+    else
+        TRY(weights_export(actor->model, source, folder, err));
+    return hand_over(actor, folder, reply, err);
 }
 
 /* The Hub's cache names a model's folder after its commit, which a branch may have left since. */
@@ -122,7 +132,7 @@ static const char *base_commit(const Actor *actor)
     return is_cached ? last + 1 : base->revision;
 }
 
-static Status checkpoint(Actor *actor, Message *request, Message *reply UNUSED, Error *err)
+static Status checkpoint(Actor *actor, Message *request, Message *reply, Error *err)
 {
     TRY(actor_check_version(actor, request, err));
     if (!actor->optimizer)
@@ -135,8 +145,9 @@ static Status checkpoint(Actor *actor, Message *request, Message *reply UNUSED, 
                           .revision = base_commit(actor),
                           .is_random = role_model(&actor->config, actor->role)->init == INIT_RANDOM,
                           .seed = (uint64_t)actor->config.seed};
-    return state_save(actor->model, actor->optimizer, &origin, role_folder(actor, request).text,
-                      err);
+    Path folder = role_folder(actor, request);
+    TRY(state_save(actor->model, actor->optimizer, &origin, folder.text, err));
+    return hand_over(actor, folder.text, reply, err);
 }
 
 #define TRAINER_HANDLERS                                                               \

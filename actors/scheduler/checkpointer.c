@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "actors/roles/handover.h"
 #include "base/log.h"
 #include "engines/store/checkpoint.h"
 
@@ -33,6 +34,9 @@ static Status seal(Checkpointer *c, Error *err)
     const Run *run = c->run;
     const char *output = run->config->output;
     TRY(wait_for_trainers(c, err));
+    for (Role role = 0; role < N_ROLES; role++)
+        TRY(handover_await(path_join(c->partial.text, role_name(role)).text, &c->listings[role],
+                           run->config->cluster.stall_timeout, err));
     TRY(inputs_save_chat_template(&run->inputs, run->config,
                                   path_join(c->partial.text, role_name(POLICY)).text, err));
     TRY(run_folder_stamp(c->folder, c->partial.text, err));
@@ -56,6 +60,8 @@ static void *seal_or_give_up(void *checkpointer)
     Checkpointer *c = checkpointer;
     if ((c->status = seal(c, &c->err)))
         give_up(c);
+    for (Role role = 0; role < N_ROLES; role++)
+        text_free(&c->listings[role]);
     return NULL;
 }
 
@@ -84,7 +90,8 @@ void checkpointer_begin(Checkpointer *c, const Progress *progress, const Lookahe
                            .checkpoint = {c->partial.text, strlen(c->partial.text)}};
         if (request.version < 0)
             continue;
-        agenda_add(&c->agendas[role], (Call){role, request});
+        agenda_add(&c->agendas[role],
+                   (Call){role, request, .on_reply = handover_keep, .context = &c->listings[role]});
         cluster_post(c->run->cluster, &c->agendas[role]);
     }
     Error no_thread;

@@ -17,6 +17,7 @@ typedef struct {
     Path partial;
     double began; /* When the latest did, or else the training. */
     Agenda agendas[N_ROLES];
+    Text listings[N_ROLES]; /* Of the files that were written on other hosts. */
     Worker worker;
     Status status;
     Error err;

@@ -39,6 +39,7 @@ static Status make_plan(Driver *d, Purpose purpose, Error *err)
         log_info("%s", line);
     text_free(&table);
     TRY(plan_verdict(&d->plan, err));
+    TRY(cluster_check(&d->plan, err));
     if (run->config->algorithm == ALGORITHM_DPO) {
         run->reference_totals[0] = NEW(ReferenceTotals, run->inputs.train.n);
         run->reference_totals[1] = NEW(ReferenceTotals, run->inputs.eval.n);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "actors/roles/frozen_base.h"
+#include "actors/roles/handover.h"
 #include "base/log.h"
 #include "engines/store/layout.h"
 
@@ -30,8 +31,13 @@ static Status save(Run *run, Role role, SavedForm form, const char *name, Error 
                        .version = run->versions[role],
                        .folder = {folder.text, strlen(folder.text)},
                        .saved = form};
-    agenda_add(&run->agenda, (Call){role, request});
-    TRY(wait_for_all(run, err));
+    Text listing = {0};
+    agenda_add(&run->agenda, (Call){role, request, .on_reply = handover_keep, .context = &listing});
+    Status status = wait_for_all(run, err);
+    if (status == OK)
+        status = handover_await(folder.text, &listing, run->config->cluster.stall_timeout, err);
+    text_free(&listing);
+    TRY(status);
     if (role == POLICY)
         TRY(inputs_save_chat_template(&run->inputs, run->config, folder.text, err));
     log_info("saved the %s%s after step %lld to %s", role_name(role), parts[form],

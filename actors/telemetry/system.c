@@ -54,7 +54,12 @@ static Nvml nvml_open(void)
     return (Nvml){0};
 }
 
-static void add_process(const char *stat, Processes *sum)
+typedef struct {
+    long pid, parent;
+    Processes own;
+} Process;
+
+static Process read_process(const char *stat)
 {
     /* Fields of /proc/PID/stat, numbered as in proc(5). The second, a name, may hold anything. */
     enum { PARENT = 4, USER_TICKS = 14, SYSTEM_TICKS = 15, THREADS = 20, RESIDENT_PAGES = 24 };
@@ -62,26 +67,46 @@ static void add_process(const char *stat, Processes *sum)
     const char *at = strrchr(stat, ')');
     for (int i = 3; i <= RESIDENT_PAGES && at && (at = strchr(at, ' ')); i++)
         fields[i] = strtod(++at, NULL);
-    if (strtol(stat, NULL, 10) != getpid() && fields[PARENT] != getpid())
-        return;
-    sum->cpu_seconds += (fields[USER_TICKS] + fields[SYSTEM_TICKS]) / (double)sysconf(_SC_CLK_TCK);
-    sum->resident_bytes += fields[RESIDENT_PAGES] * (double)sysconf(_SC_PAGESIZE);
-    sum->threads += fields[THREADS];
+    Processes own = {(fields[USER_TICKS] + fields[SYSTEM_TICKS]) / (double)sysconf(_SC_CLK_TCK),
+                     fields[RESIDENT_PAGES] * (double)sysconf(_SC_PAGESIZE), fields[THREADS]};
+    return (Process){strtol(stat, NULL, 10), (long)fields[PARENT], own};
 }
 
-/* The scheduler and its children. */
-static Processes read_processes(void)
+/* The scheduler and its descendants, which are moved to the front as they are found. */
+static Processes sum_family(Process *all, size_t n)
 {
     Processes sum = {0};
+    size_t n_found = 0;
+    for (size_t turn = 0; turn <= n_found; turn++) {
+        for (size_t i = n_found; i < n; i++) {
+            Process found = all[i];
+            if (turn ? found.parent != all[turn - 1].pid : found.pid != getpid())
+                continue;
+            all[i] = all[n_found];
+            all[n_found++] = found;
+            sum.cpu_seconds += found.own.cpu_seconds;
+            sum.resident_bytes += found.own.resident_bytes;
+            sum.threads += found.own.threads;
+        }
+    }
+    return sum;
+}
+
+static Processes read_processes(void)
+{
     glob_t found = {0};
     glob("/proc/[0-9]*/stat", GLOB_NOSORT, NULL, &found);
+    Process *all = NEW(Process, found.gl_pathc + 1);
+    size_t n = 0;
     for (size_t i = 0; i < found.gl_pathc; i++) {
         Text stat;
         if (file_read(found.gl_pathv[i], MAX_PROC_BYTES, &stat, &(Error){0}))
             continue;
-        add_process(stat.data, &sum);
+        all[n++] = read_process(stat.data);
         text_free(&stat);
     }
+    Processes sum = sum_family(all, n);
+    free(all);
     globfree(&found);
     return sum;
 }

@@ -1,12 +1,13 @@
 /* Strikes at an exact point of a run, as TROUPE_FAULT says: "WHO REQUEST N MOMENT HARM".
  *
- *   WHO      A role, or the scheduler.
+ *   WHO      A role, ROLE:RANK for one of its ranks alone, or the scheduler.
  *   REQUEST  As `troupe status` names it, or the scheduler's `commit` or `prune`.
  *   N        Which of the process's requests of that kind, from 1.
  *   MOMENT   `before`, `after` (but ahead of the reply), or `during` the writing of tensors.
  *   HARM     `kill`, `stop`, `hang` (with heartbeats going on), `kill_scheduler`, or `full`: no
  *            file can grow during the request. `differ` kills a generator that has drawn other
- *            replies than its successor will, as one on another card may.
+ *            replies than its successor will, as one on another card may. `fail` refuses the
+ *            request, before it has begun.
  *
  * It strikes only if it can create the file TROUPE_FAULT_MARK, so once; without that, always. */
 #include <fcntl.h>
@@ -22,7 +23,7 @@ static struct {
     char who[16], request[16], n[16], moment[16], harm[16];
 } fault;
 static int seen, appends;
-static bool armed;
+static bool armed, refuses;
 
 static void limit_files(bool limited)
 {
@@ -43,6 +44,8 @@ static void strike(const char *moment)
         limit_files(true);
         return;
     }
+    if ((refuses = string_is(fault.harm, "fail")))
+        return;
     if (string_is(fault.harm, "differ"))
         usleep(200000); /* For the replies that it has announced to leave. */
     if (string_is(fault.harm, "kill_scheduler"))
@@ -53,14 +56,16 @@ static void strike(const char *moment)
         pause();
 }
 
-static void begin(const char *who, const char *request)
+static void begin(const char *who, int rank, const char *request)
 {
+    char with_rank[32];
+    snprintf(with_rank, sizeof with_rank, "%s:%d", who, rank);
     const char *text = getenv("TROUPE_FAULT");
     armed = text &&
             sscanf(text, "%15s %15s %15s %15s %15s", fault.who, fault.request, fault.n,
                    fault.moment, fault.harm) == 5 &&
-            string_is(fault.who, who) && string_is(fault.request, request) &&
-            ++seen == strtol(fault.n, NULL, 10);
+            (string_is(fault.who, who) || string_is(fault.who, with_rank)) &&
+            string_is(fault.request, request) && ++seen == strtol(fault.n, NULL, 10);
     appends = 0;
     strike("before");
 }
@@ -77,7 +82,14 @@ Prune __real_checkpoint_prune, __wrap_checkpoint_prune;
 
 void __wrap_actor_handle(Actor *actor, Message *request, Message *reply)
 {
-    begin(role_name(actor->role), request_name(request->type));
+    begin(role_name(actor->role), actor->mesh ? actor->mesh->all.rank : request->rank,
+          request_name(request->type));
+    if (refuses) {
+        *reply = (Message){.type = MESSAGE_REPLY, .ticket = request->ticket, .status = FAILED};
+        text_appendf(&reply->error, "struck by a fault");
+        refuses = false;
+        return;
+    }
     const char *mark = getenv("TROUPE_FAULT_MARK");
     if (armed && string_is(fault.harm, "differ") && !(mark && is_file(mark)))
         for (int i = 0; i < request->batch.n; i++)
@@ -97,13 +109,13 @@ Status __wrap_archive_writer_append(ArchiveWriter *writer, const float *values, 
 
 Status __wrap_checkpoint_commit(const char *folder, int64_t step, Error *err)
 {
-    begin("scheduler", "commit");
+    begin("scheduler", 0, "commit");
     return __real_checkpoint_commit(folder, step, err);
 }
 
 void __wrap_checkpoint_prune(const char *folder, int keep)
 {
-    begin("scheduler", "prune");
+    begin("scheduler", 0, "prune");
     __real_checkpoint_prune(folder, keep);
 }
 // NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)

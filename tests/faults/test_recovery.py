@@ -1,10 +1,10 @@
 """Any process may die or freeze at any point, and the run ends in the same bits."""
 
 import signal
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from support.faulty_runs import Scenario, for_each
 from support.live_runs import PPO, LiveRun, dpo, outcome
 from support.rewards import RewardServer
 
@@ -46,31 +46,6 @@ SCHEDULER_FAULTS = [
 ]
 
 
-class Scenario:
-    def __init__(self, program, folder, settings):
-        self.program = program.parent / "tests" / "faults" / "troupe_faulty"
-        self.folder, self.settings = folder, settings
-        with LiveRun(program, folder / "undisturbed", settings) as run:
-            assert "restarting" not in run.finish()
-        self.expected = outcome(run.output)
-        assert [row["step"] for row in self.expected["metrics"]] == [0, 1, 2, 3, 4, 5]
-        assert {"model", "best", "ema"} <= self.expected.keys()
-
-    def run(self, fault, *settings, status=0, once=True):
-        output = self.folder / fault.replace(" ", "-")
-        mark = output.with_suffix(".struck")
-        env = {"TROUPE_FAULT": fault} | ({"TROUPE_FAULT_MARK": str(mark)} if once else {})
-        with LiveRun(self.program, output, [*self.settings, *settings], env) as run:
-            run.finish(status)
-        assert mark.exists() or not once, fault
-        return run
-
-    def check(self, run):
-        assert outcome(run.output) == self.expected, run.errors
-        assert not list(run.output.glob("*.partial"))
-        assert (run.output / "checkpoint-5").is_dir()
-
-
 @pytest.fixture(scope="module")
 def scenarios(program, tmp_path_factory):
     made = {}
@@ -83,11 +58,6 @@ def scenarios(program, tmp_path_factory):
         return made[name]
 
     return get
-
-
-def for_each(check, cases, at_once):
-    with ThreadPoolExecutor(at_once) as threads:
-        list(threads.map(check, cases))
 
 
 @pytest.mark.parametrize("harm", ["kill", "stop"])

@@ -5,6 +5,8 @@ import os
 import subprocess
 from pathlib import Path
 
+import psutil
+
 from support.watched_runs import read_rows, wait_until
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -43,6 +45,7 @@ class LiveRun:
                 cwd=ROOT,
                 env={**os.environ, **(env or {})},
                 stderr=errors,
+                start_new_session=True,
             )
 
     def __enter__(self):
@@ -79,3 +82,10 @@ class LiveRun:
 
 def actors_of(status, role):
     return [actor for actor in status["actors"] if actor["role"] == role]
+
+
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

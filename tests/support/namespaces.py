@@ -41,6 +41,9 @@ class Network:
     def heal(self, host):
         ip("-n", self._spaces[0], "link", "set", f"port{host}", "master", "eth0", "up")
 
+    def pids(self, host):
+        return [int(pid) for pid in ip("netns", "pids", self._spaces[host]).split()]
+
     def has_connection(self, host):
         return bool(ip("netns", "exec", self._spaces[host], "ss", "-Htn", "state", "established"))
 

@@ -196,6 +196,7 @@ def test_a_guest_that_cannot_serve_says_why(stage, troupe):
     deaf.bind(("127.0.0.1", 0))
     astray = stage.join("reward", tcp=True, remote=f"127.0.0.1:{deaf.getsockname()[1]}")
     assert "computes on the CPU" in stage.join("generator", "device=cuda").ends(2)
+    assert "starts its policy itself" in stage.join("policy").ends(2)
     assert "computes in fp32" in stage.join("reference", "precision=bf16").ends(2)
     assert "has no model" in stage.join("reward", "model=configs/tiny_model").ends(2)
     key = stage.folder / "other.key"
@@ -209,8 +210,8 @@ def test_a_guest_that_cannot_serve_says_why(stage, troupe):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["policy"], "starts its policy itself"),
-        (["critic"], "starts its critic itself"),
+        (["policy", "--rank", "-1"], "--rank takes a whole number"),
+        (["critic", "--launch", "1"], "for the run's own actors"),
         (["generator", "temperature=0.5"], "cannot set temperature"),
         (["generator", "reference.threads=1"], "cannot set reference.threads"),
         (["reward", "cache_tokens=64"], "cannot set cache_tokens"),

@@ -11,6 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from support.live_runs import is_gone
+
 ROOT = Path(__file__).resolve().parents[3]
 ROLES = ["policy", "reference", "reward", "critic", "generator"]
 
@@ -20,13 +22,6 @@ def wait_until(condition, seconds=60):
     while not condition():
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.01)
-
-
-def is_gone(process):
-    try:
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 class LiveRun:
