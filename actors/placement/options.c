@@ -36,9 +36,9 @@ static void try_on(Plan *trial, Role role, const Option *option)
     }
     if (role != GENERATOR || trial->asked->generator.cache_tokens != AUTO)
         return;
-    double sequences = sequences_a_replica(trial);
-    trial->config.generator.cache_tokens = (int)fmin(
-        sequences * ROUND_UP(trial->actors[role].max_length, PAGE_TOKENS), MAX_CACHE_TOKENS);
+    int64_t tokens =
+        (int64_t)sequences_a_replica(trial) * ROUND_UP(trial->actors[role].max_length, PAGE_TOKENS);
+    trial->config.generator.cache_tokens = (int)MIN(tokens, MAX_CACHE_TOKENS);
 }
 
 typedef struct {
@@ -170,6 +170,8 @@ Options options_for(const Plan *plan, Role role)
     size_t budget = machine_gpu_budget(plan->machine, machine_first_gpu(plan->machine)), kept = 0;
     add_splits(l);
     Option *items = l->options.items;
+    if (!items)
+        return l->options;
     qsort(items, l->options.n, sizeof *items, by_speed);
     double wanted = INFINITY;
     for (Option *option = items; option < items + l->options.n; option++) {

@@ -87,7 +87,7 @@ static Job job_of(Cost *cost, const Plan *plan, Role role)
     job.in_head = shape->labels ? 0 : embedding;
     job.in_blocks =
         (double)plan->actors[role].memory.parameters - embedding - (shape->tied ? 0 : job.in_head);
-    job.blocks = CEIL_DIV(shape->blocks, job.layout.pipeline);
+    job.blocks = ceil((double)shape->blocks / job.layout.pipeline);
     double units = job.work.samples / job.work.requests / plan->actors[role].unit_samples;
     double share = ceil(units / job.layout.data / MAX(1, plan_replicas(plan, role))) / units;
     job.work.samples *= share;
