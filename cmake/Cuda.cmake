@@ -1,4 +1,4 @@
-# Builds the CUDA module if there is an nvcc.
+# Builds the CUDA module if there is an nvcc, and the NCCL module if there is NCCL too.
 # sm_80 code also runs on 8.6 and 8.9. Cards after 9.0 compile its PTX when they first load it.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
   set(CMAKE_CUDA_ARCHITECTURES "80-real;90" CACHE STRING "The GPUs to compile for")
@@ -10,6 +10,7 @@ find_program(CMAKE_CUDA_COMPILER nvcc PATHS /usr/local/cuda/bin)
 if(CMAKE_CUDA_COMPILER)
   enable_language(CUDA)
   add_subdirectory(kernels/cuda)
+  add_subdirectory(kernels/nccl)
 else()
   message(STATUS "No nvcc was found, so Troupe will compute on the CPU only")
 endif()

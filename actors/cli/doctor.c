@@ -13,6 +13,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "kernels/check/check.h"
+#include "kernels/collectives.h"
 #include "kernels/gpus.h"
 
 static const char HELP[] =
@@ -77,6 +78,17 @@ static char *cuda_version(int number)
     return string_format("%d.%d", number / 1000, number % 1000 / 10);
 }
 
+/* Only sharded actors need these, so a missing one is no failure. */
+static Status list_collectives(const Doctor *d, const char *name, const Kernels *kernels,
+                               Error *err)
+{
+    const Collectives *collectives;
+    Error problem;
+    if (collectives_find(&collectives, kernels, &problem))
+        return list_item(d, "missing", name, string_copy(problem.message), err);
+    return list_item(d, "library", name, string_copy(collectives->name), err);
+}
+
 static Status list_gpus(const Doctor *d, const Gpus *gpus, Error *err)
 {
     if (!gpus->kernels)
@@ -89,6 +101,7 @@ static Status list_gpus(const Doctor *d, const Gpus *gpus, Error *err)
                   string_format("%d.%d.%d", list->cublas / 10000, list->cublas / 100 % 100,
                                 list->cublas % 100),
                   err));
+    TRY(list_collectives(d, "NCCL", gpus->kernels, err));
     for (int i = 0; i < list->count; i++) {
         const GpuInfo *gpu = &list->gpus[i];
         char name[32];
@@ -112,6 +125,8 @@ static Status list_machine(const Doctor *d, const Kernels *cpu, const Gpus *gpus
                   err));
     TRY(list_item(d, "library", "Jansson", string_copy(jansson_version_str()), err));
     TRY(list_item(d, "library", "Oniguruma", string_copy(onig_version()), err));
+    if (wants(d->device, "cpu"))
+        TRY(list_collectives(d, "MPI", cpu, err));
     if (gpus)
         TRY(list_gpus(d, gpus, err));
     return list_item(d, "device", "cpu",

@@ -48,6 +48,8 @@ void cuda_logprobs_backward(Device *, Tensor dlogits, Tensor logits, Tensor scal
 void cuda_sample(Device *, Tensor ids, Tensor stats, Tensor logits, Tensor scales, Tensor draws,
                  Tensor banned);
 
+extern const SideStreams cuda_side_streams;
+
 /* Sums over rows go in two steps, with no atomics: each part of the rows is summed into a row of
  * the workspace, and those rows in a fixed order. */
 int column_sum_parts(size_t rows, int cols);

@@ -195,5 +195,5 @@ static Kernels make_table() noexcept
 
 static const Kernels table = make_table();
 
-extern "C" __attribute__((visibility("default")))
-const CudaModule troupe_cuda_module = {sizeof(Kernels), TROUPE_VERSION, &table, list_gpus};
+extern "C" __attribute__((visibility("default"))) const CudaModule troupe_cuda_module = {
+    sizeof(Kernels), TROUPE_VERSION, &table, list_gpus, &cuda_side_streams, NCCL_MODULE};

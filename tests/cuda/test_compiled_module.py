@@ -55,6 +55,19 @@ def test_16_bit_attention_runs_on_tensor_cores(architecture):
             assert instruction in code[name], name
 
 
+def test_only_the_nccl_module_needs_nccl():
+    nccl = BUILD / "libtroupe_nccl.so"
+    if not nccl.exists():
+        pytest.skip("this build found no NCCL")
+
+    def linked(module):
+        command = ["ldd", "--function-relocs", module]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+    assert "libnccl.so.2 => /" in linked(nccl) and "undefined" not in linked(nccl)
+    assert "nccl" not in linked(MODULE)
+
+
 def test_the_module_loads_and_explains_that_no_gpu_shows(troupe):
     result = troupe("doctor", "--device", "cuda", status=1, env={"TROUPE_CUDA_MODULE": str(MODULE)})
     assert "the NVIDIA driver" in result.stderr

@@ -2,13 +2,15 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
 
-from support.emulator import ROOT, emulated, needs_emulator
+from support.emulator import MODULE, ROOT, emulated, needs_emulator
 
 RUN = ["run", ROOT / "configs" / "ppo_tiny.yaml", "steps=1", "batch_size=2", "threads=1"]
 
@@ -41,6 +43,7 @@ def test_the_program_links_none_of_nvidias_libraries(program):
     linked = subprocess.run(["ldd", program], capture_output=True, text=True, check=True).stdout
     assert "libzmq" in linked
     assert not any(name in linked for name in ("libcuda", "libcublas", "troupe_cuda"))
+    assert not any(name in linked for name in ("libnccl", "libmpi"))
 
 
 def test_no_driver(refusal, tmp_path):
@@ -61,6 +64,26 @@ def test_no_cublas(refusal, tmp_path):
     message = refusal(emulated(module))
     assert "libcublasLt.so.0" in message
     assert "install cuBLAS" in message
+
+
+@needs_emulator
+def test_no_nccl_and_no_mpi(program, tmp_path):
+    def missing():
+        command = [tmp_path / "troupe", "doctor", "--json", "--precision=fp32", "--quick"]
+        env = os.environ | emulated(tmp_path / MODULE.name)
+        with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as doctor:
+            rows = list(takewhile(lambda row: "case" not in row, map(json.loads, doctor.stdout)))
+            doctor.kill()
+        return {row["missing"]: row["detail"] for row in rows if "missing" in row}
+
+    shutil.copy(program, tmp_path / "troupe")
+    shutil.copy(MODULE, tmp_path)
+    messages = missing()
+    assert "this build has no NCCL module" in messages["NCCL"]
+    assert "apt install mpich libmpich-dev" in messages["MPI"]
+    nccl = empty_library(tmp_path / "nccl.so", "-Wl,-soname,libnccl.so.0")
+    empty_library(tmp_path / "libtroupe_nccl_emulated.so", "-Wl,--no-as-needed", nccl)
+    assert re.search("libnccl.so.0.*install NCCL", missing()["NCCL"])
 
 
 def test_a_module_of_another_build(refusal, tmp_path):

@@ -35,8 +35,18 @@ foreach(source ${module_sources})
                  -fno-sanitize=address,null,pointer-overflow,object-size)
   endif()
 endforeach()
-add_library(troupe_cuda_emulated MODULE ${module_sources}
+set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cuda/module.cu PROPERTIES
+                            COMPILE_DEFINITIONS NCCL_MODULE="libtroupe_nccl_emulated.so")
+add_library(troupe_cuda_emulated SHARED ${module_sources}
             ${PROJECT_SOURCE_DIR}/base/error.c ${PROJECT_SOURCE_DIR}/base/memory.c)
 target_link_libraries(troupe_cuda_emulated PRIVATE emulator)
+
+# The stand-in for NCCL needs the emulator's streams, so the emulated CUDA module carries it.
+target_link_options(troupe_cuda_emulated PRIVATE LINKER:--undefined=ncclAllReduce)
+file(GLOB nccl_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/nccl/*.c)
+add_library(troupe_nccl_emulated MODULE ${nccl_sources}
+            ${PROJECT_SOURCE_DIR}/base/error.c ${PROJECT_SOURCE_DIR}/base/memory.c)
+target_link_libraries(troupe_nccl_emulated PRIVATE troupe_cuda_emulated)
+
 add_executable(emulator_scenarios scenarios.cu)
 target_link_libraries(emulator_scenarios PRIVATE emulator)

@@ -1,5 +1,5 @@
 /* The emulated host and its GPUs, as TROUPE_EMULATOR_* describe them; docs/testing.md has the
- * list. One thread calls the emulator at a time. */
+ * list. One thread calls the emulator at a time, but another may abort a collective. */
 #pragma once
 
 #include <cuda_runtime.h>

@@ -1,5 +1,6 @@
 #include "tests/emulator/stream.h"
 
+#include <deque>
 #include <set>
 #include <vector>
 
@@ -10,12 +11,24 @@
 
 using namespace emulator;
 
+/* A place in a stream. */
+struct Mark {
+    cudaStream_t stream;
+    bool passed;
+};
+
+struct CUevent_st {
+    int gpu;
+    std::shared_ptr<Mark> mark; /* Of its latest record. */
+};
+
 struct Work {
     const char *what;
     Site site;
     std::function<void()> run;
+    std::shared_ptr<Mark> after;
 };
-using Queue = std::vector<std::shared_ptr<const Work>>;
+using Queue = std::deque<std::shared_ptr<const Work>>;
 
 struct CUgraph_st {
     int gpu;
@@ -41,20 +54,25 @@ static cudaError_t check_stream(cudaStream_t stream)
     return streams.count(stream) ? cudaSuccess : cudaErrorInvalidResourceHandle;
 }
 
-static void drain(cudaStream_t stream)
+/* Runs a stream up to a mark, or to its end, and of other streams only what it waits for. */
+static void drain(cudaStream_t stream, const Mark *end = nullptr)
 {
     if (stream->queue.empty())
         return;
     explain_bad_accesses();
     set_device_memory_open(true);
-    for (const auto &work : stream->queue) {
-        activity = {work->what, work->site, false};
-        work->run();
+    while (end ? !end->passed : !stream->queue.empty()) {
+        Queue *queue = &stream->queue;
+        while (queue->front()->after && !queue->front()->after->passed)
+            queue = &queue->front()->after->stream->queue;
+        const Work &work = *queue->front();
+        activity = {work.what, work.site, false};
+        work.run();
         check_margins();
+        queue->pop_front();
     }
     activity = {};
     set_device_memory_open(false);
-    stream->queue.clear();
 }
 
 static cudaError_t spoil_capture(cudaStream_t stream)
@@ -107,6 +125,18 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t *out, unsigned flags)
     return cudaSuccess;
 }
 
+cudaError_t cudaDeviceGetStreamPriorityRange(int *lowest, int *highest)
+{
+    *lowest = 0;
+    *highest = -5;
+    return enter_context();
+}
+
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t *out, unsigned flags, int /* priority */)
+{
+    return cudaStreamCreateWithFlags(out, flags);
+}
+
 cudaError_t cudaStreamDestroy(cudaStream_t stream)
 {
     RETURN_IF_FAILED(check_stream(stream));
@@ -124,6 +154,56 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream)
     RETURN_IF_FAILED(refuse_during_capture());
     count(SYNCHRONIZATIONS);
     drain(stream);
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *out, unsigned flags)
+{
+    RETURN_IF_FAILED(enter_context());
+    if (flags != cudaEventDisableTiming)
+        fault("only events without timing are emulated");
+    *out = new CUevent_st{current_gpu()};
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event)
+{
+    if (!event)
+        return report(cudaErrorInvalidResourceHandle);
+    delete event;
+    return cudaSuccess;
+}
+
+static cudaError_t check_event(cudaEvent_t event, cudaStream_t stream)
+{
+    RETURN_IF_FAILED(check_stream(stream));
+    if (stream->capture)
+        fault("events in a capture are not emulated");
+    return event && event->gpu == stream->gpu ? cudaSuccess : cudaErrorInvalidResourceHandle;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
+{
+    RETURN_IF_FAILED(check_event(event, stream));
+    event->mark = std::make_shared<Mark>(Mark{stream});
+    auto pass = [mark = event->mark] { mark->passed = true; };
+    stream->queue.push_back(std::make_shared<Work>(Work{"an event", {}, pass}));
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags)
+{
+    RETURN_IF_FAILED(flags ? cudaErrorInvalidValue : check_event(event, stream));
+    stream->queue.push_back(std::make_shared<Work>(Work{"a wait", {}, [] {}, event->mark}));
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event)
+{
+    RETURN_IF_FAILED(event ? refuse_during_capture() : cudaErrorInvalidResourceHandle);
+    count(SYNCHRONIZATIONS);
+    if (event->mark && !event->mark->passed)
+        drain(event->mark->stream, event->mark.get());
     return cudaSuccess;
 }
 

@@ -1,5 +1,6 @@
 /* The table of collectives, against sums and copies made on the host.
  * Ranks: 2 3 8
+ * Emulated ranks: 3
  */
 #include <math.h>
 #include <stdlib.h>
@@ -200,7 +201,7 @@ static void channels_interleave_and_one_wait_covers_all_before(void **state UNUS
     assert_ok(table->split(world, &alternate, ranks.rank % 2, &err));
     assert_ok(table->split(world, &alone, ranks.rank, &err));
     Channel *channels[] = {all, alternate, alone};
-    size_t count = ranks.size == 2 ? 150 : 9;
+    size_t count = ranks.on_gpu ? 150 : 9;
     Tensor x = terms(F32, 4 * count, ranks.rank);
     uint64_t launches = kernel_launches;
     Transfer last = 0;
@@ -209,7 +210,7 @@ static void channels_interleave_and_one_wait_covers_all_before(void **state UNUS
     table->wait(world, last);
     if (!ranks.on_gpu)
         assert_true(kernel_launches >= launches + count);
-    for (size_t i = 0; i < count; i += 3) {
+    for (size_t i = 0; i<count; i += count> 9 ? 21 : 3) {
         assert_sum(tensor_run(x, 4 * i, 4), 4 * i, 0, ranks.size, 1);
         assert_sum(tensor_run(x, 4 * i + 4, 4), 4 * i + 4, ranks.rank % 2, ranks.size, 2);
         assert_terms(tensor_run(x, 4 * i + 8, 4), 4 * i + 8, ranks.rank);

@@ -17,7 +17,8 @@ def listed_cases(troupe):
 
 def test_a_machine_without_a_gpu_is_healthy(troupe):
     rows = json_lines(troupe("doctor", "--quick", "--json"))
-    assert [row["missing"] for row in rows if "missing" in row] == ["cuda"]
+    assert [row["missing"] for row in rows if "missing" in row] in (["cuda"], ["MPI", "cuda"])
+    assert "MPI" in [row.get("library", row.get("missing")) for row in rows]
     assert "ZeroMQ" in [row.get("library") for row in rows]
     checks = [row for row in rows if "case" in row]
     assert [row["case"] for row in checks] == [c for c in listed_cases(troupe) if c != "sleep"]
@@ -48,6 +49,7 @@ def test_every_case_is_still_tried_after_the_gpu_fails(troupe):
     result = troupe("doctor", *options, env=env, status=1)
     checks = [row for row in json_lines(result) if "case" in row]
     assert [row["case"] for row in checks] == listed_cases(troupe)
+    assert {"library": "NCCL", "detail": "NCCL 2.28.9"} in json_lines(result)
     failed = [row for row in checks if not row["passed"]]
     assert "failed at an allocation" in failed[0]["failures"]
     assert any(row["passed"] for row in checks[checks.index(failed[0]) :])
