@@ -6,7 +6,7 @@ usage() {
     cat <<'END'
 Usage: scripts/archive.sh [BUILD_FOLDER]
 
-Packs the program and the CUDA module in BUILD_FOLDER (by default build/), with their libraries,
+Packs the program and its modules in BUILD_FOLDER (by default build/), with their libraries,
 into an archive that runs wherever it is unpacked. Writes it to that folder and prints its path.
 Needs Debian or Ubuntu, whose packages supply the libraries' licences.
 END
@@ -76,6 +76,20 @@ copy_programs() {
     fi
 }
 
+# They need nothing but the host's NCCL or MPI, which must match its driver or its launcher.
+# shellcheck disable=SC2016
+copy_collectives() {
+    if [[ -f $build/libtroupe_nccl.so ]]; then
+        install -m 644 "$build/libtroupe_nccl.so" "$stage/lib/"
+        patchelf --set-rpath '$ORIGIN:/usr/local/cuda/lib64' "$stage/lib/libtroupe_nccl.so"
+    elif [[ -f $build/$MODULE ]]; then
+        say "There is no $build/libtroupe_nccl.so, so this archive cannot shard an actor on GPUs"
+    fi
+    if [[ -f $build/libtroupe_mpi.so ]]; then
+        install -m 644 "$build/libtroupe_mpi.so" "$stage/lib/"
+    fi
+}
+
 oldest_glibc() {
     readelf --version-info "$stage"/{bin,lib}/* | grep -o 'GLIBC_[0-9.]\+' | sort -V | tail -n 1 |
         cut -d _ -f 2
@@ -96,6 +110,7 @@ trap 'rm -rf "$scratch"' EXIT
 stage=$scratch/$name
 mkdir -p "$stage"/{bin,lib,licenses}
 copy_programs
+copy_collectives
 copy_licences
 cp -r configs bench docs LICENSE README.md "$stage/"
 tar -C "$scratch" --exclude=__pycache__ --sort=name --owner=0 --group=0 --numeric-owner \

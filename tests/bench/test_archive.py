@@ -34,6 +34,8 @@ def unpacked(program, tmp_path_factory):
     compile_c = ("cc", "-shared", "-fPIC", "-xc", "-", f"-L{build}", "-o")
     run(*compile_c, build / "libcublasLt.so.13", input="int cublas(void) { return 0; }")
     run(*compile_c, build / "libtroupe_cuda.so", "-l:libcublasLt.so.13", "-lcmocka", input=MODULE)
+    run(*compile_c, build / "libnccl.so.2", input="int cublas(void) { return 0; }")
+    run(*compile_c, build / "libtroupe_nccl.so", "-l:libnccl.so.2", input=MODULE)
     run("tar", "-xzf", run(SCRIPT, build).strip(), "-C", far)
     (folder,) = far.iterdir()
     return folder.rename(far / "a new name").resolve()
@@ -55,6 +57,7 @@ def test_every_library_but_the_runtimes_resolves_inside(unpacked):
 def test_the_module_brings_its_libraries_but_not_nvidias(unpacked):
     assert resolved(unpacked / "lib/libtroupe_cuda.so")["libcmocka"] == unpacked / "lib"
     assert not list(unpacked.glob("lib/libcublas*"))
+    assert [path.name for path in unpacked.glob("lib/*nccl*")] == ["libtroupe_nccl.so"]
 
 
 def test_each_package_has_its_licence(unpacked):
