@@ -23,8 +23,9 @@ typedef struct {
     bool adapter_only;
     const char *base_name, *revision; /* Of the adapter. */
     DType dtype;
-    bool unsynced;    /* Leaves it to the caller to flush to disk. */
-    bool only_finite; /* Fails if a value is not. */
+    bool unsynced;               /* Leaves it to the caller to flush to disk. */
+    bool only_finite;            /* Fails if a value is not. */
+    const struct Supply *supply; /* NULL if the model holds its values; see streaming.h. */
 } ExportSettings;
 
 /* Writes into a folder that exists. */

@@ -1,8 +1,9 @@
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/files.h"
 #include "engines/models/low_rank.h"
-#include "engines/models/segment.h"
+#include "engines/models/streaming.h"
 #include "engines/models/weights.h"
 #include "engines/store/layout.h"
 #include "engines/store/locate.h"
@@ -32,18 +33,31 @@ static Status append(void *context, size_t first, size_t count, float *values, E
     return archive_writer_append(e->writer, values, count, err);
 }
 
-static LowRank change_to(const Model *model, const Param *param, const Segment *segment)
+static Status stream(const Export *e, const Param *param, const Segment *segment, SegmentSink sink,
+                     Error *err)
 {
+    const Supply *supply = e->settings->supply;
+    return supply ? supply->stream(supply->context, param, segment, sink, err)
+                  : segment_export(e->model, param, segment, sink.take, sink.context, err);
+}
+
+static Status keep(void *whole, size_t first, size_t count, float *values, Error *err UNUSED)
+{
+    memcpy((float *)whole + first, values, count * sizeof *values);
+    return OK;
+}
+
+static Status read_change(Export *e, const Param *param, const Segment *segment, Error *err)
+{
+    const Lora *lora = &e->model->lora;
     for (int s = 0; param->b && s < param->b->n_segments; s++) {
         if (param->b->segments[s].first != segment->first)
             continue;
-        LowRank change =
-            low_rank_create(model, param, segment, model->lora.rank, model->lora.scale);
-        segment_read(model, param->a, &param->a->segments[s], change.a);
-        segment_read(model, param->b, &param->b->segments[s], change.b);
-        return change;
+        e->change = low_rank_create(e->model, param, segment, lora->rank, lora->scale);
+        TRY(stream(e, param->a, &param->a->segments[s], (SegmentSink){keep, e->change.a}, err));
+        return stream(e, param->b, &param->b->segments[s], (SegmentSink){keep, e->change.b}, err);
     }
-    return (LowRank){0};
+    return OK;
 }
 
 static Status append_all(Export *e, Error *err)
@@ -53,8 +67,9 @@ static Status append_all(Export *e, Error *err)
         const Param *param = model->params[i];
         for (int s = 0; s < param->n_segments && is_exported(e, param); s++) {
             e->name = param->segments[s].name;
-            e->change = change_to(model, param, &param->segments[s]);
-            Status status = segment_export(model, param, &param->segments[s], append, e, err);
+            Status status = read_change(e, param, &param->segments[s], err);
+            if (status == OK)
+                status = stream(e, param, &param->segments[s], (SegmentSink){append, e}, err);
             low_rank_destroy(&e->change);
             TRY(mesh_agree(model->mesh, status, err));
         }

@@ -5,22 +5,24 @@
 #include "base/random.h"
 #include "engines/models/family.h"
 #include "engines/models/low_rank.h"
-#include "engines/models/segment.h"
+#include "engines/models/streaming.h"
 #include "engines/models/weights.h"
 #include "engines/store/layout.h"
 #include "engines/store/locate.h"
 
 static const char LM_HEAD[] = "lm_head.weight";
 
-typedef struct {
+struct Loader {
     const Model *model;
-    const char *folder;
+    Path folder;
     Archive *archive;
     bool *accounted; /* For each of the archive's tensors. */
     int index, twin; /* The tensor being read, and the head that is stored beside it. */
     Peft peft;       /* If the folder is an adapter, which is merged into its base. */
     LowRank change;  /* Its part of the tensor being read. */
-} Loader;
+    bool streams;    /* Values go to `sink`, and are not read at all until there is one. */
+    SegmentSink sink;
+};
 
 static bool is_stored(const Model *model, const Param *param)
 {
@@ -78,6 +80,16 @@ static Status read_tied(void *context, size_t first, size_t count, float *values
     return status;
 }
 
+static Status deliver(const Loader *loader, const Param *param, const Segment *segment,
+                      SegmentVisitor fill, void *context, Error *err)
+{
+    if (loader->sink.take)
+        return segment_stream(param, segment, fill, context, loader->sink, err);
+    if (loader->streams || is_filled(loader->model, param))
+        return OK;
+    return segment_import(loader->model, param, segment, fill, context, err);
+}
+
 static Status load_segment(Loader *loader, const Param *param, const Segment *segment, Error *err)
 {
     const Model *model = loader->model;
@@ -87,16 +99,20 @@ static Status load_segment(Loader *loader, const Param *param, const Segment *se
     int index = find_tensor(loader, segment->name);
     if (index < 0 && twin < 0)
         return bad_input(err, "%s: the weights lack tensor %s, which config.json implies",
-                         loader->folder, segment->name);
+                         loader->folder.text, segment->name);
     loader->index = index < 0 ? twin : index;
     loader->twin = twin;
     TRY(account_for(loader, loader->index, segment_info(param, segment), err));
     bool both = index >= 0 && twin >= 0;
     if (both)
         TRY(account_for(loader, twin, segment_info(param, segment), err));
-    if (is_filled(model, param))
-        return OK;
-    return segment_import(model, param, segment, both ? read_tied : read_finite, loader, err);
+    return deliver(loader, param, segment, both ? read_tied : read_finite, loader, err);
+}
+
+static Status read_whole(void *whole, size_t first, size_t count, float *values, Error *err UNUSED)
+{
+    memcpy(values, (const float *)whole + first, count * sizeof *values);
+    return OK;
 }
 
 static Status replace_segment(Loader *loader, const Param *param, const Segment *segment, int index,
@@ -108,8 +124,8 @@ static Status replace_segment(Loader *loader, const Param *param, const Segment 
     TensorInfo info = segment_info(param, segment);
     float *values = NEW(float, tensor_info_count(info));
     Status status = peft_read(&loader->peft, index, info, values, err);
-    if (status == OK && !is_filled(loader->model, param))
-        segment_write(loader->model, param, segment, values);
+    if (status == OK)
+        status = deliver(loader, param, segment, read_whole, values, err);
     free(values);
     return status;
 }
@@ -181,27 +197,53 @@ static Status load_all(Loader *loader, Error *err)
             return bad_input(err, "%s: unexpected tensor %s; config.json has no place for it",
                              archive_file(loader->archive, i), name);
     }
-    if (loader->peft.archive)
-        TRY(peft_check_used(&loader->peft, err));
-    model_round_master(model);
-    return device_finish(model->device, err);
+    return loader->peft.archive ? peft_check_used(&loader->peft, err) : OK;
+}
+
+static Status open_and_load(Loader **out, const Model *model, const char *folder, bool streams,
+                            Error *err)
+{
+    Loader *loader = *out = NEW(Loader, 1);
+    *loader = (Loader){.model = model, .streams = streams};
+    TRY(model_base_folder(folder, &loader->folder, err));
+    TRY(archive_open(&loader->archive, loader->folder.text, err));
+    loader->accounted = NEW(bool, archive_size(loader->archive));
+    if (layout_is_adapter(folder))
+        TRY(peft_open(&loader->peft, folder, err));
+    return load_all(loader, err);
+}
+
+Status weights_open(Loader **out, const Model *model, const char *folder, Error *err)
+{
+    return open_and_load(out, model, folder, true, err);
+}
+
+Status weights_stream(Loader *loader, const Param *param, const Segment *segment, SegmentSink sink,
+                      Error *err)
+{
+    loader->sink = sink;
+    return load_adapted(loader, param, segment, err);
+}
+
+void weights_close(Loader *loader)
+{
+    if (!loader)
+        return;
+    low_rank_destroy(&loader->change);
+    peft_close(&loader->peft);
+    free(loader->accounted);
+    archive_close(loader->archive);
+    free(loader);
 }
 
 Status weights_load(Model *model, const char *folder, Error *err)
 {
-    Path base;
-    TRY(model_base_folder(folder, &base, err));
-    Loader loader = {.model = model, .folder = base.text};
-    TRY(archive_open(&loader.archive, base.text, err));
-    loader.accounted = NEW(bool, archive_size(loader.archive));
-    Status status = layout_is_adapter(folder) ? peft_open(&loader.peft, folder, err) : OK;
-    if (status == OK)
-        status = load_all(&loader, err);
-    low_rank_destroy(&loader.change);
-    peft_close(&loader.peft);
-    free(loader.accounted);
-    archive_close(loader.archive);
-    return status;
+    Loader *loader;
+    Status status = open_and_load(&loader, model, folder, false, err);
+    weights_close(loader);
+    TRY(status);
+    model_round_master(model);
+    return device_finish(model->device, err);
 }
 
 typedef struct {
@@ -219,21 +261,37 @@ static Status draw(void *context, size_t first, size_t count, float *values, Err
     return OK;
 }
 
+/* `index` counts the stored tensors before this one. */
+static Distribution distribution_of(const Model *model, const Param *param, uint64_t seed,
+                                    int64_t index)
+{
+    return (Distribution){random_key(seed, STREAM_WEIGHTS, index), param->kind == PARAM_GAIN,
+                          param->kind == PARAM_MATRIX ? model->shape.init_deviation : 0,
+                          model->device->threads};
+}
+
 void weights_randomize(Model *model, uint64_t seed)
 {
     int64_t tensors = 0;
     for (size_t i = 0; i < model->n_params; i++) {
         const Param *param = model->params[i];
         for (int s = 0; s < param->n_segments && is_stored(model, param); s++) {
-            Distribution distribution = {
-                random_key(seed, STREAM_WEIGHTS, tensors++), param->kind == PARAM_GAIN,
-                param->kind == PARAM_MATRIX ? model->shape.init_deviation : 0,
-                model->device->threads};
+            Distribution distribution = distribution_of(model, param, seed, tensors++);
             if (!is_filled(model, param))
                 segment_import(model, param, &param->segments[s], draw, &distribution, NULL);
         }
     }
     model_round_master(model);
+}
+
+Status weights_stream_random(const Model *model, uint64_t seed, const Param *param,
+                             const Segment *segment, SegmentSink sink, Error *err)
+{
+    int64_t index = segment - param->segments;
+    for (size_t i = 0; model->params[i] != param; i++)
+        index += is_stored(model, model->params[i]) ? model->params[i]->n_segments : 0;
+    Distribution distribution = distribution_of(model, param, seed, index);
+    return segment_stream(param, segment, draw, &distribution, sink, err);
 }
 
 void weights_start_head(Model *model, uint64_t seed)

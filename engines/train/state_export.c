@@ -4,7 +4,7 @@
 
 #include "base/digest.h"
 #include "engines/models/lora.h"
-#include "engines/models/segment.h"
+#include "engines/models/streaming.h"
 #include "engines/models/weights.h"
 #include "engines/store/halves.h"
 #include "engines/store/layout.h"
@@ -16,26 +16,39 @@ typedef struct {
     const char *folder;
     const StateExport *request;
     SavedState saved;
-    Model *model;
+    Model *model;     /* Only its shapes. */
+    Archive *trained; /* All that is not frozen. */
+    Loader *base;     /* NULL unless it is needed and in files. */
 } Source;
 
+typedef struct {
+    DType dtype;
+    SegmentSink sink;
+} Rounding;
+
 /* The adapter has learned beside the base as the trainer held it. */
-static void round_base(const Model *model, DType dtype)
+static Status round_base(void *context, size_t first, size_t count, float *values, Error *err)
 {
-    for (size_t i = 0; i < model->n_params; i++) {
-        const Param *param = model->params[i];
-        for (int s = 0; s < param->n_segments && param->frozen; s++) {
-            size_t count = tensor_info_count(segment_info(param, &param->segments[s]));
-            float *values = NEW(float, count);
-            uint16_t *narrow = NEW(uint16_t, count);
-            segment_read(model, param, &param->segments[s], values);
-            halves_narrow(dtype, values, count, narrow);
-            halves_widen(dtype, narrow, count, values);
-            segment_write(model, param, &param->segments[s], values);
-            free(narrow);
-            free(values);
-        }
+    const Rounding *r = context;
+    if (r->dtype != F32) {
+        uint16_t *narrow = NEW(uint16_t, count);
+        halves_narrow(r->dtype, values, count, narrow);
+        halves_widen(r->dtype, narrow, count, values);
+        free(narrow);
     }
+    return r->sink.take(r->sink.context, first, count, values, err);
+}
+
+static Status stream(void *context, const Param *param, const Segment *segment, SegmentSink sink,
+                     Error *err)
+{
+    const Source *s = context;
+    if (!param->frozen)
+        return weights_stream_file(s->trained, s->model, param, segment, sink, err);
+    SegmentSink rounded = {round_base, &(Rounding){s->saved.dtype, sink}};
+    if (s->saved.base_is_random)
+        return weights_stream_random(s->model, s->saved.base_seed, param, segment, rounded, err);
+    return weights_stream(s->base, param, segment, rounded, err);
 }
 
 static Status check_base(json_t *files, const char *base, Error *err)
@@ -58,17 +71,11 @@ static Status check_base(json_t *files, const char *base, Error *err)
     return OK;
 }
 
-static Status fill_base(const Source *source, const char *base, Error *err)
+static Status open_base(Source *source, const char *base, Error *err)
 {
     TRY(check_base(source->request->base_files, base, err));
-    TRY(model_allocate_base(source->model, err));
-    if (source->saved.base_is_random)
-        weights_randomize(source->model, source->saved.base_seed);
-    else
-        TRY(weights_load(source->model, base, err));
-    if (source->saved.dtype != F32)
-        round_base(source->model, source->saved.dtype);
-    return OK;
+    return source->saved.base_is_random ? OK
+                                        : weights_open(&source->base, source->model, base, err);
 }
 
 static Status find_use(const Source *source, ModelUse *use, Error *err)
@@ -93,14 +100,7 @@ static Status open_adapted(Source *source, Error *err)
     TRY(find_use(source, &use, err));
     TRY(model_create(&source->model, source->device, base.text, use, err));
     TRY(lora_attach(source->model, &(LoraSettings){.saved = source->folder}, err));
-    TRY(model_allocate(source->model, err));
-    return merges ? fill_base(source, base.text, err) : OK;
-}
-
-static Status open_whole(Source *source, Error *err)
-{
-    TRY(model_create(&source->model, source->device, source->folder, USE_AS_STORED, err));
-    return model_allocate(source->model, err);
+    return merges ? open_base(source, base.text, err) : OK;
 }
 
 static Status convert(Source *source, const char *to, Error *err)
@@ -112,13 +112,18 @@ static Status convert(Source *source, const char *to, Error *err)
         return bad_input(err, "%s has no moving average: its run did not set policy.ema", from);
     if (request->adapter_only && !layout_is_adapter(from))
         return bad_input(err, "%s has no adapter: its run did not set policy.lora", from);
-    TRY(layout_is_adapter(from) ? open_adapted(source, err) : open_whole(source, err));
+    TRY(layout_is_adapter(from)
+            ? open_adapted(source, err)
+            : model_create(&source->model, source->device, from, USE_AS_STORED, err));
     Path weights = request->average ? state_average_path(from) : state_weights_path(from);
-    TRY(weights_read_file(source->model, weights.text, err));
+    TRY(weights_open_file(&source->trained, source->model, weights.text, err));
     const json_t *lora = source->model->lora.config;
-    ExportSettings settings = {from, request->adapter_only,
+    ExportSettings settings = {from,
+                               request->adapter_only,
                                json_member_string(lora, "base_model_name_or_path"),
-                               json_member_string(lora, "revision"), request->dtype};
+                               json_member_string(lora, "revision"),
+                               request->dtype,
+                               .supply = &(Supply){stream, source}};
     return weights_write_folder(source->model, &settings, to, err);
 }
 
@@ -127,6 +132,8 @@ Status state_export(Device *device, const char *from, const StateExport *request
 {
     Source source = {device, from, request};
     Status status = convert(&source, to, err);
+    weights_close(source.base);
+    archive_close(source.trained);
     model_destroy(source.model);
     return status;
 }

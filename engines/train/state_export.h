@@ -11,6 +11,6 @@ typedef struct {
     json_t *base_files; /* {name: {"digest": hex}} of the base as it was trained on; may be NULL. */
 } StateExport;
 
-/* `to` exists. The model passes through the memory of `device`, which computes in F32. */
+/* `to` exists. Tensors pass through the host in pieces, and `device` only lends its threads. */
 Status state_export(Device *device, const char *from, const StateExport *request, const char *to,
                     Error *err);

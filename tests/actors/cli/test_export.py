@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM
 
 from support.commands import Commands
 from support.hub_server import REPO, Hub
+from support.peak_memory import peak_megabytes
 from support.peft_models import load_adapter
 from support.tiny_models import editing_tensors
 from support.tiny_tokenizers import prompt_of
@@ -107,6 +108,19 @@ def test_a_weight_too_large_for_fp16_is_refused(troupe, cli, zoo, editable, tmp_
     result = troupe("export", run.folder, tmp_path / "out", "--precision=fp16", status=2)
     assert "too large for fp16; use bf16" in result.stderr
     assert not (tmp_path / "out").exists()
+
+
+def test_a_large_model_passes_through_in_pieces(program, cli, zoo, editable, whole, tmp_path):
+    start = editable(zoo.language_model("gpt2"))
+    config = json.loads((start / "config.json").read_text())
+    config |= {"n_embd": 512, "n_head": 4, "n_inner": 2048, "n_layer": 4}
+    (start / "config.json").write_text(json.dumps(config))
+    changes = {"policy.init": "random", "policy.lora.rank": 2, "steps": 1}
+    run = cli.train(EXAMPLES, offline("sft", start, changes))
+    small = peak_megabytes([program, "export", whole, tmp_path / "small"])
+    large = peak_megabytes([program, "export", run.folder, tmp_path / "large"])
+    assert (tmp_path / "large" / WEIGHTS).read_bytes() == run.weight_bytes()
+    assert len(run.weight_bytes()) > 48 << 20 and large - small < 8
 
 
 def test_a_checkpoint_is_a_model(cli, zoo, whole, adapted):

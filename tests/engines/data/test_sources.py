@@ -2,8 +2,6 @@
 
 import json
 import os
-import subprocess
-import sys
 from collections import Counter
 from pathlib import Path
 
@@ -11,6 +9,7 @@ import datasets
 import pytest
 
 from support.data_files import logged, prompts_in
+from support.peak_memory import peak_megabytes
 
 pytest_plugins = ["support.data_files"]
 
@@ -144,18 +143,6 @@ def test_check_marks_each_answer_of_an_example(rows, tmp_path):
     pairs = zip(sample["response_ids"], sample["trained"], strict=True)
     ids = [i for i, trained in pairs if trained]
     assert rows.tokenizer.decode(ids, skip_special_tokens=False) == "".join(marked)
-
-
-def peak_megabytes(command):
-    """Through a small process, as a child's peak starts at its parent's size."""
-    script = (
-        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-    )
-    # The sanitizer would otherwise hold freed memory back.
-    env = os.environ | {"ASAN_OPTIONS": "quarantine_size_mb=0"}
-    printed = subprocess.check_output([sys.executable, "-c", script, *map(str, command)], env=env)
-    return int(printed.split()[-1]) / 1024
 
 
 def test_memory_does_not_grow_with_the_data(program, rows, tmp_path):
