@@ -22,21 +22,6 @@ const char *request_name(MessageType type)
     return names[type];
 }
 
-PublishedWeights published_copy(const PublishedWeights *weights)
-{
-    PublishedWeights copy = *weights;
-    copy.address = text_from(weights->address.data, weights->address.length);
-    copy.host_file = text_from(weights->host_file.data, weights->host_file.length);
-    return copy;
-}
-
-void published_free(PublishedWeights *weights)
-{
-    text_free(&weights->address);
-    text_free(&weights->host_file);
-    *weights = (PublishedWeights){0};
-}
-
 #define OF_MESSAGE(member, ...)                         \
     {                                                   \
 #member, offsetof(Message, member), __VA_ARGS__ \
@@ -69,7 +54,10 @@ static const Field message_fields[] = {
     OF_MESSAGE(patience, FIELD_DOUBLE),
     OF_MESSAGE(wait_status, FIELD_INT),
     OF_MESSAGE(piece.name, FIELD_TEXT),
+    OF_MESSAGE(piece.part, FIELD_INT),
     OF_MESSAGE(piece.offset, FIELD_INT64),
+    OF_MESSAGE(piece.length, FIELD_INT),
+    OF_MESSAGE(piece.asker, FIELD_UINT64),
     OF_MESSAGE(piece.bytes, FIELD_TEXT),
     OF_MESSAGE(text, FIELD_TEXT),
     OF_MESSAGE(checkpoint, FIELD_TEXT),
@@ -87,7 +75,7 @@ static const Field message_fields[] = {
     OF_MESSAGE(weights.address, FIELD_TEXT),
     OF_MESSAGE(weights.bytes, FIELD_INT64),
     OF_MESSAGE(weights.checksum, FIELD_UINT64),
-    OF_MESSAGE(weights.host_file, FIELD_TEXT),
+    OF_MESSAGE(weights.parts, FIELD_TEXT),
     OF_MESSAGE(to_host, FIELD_BOOL),
     OF_MESSAGE(sampling.max_new_tokens, FIELD_INT),
     OF_MESSAGE(sampling.min_new_tokens, FIELD_INT),

@@ -4,6 +4,7 @@
 
 #include "protocol/batch.h"
 #include "protocol/loss.h"
+#include "protocol/published.h"
 
 enum { PROTOCOL_VERSION = 1, MAX_MESSAGE_BYTES = 1 << 30 };
 
@@ -18,7 +19,8 @@ typedef enum {
     MESSAGE_REPLY,     /* ticket, status, error, unreachable, out_of_step, flops, and the results
                         * named below. Only rank 0 sends a batch. */
     MESSAGE_FINISHED,  /* ticket, batch: replies that are done, ahead of the whole. May be lost. */
-    MESSAGE_FETCH,     /* piece, without its bytes. Answered by MESSAGE_PIECE, or not at all. */
+    MESSAGE_FETCH,     /* piece, without its bytes. Answered by MESSAGE_PIECE, or not at all. The
+                        * scheduler may pass it on, with weights, to a rank of the policy. */
     MESSAGE_DIED,      /* wait_status. Sent in a rank's name by the process that watched it. */
     /* From the command line. */
     MESSAGE_COMMAND, /* text, a JSON object -> a MESSAGE_REPLY's text. Safe to repeat. */
@@ -70,15 +72,6 @@ typedef enum { BASE_OWN, BASE_LENT, BASE_BORROWED } BaseUse;
 
 typedef enum { SAVE_MODEL, SAVE_ADAPTER, SAVE_AVERAGE } SavedForm;
 
-/* Where a published version of the policy, or a lent base, lies. It does not change while a request
- * names it. */
-typedef struct {
-    Text address;
-    int64_t bytes;
-    uint64_t checksum;
-    Text host_file; /* Holds the same bytes for any process of this host; may be empty on a GPU. */
-} PublishedWeights;
-
 typedef struct {
     Role role;
     int pid;
@@ -94,7 +87,10 @@ typedef struct {
 /* Part of a file in the run's catalogue, or of a published version of the weights. */
 typedef struct {
     Text name; /* Empty for weights, which the message's version names. */
+    int part;  /* Of the weights. */
     int64_t offset;
+    int length;     /* That is asked for; 0 for as much as a piece holds. */
+    uint64_t asker; /* Its PeerId, while the scheduler relays. */
     Text bytes;
 } FilePiece;
 
@@ -129,7 +125,7 @@ typedef struct {
     Batch batch;
     int parts;
     PublishedWeights weights;
-    bool to_host; /* Asks for weights.host_file. */
+    bool to_host; /* Asks for a copy of a GPU's weights on its host. */
     Sampling sampling;
     bool streams; /* Asks for MESSAGE_FINISHED. */
     Loss loss;
@@ -148,9 +144,6 @@ typedef struct {
     bool rescaled;     /* The gradient overflowed, and the scale was lowered. */
     int cut_samples;
 } Message;
-
-PublishedWeights published_copy(const PublishedWeights *weights);
-void published_free(PublishedWeights *weights);
 
 /* The message may borrow what it points to. */
 Text message_encode(const Message *message);

@@ -111,11 +111,7 @@ static Error past_the_limit(const Cluster *c, const Error *loss)
 /* A GPU's memory does not outlive its owner, and a lent base must stay one copy. */
 static bool depends_on(const Cluster *c, const Member *m, const Member *lost)
 {
-    const Config *config = cluster_config(c);
-    bool maps_gpu = lost->role == POLICY && m->role == GENERATOR &&
-                    !peer_is_remote(m->ranks->peer) &&
-                    config->policy.placement.device == DEVICE_CUDA &&
-                    config->generator.placement.device == DEVICE_CUDA;
+    bool maps_gpu = lost->role == POLICY && versions_are_mapped_from_gpu(c, m);
     return m->lender == lost || (maps_gpu && !c->loading) ||
            (c->rolling_back && m->ready && role_trains(m->role, c->plan.purpose));
 }

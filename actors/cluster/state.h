@@ -260,6 +260,9 @@ const PublishedWeights *versions_find(const Cluster *c, int64_t version); /* Or 
 void versions_take(Cluster *c, const Job *job, const Message *reply);
 void versions_forget(Cluster *c);
 void answer_fetch(Cluster *c, PeerId asker, const Message *fetch);
+void relay_piece(Cluster *c, const Rank *holder, const Message *piece);
+bool versions_may_be_fetched(const Cluster *c); /* By a generator on another host. */
+bool versions_are_mapped_from_gpu(const Cluster *c, const Member *m); /* By it, or may be. */
 
 /* control.c */
 Status listen_on(Cluster *c, const char *address, Error *err);

@@ -25,15 +25,6 @@ static Job *job_of(const Action *action)
     return action->request < 0 ? NULL : (Job *)(intptr_t)action->request;
 }
 
-static bool has_remote_generator(const Cluster *c)
-{
-    for (int i = 0; i < c->n_numbers && c->n_guests; i++)
-        if (c->members[i] && c->members[i]->role == GENERATOR &&
-            peer_is_remote(c->members[i]->ranks->peer))
-            return true;
-    return false;
-}
-
 static void send_request(Cluster *c, Member *m, const Action *action)
 {
     Job *job = job_of(action);
@@ -44,7 +35,7 @@ static void send_request(Cluster *c, Member *m, const Action *action)
     const PublishedWeights *published = versions_find(c, request.version);
     if (request.type == MESSAGE_GENERATE && published)
         request.weights = *published;
-    request.to_host |= request.type == MESSAGE_PUBLISH && has_remote_generator(c);
+    request.to_host |= request.type == MESSAGE_PUBLISH && versions_may_be_fetched(c);
     request.ticket = action->ticket;
     if (m->ticket != request.ticket && !ranks_begin_request(c, m))
         return;
@@ -195,6 +186,8 @@ static void route(Cluster *c, PeerId peer, Message *message)
         pass_on_finished(rank->member, message);
     else if (message->type == MESSAGE_FETCH)
         answer_fetch(c, peer, message);
+    else if (message->type == MESSAGE_PIECE)
+        relay_piece(c, rank, message);
 }
 
 void take_message(Cluster *c)

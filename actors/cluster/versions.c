@@ -54,22 +54,74 @@ static void ask_for_host_copy(Cluster *c, int64_t version)
     queue_job(c, &c->copying, ANY_ACTOR);
 }
 
-void answer_fetch(Cluster *c, PeerId asker, const Message *fetch)
+/* False if the answer comes later. */
+static bool read_weights(Cluster *c, PeerId asker, const Message *fetch, Message *piece)
 {
     const PublishedWeights *weights = versions_find(c, fetch->version);
-    Message piece = {.type = MESSAGE_PIECE, .version = fetch->version};
-    if (fetch->piece.name.length) {
-        piece = shelf_read_file(c->catalogue, fetch);
-    } else if (!weights) {
-        piece.status = FAILED;
-        text_appendf(&piece.error, "version %lld of the weights is no longer kept",
+    const Member *policy = weights ? c->troops[POLICY].posts[0].member : NULL;
+    WeightPart part;
+    if (!policy || fetch->piece.part >= policy->n_ranks ||
+        !published_part(weights, fetch->piece.part, &part)) {
+        *piece = (Message){.type = MESSAGE_PIECE,
+                           .version = fetch->version,
+                           .piece.part = fetch->piece.part,
+                           .status = FAILED};
+        text_appendf(&piece->error, "version %lld of the weights is no longer kept",
                      (long long)fetch->version);
-    } else if (weights->host_file.length) {
-        piece = shelf_read_weights(weights, fetch);
-    } else {
-        ask_for_host_copy(c, fetch->version);
-        return;
+        return true;
     }
+    PeerId holder = policy->ranks[fetch->piece.part].peer;
+    if (!part.bytes) {
+        ask_for_host_copy(c, fetch->version);
+        return false;
+    }
+    if (peer_is_remote(holder)) {
+        Message relayed = {.type = MESSAGE_FETCH,
+                           .version = fetch->version,
+                           .piece = fetch->piece,
+                           .weights = *weights};
+        relayed.piece.asker = asker;
+        send_to(c, holder, &relayed);
+        return false;
+    }
+    *piece = shelf_read_weights(weights, fetch);
+    return true;
+}
+
+void answer_fetch(Cluster *c, PeerId asker, const Message *fetch)
+{
+    Message piece;
+    if (fetch->piece.name.length)
+        piece = shelf_read_file(c->catalogue, fetch);
+    else if (!read_weights(c, asker, fetch, &piece))
+        return;
     send_to(c, asker, &piece);
     message_free(&piece);
+}
+
+void relay_piece(Cluster *c, const Rank *holder, const Message *piece)
+{
+    if (holder->member->role == POLICY && rank_find(c, piece->piece.asker))
+        send_to(c, piece->piece.asker, piece);
+}
+
+static bool fetches(const Member *m)
+{
+    return m->replica == GUEST && peer_is_remote(m->ranks->peer);
+}
+
+bool versions_may_be_fetched(const Cluster *c)
+{
+    for (int i = 0; i < c->n_numbers && c->n_guests; i++)
+        if (c->members[i] && c->members[i]->role == GENERATOR && fetches(c->members[i]))
+            return true;
+    return cluster_config(c)->cluster.launcher != LAUNCHER_LOCAL;
+}
+
+bool versions_are_mapped_from_gpu(const Cluster *c, const Member *m)
+{
+    const Config *config = cluster_config(c);
+    SyncRoute route = sync_route(config, c->plan.purpose);
+    return m->role == GENERATOR && !fetches(m) && (route == SYNC_MAPPED || route == SYNC_COPIED) &&
+           config->generator.placement.device == DEVICE_CUDA;
 }

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "actors/cluster/address.h"
+#include "actors/cluster/shelf.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "kernels/device.h"
@@ -120,6 +121,19 @@ static Status take_rejoin(Courier *c, const Message *rejoin, Error *err)
     return OK;
 }
 
+/* Published weights do not change while they are asked for, so the worker may train meanwhile. */
+static Status serve_fetch(Courier *c, const Message *fetch, Error *err)
+{
+    WeightPart part;
+    if (c->hello.role != POLICY || !published_part(&fetch->weights, fetch->piece.part, &part) ||
+        part.pid != getpid())
+        return OK;
+    Message piece = shelf_read_weights(&fetch->weights, fetch);
+    Status status = send_message(c, &piece, err);
+    message_free(&piece);
+    return status;
+}
+
 /* Takes what it needs out of the message. */
 static Status take_message(Courier *c, Message *message, Error *err)
 {
@@ -127,6 +141,8 @@ static Status take_message(Courier *c, Message *message, Error *err)
         return take_stop(c, message, err);
     if (message->type == MESSAGE_REJOIN)
         return take_rejoin(c, message, err);
+    if (message->type == MESSAGE_FETCH)
+        return serve_fetch(c, message, err);
     if (message->type == MESSAGE_PIECE && courier_worker_is_busy(c)) {
         line_offer(c->line->courier.pieces, COPY(message, 1));
         *message = (Message){0};

@@ -25,7 +25,9 @@ static void ask(Window *w, int64_t offset)
 {
     Message *fetch = NEW(Message, 1);
     *fetch = (Message){.type = MESSAGE_FETCH, .version = w->download->version};
-    fetch->piece.offset = offset;
+    fetch->piece = (FilePiece){.part = w->download->part,
+                               .offset = offset,
+                               .length = (int)MIN(PIECE_BYTES, w->download->bytes - offset)};
     if (w->download->name)
         text_appendf(&fetch->piece.name, "%s", w->download->name);
     line_pass(w->line->worker.messages, fetch);
@@ -49,7 +51,8 @@ static void keep_asking(Window *w)
 static bool is_ours(const Download *d, const Message *piece)
 {
     return d->name ? string_is(piece->piece.name.data, d->name)
-                   : !piece->piece.name.length && piece->version == d->version;
+                   : !piece->piece.name.length && piece->version == d->version &&
+                         piece->piece.part == d->part;
 }
 
 static bool is_missing(Window *w, const FilePiece *piece)

@@ -1,4 +1,4 @@
-/* A guest's worker fetches a file, or a version of the weights, from its run. */
+/* An actor's worker fetches a file, or some of a version of the weights, from its run. */
 #pragma once
 
 #include "actors/roles/line.h"
@@ -9,7 +9,8 @@ typedef Status PieceSink(void *context, int64_t offset, const Text *bytes, Error
 typedef struct {
     const char *name; /* As the shelf names a file; NULL for the weights of `version`. */
     int64_t version;
-    int64_t start, bytes; /* The offset to begin at, and the size of the whole. */
+    int part;             /* The rank of the policy that has published them. */
+    int64_t start, bytes; /* The offsets to begin and to end at. */
     PieceSink *sink;
     void *context;
     bool cut_off; /* Set if it failed for silence or for a newer request, and may work later. */

@@ -3,10 +3,12 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+#include <xxhash.h>
 
 #include "actors/roles/download.h"
+#include "actors/roles/weight_parts.h"
 #include "base/log.h"
-#include "engines/models/segment.h"
 
 typedef struct {
     SharedMemory memory;
@@ -25,15 +27,21 @@ struct Published {
     SharedAddress address;
 };
 
+static bool may_span_hosts(const Config *config)
+{
+    return config->cluster.launcher != LAUNCHER_LOCAL;
+}
+
 SyncRoute sync_route(const Config *config, Purpose purpose)
 {
     const Placement *from = &config->policy.placement, *to = &config->generator.placement;
     if (!config_generates(config) || purpose == FOR_EVALUATION)
         return SYNC_NONE;
-    if (from->device != to->device || from->precision != to->precision)
+    if (from->device != to->device || from->precision != to->precision ||
+        !parallel_replicates(from->parallel) || parallel_ranks(to->parallel) > 1)
         return SYNC_HOST;
     /* A GPU's recorded passes hold the weights' address, which must then not change. */
-    if (to->device == DEVICE_CUDA && sync_slots(config) > 1)
+    if (may_span_hosts(config) || (to->device == DEVICE_CUDA && sync_slots(config) > 1))
         return SYNC_COPIED;
     return from->devices.first == to->devices.first ? SYNC_MAPPED : SYNC_COPIED;
 }
@@ -57,64 +65,30 @@ static bool goes_by_host(const Actor *actor)
     return sync_route(&actor->config, actor->purpose) == SYNC_HOST;
 }
 
-size_t sync_published_bytes(const Actor *actor)
+size_t sync_published_bytes(const Actor *policy)
 {
-    return goes_by_host(actor)
-               ? size_product((size_t)model_unfrozen_count(actor->model), sizeof(float))
-               : tensor_bytes(actor->model->weights);
+    int rank = actor_mesh(policy)->all.rank;
+    if (goes_by_host(policy))
+        return parts_bytes(policy, rank);
+    return rank ? 0 : tensor_bytes(policy->model->weights);
 }
 
-/* The table whose share, attach, detach and checksum handle the published memory. */
+/* The table whose share, attach and detach handle the published memory. */
 static const Kernels *keeper(const Actor *actor)
 {
     return goes_by_host(actor) ? &portable_kernels : actor->device->kernels;
 }
 
-static Tensor published_tensor(const Actor *actor, void *data)
+static Tensor weights_in(const Actor *actor, const Slot *slot)
 {
-    Tensor plain = {.size = sync_published_bytes(actor), .dtype = BYTES};
-    return tensor_place(goes_by_host(actor) ? plain : actor->model->weights, data, 0);
+    return tensor_place(actor->model->weights, slot->memory.data, 0);
 }
 
-static uint64_t checksum_of(const Actor *actor, Tensor weights)
+static uint64_t checksum_of(const Actor *actor)
 {
     uint64_t checksum = 0;
-    keeper(actor)->checksum(actor->device, &checksum, weights);
+    actor->device->kernels->checksum(actor->device, &checksum, actor->model->weights);
     return checksum;
-}
-
-static Status write_piece(void *cursor, size_t first UNUSED, size_t count, float *values,
-                          Error *err UNUSED)
-{
-    float **at = cursor;
-    memcpy(*at, values, count * sizeof *values);
-    *at += count;
-    return OK;
-}
-
-static Status read_piece(void *cursor, size_t first UNUSED, size_t count, float *values,
-                         Error *err UNUSED)
-{
-    float **at = cursor;
-    memcpy(values, *at, count * sizeof *values);
-    *at += count;
-    return OK;
-}
-
-/* The plain form is the tensors that are not frozen, as a checkpoint keeps them, one after another.
- */
-static Status move_plain(const Actor *actor, float *cursor, bool import, Error *err)
-{
-    const Model *model = actor->model;
-    for (size_t i = 0; i < model->n_params; i++) {
-        const Param *param = model->params[i];
-        if (param->frozen)
-            continue;
-        for (const Segment *s = param->segments; s < param->segments + param->n_segments; s++)
-            TRY(import ? segment_import(model, param, s, read_piece, &cursor, err)
-                       : segment_export(model, param, s, write_piece, &cursor, err));
-    }
-    return OK;
 }
 
 static Slot *create_slots(Actor *actor)
@@ -141,34 +115,68 @@ Status sync_share(Actor *policy, Error *err)
     if (sync_route(&policy->config, policy->purpose) == SYNC_NONE)
         return OK;
     Slot *slots = create_slots(policy);
+    size_t bytes = sync_published_bytes(policy);
     policy->published->owner = (uint64_t)(unix_seconds() * 1e6);
-    for (int i = 0; i < policy->published->n; i++)
-        TRY(keeper(policy)->share(policy->device, &slots[i].memory, sync_published_bytes(policy),
-                                  err));
+    for (int i = 0; i < policy->published->n && bytes; i++)
+        TRY(keeper(policy)->share(policy->device, &slots[i].memory, bytes, err));
     return OK;
 }
 
-static Status fill_slot(Actor *policy, Slot *slot, Error *err)
+static void fill_slot(Actor *policy, Slot *slot)
 {
-    Tensor published = published_tensor(policy, slot->memory.data);
-    slot->version = -1;
+    if (goes_by_host(policy)) {
+        slot->checksum = parts_fill(policy, slot->memory.data);
+    } else if (slot->memory.data) {
+        LAUNCH(policy->device, copy, weights_in(policy, slot), policy->model->weights);
+        slot->checksum = checksum_of(policy);
+    }
     slot->is_on_host = false;
-    if (goes_by_host(policy))
-        TRY(move_plain(policy, published.data, false, err));
-    else
-        LAUNCH(policy->device, copy, published, policy->model->weights);
-    slot->checksum = checksum_of(policy, goes_by_host(policy) ? published : policy->model->weights);
     slot->version = policy->version;
-    return OK;
 }
 
 static Status copy_to_host(Actor *policy, Slot *slot, Error *err)
 {
     if (!slot->host_copy.data)
         TRY(portable_kernels.share(policy->device, &slot->host_copy, slot->memory.bytes, err));
-    LAUNCH(policy->device, download, slot->host_copy.data,
-           published_tensor(policy, slot->memory.data));
+    LAUNCH(policy->device, download, slot->host_copy.data, weights_in(policy, slot));
     slot->is_on_host = true;
+    return OK;
+}
+
+static WeightPart part_in(const SharedMemory *memory, uint64_t checksum)
+{
+    return (WeightPart){host_mark(), (int32_t)getpid(), memory->handle, (int64_t)memory->bytes,
+                        checksum};
+}
+
+/* Each rank learns where the others' lie, so that any one's reply names them all. */
+static void describe_parts(const Actor *policy, const Slot *slot, PublishedWeights *out)
+{
+    const Mesh *mesh = actor_mesh(policy);
+    WeightPart own = part_in(&slot->memory, slot->checksum);
+    WeightPart *parts = group_collect(&mesh->all, &own, sizeof own);
+    out->parts = text_from((const char *)parts, (size_t)mesh->all.size * sizeof own);
+    for (int rank = 0; rank < mesh->all.size; rank++) {
+        out->bytes += parts[rank].bytes;
+        out->checksum =
+            XXH3_64bits_withSeed(&parts[rank].checksum, sizeof(uint64_t), out->checksum);
+    }
+    free(parts);
+}
+
+static Status describe_whole(Actor *policy, Slot *slot, bool to_host, PublishedWeights *out,
+                             Error *err)
+{
+    bool on_gpu = policy->config.policy.placement.device == DEVICE_CUDA;
+    if (on_gpu && to_host && !slot->is_on_host)
+        TRY(copy_to_host(policy, slot, err));
+    shared_address_write(&slot->memory, out);
+    text_appendf(&out->address, "@%" PRIx64, policy->published->owner);
+    out->checksum = slot->checksum;
+    WeightPart part = part_in(on_gpu ? &slot->host_copy : &slot->memory, slot->checksum);
+    if (on_gpu && !slot->is_on_host)
+        part.bytes = 0;
+    out->parts = text_from((const char *)&part, sizeof part);
     return OK;
 }
 
@@ -184,16 +192,12 @@ Status sync_publish_request(Actor *policy, const Message *request, PublishedWeig
     if (slot == p->slots + p->n) {
         TRY(actor_check_version(policy, request, err));
         slot = oldest_slot(p);
-        TRY(fill_slot(policy, slot, err));
+        fill_slot(policy, slot);
     }
-    bool on_gpu = policy->config.policy.placement.device == DEVICE_CUDA && !goes_by_host(policy);
-    if (on_gpu && request->to_host && !slot->is_on_host)
-        TRY(copy_to_host(policy, slot, err));
-    shared_address_write(&slot->memory, out);
-    text_appendf(&out->address, "@%" PRIx64, p->owner);
-    out->checksum = slot->checksum;
-    if (!on_gpu || slot->is_on_host)
-        text_appendf(&out->host_file, "%s", (on_gpu ? slot->host_copy : slot->memory).address.text);
+    if (goes_by_host(policy))
+        describe_parts(policy, slot, out);
+    else if (slot->memory.data)
+        return describe_whole(policy, slot, request->to_host, out, err);
     return OK;
 }
 
@@ -221,13 +225,10 @@ static Status attach(Actor *generator, const PublishedWeights *weights, Slot **o
                                      (size_t)weights->bytes, err);
 }
 
-/* `plain` is what came by the host's route, if that is the route. */
-static Status verify(Actor *generator, float *plain, const PublishedWeights *weights, Error *err)
+static Status verify(const Actor *generator, const PublishedWeights *weights, Error *err)
 {
-    Tensor taken = plain ? published_tensor(generator, plain) : generator->model->weights;
-    if (checksum_of(generator, taken) != weights->checksum)
-        return failure(err, "they fail their checksum");
-    return plain ? move_plain(generator, plain, true, err) : OK;
+    return checksum_of(generator) == weights->checksum ? OK
+                                                       : failure(err, "they fail their checksum");
 }
 
 static Status adopt_shared(Actor *generator, const PublishedWeights *weights, int64_t version,
@@ -238,42 +239,42 @@ static Status adopt_shared(Actor *generator, const PublishedWeights *weights, in
     slot->version = version;
     if (sync_borrows(generator))
         model_borrow(generator->model, slot->memory.data);
-    else if (!goes_by_host(generator))
-        LAUNCH(generator->device, copy, generator->model->weights,
-               published_tensor(generator, slot->memory.data));
-    return verify(generator, goes_by_host(generator) ? slot->memory.data : NULL, weights, err);
+    else
+        LAUNCH(generator->device, copy, generator->model->weights, weights_in(generator, slot));
+    return verify(generator, weights, err);
 }
 
-typedef struct {
-    Actor *generator;
-    float *plain; /* On the host's route; otherwise pieces go straight into its weights. */
-} Arrival;
-
-static Status store_piece(void *arrival, int64_t offset, const Text *bytes, Error *err UNUSED)
+static Status store_piece(void *generator, int64_t offset, const Text *bytes, Error *err UNUSED)
 {
-    const Arrival *a = arrival;
+    const Actor *actor = generator;
     Tensor piece = tensor_shape(BYTES, 1, (int)bytes->length);
-    if (a->plain)
-        memcpy((char *)a->plain + offset, bytes->data, bytes->length);
-    else
-        device_upload(a->generator->device,
-                      tensor_place(piece, a->generator->model->weights.data, (size_t)offset),
-                      bytes->data);
+    device_upload(actor->device, tensor_place(piece, actor->model->weights.data, (size_t)offset),
+                  bytes->data);
     return OK;
 }
 
 static Status adopt_fetched(Actor *generator, const PublishedWeights *weights, int64_t version,
                             Error *err)
 {
-    size_t floats = (size_t)weights->bytes / sizeof(float);
-    Arrival arrival = {generator, goes_by_host(generator) ? NEW(float, floats) : NULL};
     Download download = {
-        .version = version, .bytes = weights->bytes, .sink = store_piece, .context = &arrival};
-    Status status = download_run(generator->line, &download, err);
-    if (status == OK)
-        status = verify(generator, arrival.plain, weights, err);
-    free(arrival.plain);
-    return status;
+        .version = version, .bytes = weights->bytes, .sink = store_piece, .context = generator};
+    TRY(download_run(generator->line, &download, err));
+    return verify(generator, weights, err);
+}
+
+static Status adopt_whole(Actor *generator, const PublishedWeights *weights, int64_t version,
+                          Error *err)
+{
+    if (generator->fetches)
+        return adopt_fetched(generator, weights, version, err);
+    if (!may_span_hosts(&generator->config))
+        return adopt_shared(generator, weights, version, err);
+    /* Even on one host, containers or a launcher's isolation of GPUs may keep the two apart. */
+    WeightPart part;
+    bool is_near = published_part(weights, 0, &part) && part.host == host_mark();
+    if (is_near && adopt_shared(generator, weights, version, err) == OK)
+        return OK;
+    return adopt_fetched(generator, weights, version, err);
 }
 
 static bool holds(const Actor *generator, const PublishedWeights *weights, int64_t version)
@@ -292,10 +293,12 @@ Status sync_adopt(Actor *generator, const PublishedWeights *weights, int64_t ver
     if (holds(generator, weights, version))
         return OK;
     generator->version = -1;
-    if ((size_t)weights->bytes != sync_published_bytes(generator))
+    bool in_parts = goes_by_host(generator);
+    if (!in_parts && (size_t)weights->bytes != tensor_bytes(generator->model->weights))
         return failure(err, "the published weights are not of this model");
-    if (generator->fetches ? adopt_fetched(generator, weights, version, err)
-                           : adopt_shared(generator, weights, version, err)) {
+    Status status = in_parts ? parts_take(generator, weights, version, err)
+                             : adopt_whole(generator, weights, version, err);
+    if (mesh_agree(actor_mesh(generator), status, err)) {
         generator->unreachable = true;
         sync_detach(generator);
         return error_wrap(FAILED, err, "cannot take version %lld of the weights",

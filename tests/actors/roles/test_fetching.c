@@ -209,7 +209,7 @@ static void names_cannot_leave_the_cache(void **state UNUSED)
 
 static Status shelf_status(const char *name, int64_t offset)
 {
-    Message fetch = {.piece = {{(char *)name, strlen(name)}, offset}};
+    Message fetch = {.piece = {{(char *)name, strlen(name)}, .offset = offset}};
     Message piece = shelf_read_file(catalogue, &fetch);
     Status status = piece.status;
     assert_true(!piece.piece.bytes.length == !!status && !piece.error.length == !status);

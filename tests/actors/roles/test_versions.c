@@ -134,7 +134,7 @@ static void a_restarted_policy_is_mapped_anew(void **state UNUSED)
     actor_release(&policy);
     load(&policy, POLICY);
     Message anew = publish_new(&policy, 0, 1);
-    assert_string_equal(anew.weights.host_file.data, old.weights.host_file.data);
+    assert_memory_equal(anew.weights.parts.data, old.weights.parts.data, sizeof(WeightPart));
     assert_true(logprob(&generator, &anew, 0) == expected);
 
     actor_release(&policy);
