@@ -7,6 +7,7 @@ parts (by default all):
   doctor     every kernel against the reference
   sanitizer  the kernels and a PPO run under compute-sanitizer
   checks     whole commands on small models
+  sharded    layouts of two ranks against one rank, on one card if there is no second
   training   workload G: updates on sequences of 1,024, beside transformers
   sampling   workload G: 256 sequences of 256 + 256 tokens, beside transformers and vLLM
   ppo        workload G: a PPO step on that batch, beside TRL
@@ -20,7 +21,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench.gpu import kernel_checks, run_checks, score_checks, speed, table
+from bench.gpu import kernel_checks, run_checks, score_checks, sharded_checks, speed, table
 from bench.gpu.context import ROOT, Context
 from bench.gpu.results import Results
 from bench.gpu.shapes import WORKLOADS
@@ -29,6 +30,7 @@ CHECK_PARTS = {
     "doctor": [kernel_checks.doctor],
     "sanitizer": [kernel_checks.sanitizer],
     "checks": [score_checks.checks, run_checks.checks],
+    "sharded": [sharded_checks.checks],
 }
 PARTS = [*CHECK_PARTS, *speed.PARTS]
 MAX_SECONDS = 470

@@ -89,9 +89,10 @@ def child_environment(args: argparse.Namespace, scratch: Path) -> dict[str, str]
     # Outside the scratch folder, so that the peers compile only once on a host.
     cache = scratch.with_name(f"troupe-inductor-{os.getuid()}")
     environment.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache))
-    # PyTorch's own cuBLASLt: the host may have no other, and both sides then use the same.
+    # PyTorch's own cuBLASLt and NCCL: the host may have no other, and both sides then use the same.
     nvidia = importlib.util.find_spec("nvidia")
-    folders = [f"{root}/cu13/lib" for root in nvidia and nvidia.submodule_search_locations or []]
+    roots = nvidia and nvidia.submodule_search_locations or []
+    folders = [f"{root}/{package}/lib" for root in roots for package in ("cu13", "nccl")]
     folders = [os.environ.get("LD_LIBRARY_PATH", ""), *folders]
     environment["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
     if args.device == "emulator":
@@ -188,7 +189,11 @@ class Context:
                 run(check)
 
     def call(
-        self, *command: object, status: int = 0, until: Callable[[], bool] = lambda: False
+        self,
+        *command: object,
+        status: int = 0,
+        until: Callable[[], bool] = lambda: False,
+        environment: dict[str, str] | None = None,
     ) -> Output:
         """Runs a command to its end, or until `until` holds, within the part's time."""
         words, start = list(map(str, command)), time.monotonic()
@@ -202,7 +207,7 @@ class Context:
                 stdout=out,
                 stderr=err,
                 cwd=ROOT,
-                env=self.environment,
+                env=self.environment | (environment or {}),
                 start_new_session=True,
             )
         try:
