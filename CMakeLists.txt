@@ -6,11 +6,13 @@ option(TROUPE_MPI "Build the MPI module if there is an MPI" ON)
 option(TROUPE_TESTS "Build the C tests (needs cmocka and SIMDe)" OFF)
 option(TROUPE_WERROR "Treat compiler warnings as errors" OFF)
 option(TROUPE_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
+option(TROUPE_JOIN_SOURCES "Compile the CUDA sources as one file, which is quicker on few cores" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
 include(cmake/Flags.cmake)
+include(cmake/Join.cmake)
 include(cmake/Libraries.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS base/*.c kernels/*.c protocol/*.c engines/*.c actors/*.c)

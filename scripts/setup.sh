@@ -83,6 +83,13 @@ build_troupe() {
     cmake --build "$1" --parallel "$(nproc)" >&2
 }
 
+# install_requirements FOLDER INSTALLER...
+install_requirements() {
+    local options=(--quiet --no-compile --requirement)
+    TMPDIR=$1 "${@:2}" "${options[@]}" tests/requirements.txt >&2 &&
+        TMPDIR=$1 "${@:2}" --no-deps "${options[@]}" tests/requirements-no-deps.txt >&2
+}
+
 # Puts a Python environment with tests/requirements.txt first on PATH, making it on first use.
 # Checkouts with the same requirements share one. TROUPE_VENV names another place for it.
 use_python_environment() {
@@ -93,12 +100,16 @@ use_python_environment() {
     (
         flock 9
         [[ -e $folder/ready-$key && -x $folder/bin/python ]] && exit
-        say "Installing tests/requirements.txt with pip into $folder (once; about 6 GB)"
+        say "Installing tests/requirements.txt into $folder (once; about 6 GB)"
         [[ -x $folder/bin/pip && -x $folder/bin/python ]] || python3 -m venv "$folder"
-        pip=("$folder/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile)
-        "${pip[@]}" --requirement tests/requirements.txt >&2
-        "${pip[@]}" --no-deps --requirement tests/requirements-no-deps.txt >&2
+        pip=("$folder/bin/python" -m pip install --disable-pip-version-check)
+        uv=("$folder/bin/uv" pip install --python "$folder/bin/python" --no-cache --system-certs)
+        # uv takes a third of pip's time, but does not read pip's settings, such as a mirror.
+        { "${pip[@]}" --quiet --no-compile uv==0.13.8 && install_requirements "$folder" "${uv[@]}"; } ||
+            install_requirements "$folder" "${pip[@]}"
         touch "$folder/ready-$key"
     ) 9>"$folder/setup.lock"
     PATH=$folder/bin:$PATH
+    # Otherwise each process would compile PyTorch and transformers anew.
+    unset PYTHONDONTWRITEBYTECODE
 }

@@ -8,13 +8,15 @@ foreach(source ${test_sources})
   string(REPLACE "/" "_" name ${name})
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE troupe_core PkgConfig::cmocka)
+  target_compile_options(${name} PRIVATE -Og)
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES=)
 endforeach()
 
 target_sources(kernels_kernels PRIVATE kernels/avx512_emulated.c)
-# Optimizing the emulation would take minutes and prove nothing more.
-set_source_files_properties(kernels/avx512_emulated.c PROPERTIES COMPILE_OPTIONS "-O1;-Wno-psabi")
+# Optimizing the emulation would take minutes, and the same source is sanitized as AVX2.
+set_source_files_properties(kernels/avx512_emulated.c PROPERTIES
+                            COMPILE_OPTIONS "-O1;-Wno-psabi;-fno-sanitize=all")
 
 target_sources(actors_cluster_dispatch_simulation PRIVATE actors/cluster/world.c
                                                           actors/cluster/ledger.c)

@@ -6,6 +6,7 @@ source scripts/setup.sh
 
 # Layout and findings change between LLVM releases, so only this one's can fail the run.
 LLVM_VERSION=14
+LINT=build-lint
 failed=()
 
 check() {
@@ -33,14 +34,40 @@ format_c() {
     files_ending_in 'c|h|cpp|cu|cuh' | xargs -0 "$1" --dry-run --Werror
 }
 
-# clang-tidy checks a file once for each way that it is compiled, so every instruction set is seen.
+# tidy CLANG_TIDY [OPTION...] checks the files that its input names.
+tidy() {
+    xargs -0 -r -n 1 -P "$(nproc)" "$@" -p "$LINT/once" --quiet 2>&1 |
+        sed -E '/^[0-9]+ warnings? generated\.$/d'
+}
+
+# tidy_joined CLANG_TIDY FOLDER EXTENSION
+# C++ files take longer to read their headers than to check, so a folder's are checked as one. Only
+# if that finds something are they checked one by one, which says where.
+tidy_joined() {
+    local sources=("$2"/*."$3") joined=$LINT/joined.$3
+    # The first file that includes a header stands for the others.
+    awk '/^#include/ { if ($0 in first && first[$0] != FILENAME) next; first[$0] = FILENAME } 1' \
+        "${sources[@]}" >"$joined"
+    jq --arg from "$PWD/${sources[0]}" --arg to "$PWD/$joined" \
+        'map(select(.file == $from) | .file = $to | .command |= (split($from) | join($to)))' \
+        "$LINT/once/compile_commands.json" >"$LINT/joined/compile_commands.json"
+    "$1" -p "$LINT/joined" --config="$("$1" --dump-config "${sources[0]}" --)" "$joined" &>/dev/null ||
+        printf '%s\0' "${sources[@]}" | tidy "$1"
+}
+
 # It sees CUDA sources as the emulator compiles them, and not as nvcc does.
 tidy_c() {
-    mkdir -p build/lint
-    jq 'map(select(.command | contains("/troupe_cuda.dir/") | not))' build/compile_commands.json \
-        >build/lint/compile_commands.json
-    files_ending_in 'c|cpp|cu' | xargs -0 -n 1 -P "$(nproc)" "$1" -p build/lint --quiet 2>&1 |
-        sed -E '/^[0-9]+ warnings? generated\.$/d'
+    local status=0
+    configure "$LINT" -DTROUPE_TESTS=ON -DTROUPE_CUDA=OFF
+    mkdir -p "$LINT/once" "$LINT/joined"
+    jq 'unique_by(.file)' "$LINT/compile_commands.json" >"$LINT/once/compile_commands.json"
+    {
+        tidy_joined "$1" kernels/cuda cu || status=1
+        tidy_joined "$1" tests/emulator cpp && exit "$status"
+    } &
+    files_ending_in 'c|cpp|cu' | grep -zvE '^./(kernels/cuda/[^/]*\.cu|tests/emulator/[^/]*\.cpp)$' |
+        tidy "$1" || status=1
+    wait $! && return "$status"
 }
 
 check_llvm clang-format format_c

@@ -9,50 +9,71 @@ Installs what is missing (apt packages; once, a Python environment with PyTorch)
 given stages, or all of them:
   lint      clang-format, clang-tidy, ruff, mypy and shellcheck
   test      the C and Python tests, on build/
-  sanitize  most of those tests under the address and undefined-behaviour sanitizers, on build-sanitize/
+  sanitize  some of those tests under the address and undefined-behaviour sanitizers, on build-sanitize/
 
 The Python environment lives in ~/.cache/troupe, or in $TROUPE_VENV if that is set.
 The CUDA toolkit is optional: without nvcc on PATH, the kernels are tested under emulation alone.
 END
 }
 
-TEST_OPTIONS=(-DTROUPE_TESTS=ON -DTROUPE_WERROR=ON)
+TEST_OPTIONS=(-DTROUPE_TESTS=ON -DTROUPE_WERROR=ON -DTROUPE_JOIN_SOURCES=ON)
 
-# Slow tests of figures, scripts and deadlines. Quicker ones take the same C code through the sanitizers.
-NOT_SANITIZED=(-m 'not real_models' -k 'not (lost_actor and (stop or ppo)) and not (killed_scheduler and ppo)'
-    --ignore tests/bench --ignore tests/cuda
-    --ignore tests/actors/algorithms/test_known_optimum.py
-    --ignore tests/actors/algorithms/test_losses_follow_trl.py
-    --ignore tests/actors/placement/test_placed_runs.py
-    --ignore tests/actors/telemetry/test_wandb_client.py)
+# Slow C tests whose code quicker ones take through the sanitizers.
+NOT_SANITIZED='cuda_ops_fp|cuda_cases|cuda_mixed|round_trip|dispatch_cost|parallel_layouts_[^2]'
+mapfile -t SANITIZED < <(grep -v '^#' "$(dirname "$(realpath "$0")")/sanitized.txt")
 
-build_for() {
-    case $1 in
-    test) build_troupe build "${TEST_OPTIONS[@]}" ;;
-    sanitize) build_troupe build-sanitize "${TEST_OPTIONS[@]}" -DTROUPE_SANITIZE=ON -DTROUPE_CUDA=OFF ;;
-    esac
+is_asked() {
+    [[ " ${stages[*]} " == *" $1 "* ]]
 }
 
-# run_tests FOLDER [PYTEST_OPTION...]
-# One worker more than cores, as the tests of deadlines and outages mostly wait.
+# build FOLDER [CMAKE_OPTION...]
+build() {
+    CMAKE_GENERATOR=Ninja build_troupe "$@" "${TEST_OPTIONS[@]}" 2>&1 |
+        sed -uE '/^\[[0-9]+\/[0-9]+\] /d' >&2
+}
+
+# run_tests FOLDER C_TESTS_TO_LEAVE_OUT [PYTEST_OPTION...]
 run_tests() {
     say "Running the C tests in $1/"
-    (cd "$1" && ctest --output-on-failure --no-tests=error --parallel "$(nproc)")
+    (cd "$1" && ctest --output-on-failure --no-tests=error --exclude-regex "$2" --parallel "$(nproc)")
     say "Running the Python tests on $1/troupe"
-    scripts/duckdb.sh || say "The Parquet tests will skip"
-    TROUPE=$1/troupe python -m pytest --quiet --numprocesses $(($(nproc) + 1)) --dist loadfile \
-        "${@:2}"
+    TROUPE=$1/troupe python -m pytest --quiet --numprocesses "$(nproc)" --dist loadfile "${@:3}"
 }
 
-packages=(g++ python3-venv libcmocka-dev libsimde-dev jq openssl patchelf binutils iproute2)
+# start NAME COMMAND... runs it on the time that the tests leave, many of which mostly wait.
+start() {
+    set -m
+    (renice 19 "$BASHPID" >/dev/null && "${@:2}") </dev/null &>"$logs/$1" &
+    set +m
+    running[$1]=$!
+}
+
+finish() {
+    local status=0
+    say "Waiting for $1"
+    wait "${running[$1]}" || status=$?
+    unset "running[$1]"
+    cat "$logs/$1" >&2
+    return "$status"
+}
+
+clean_up() {
+    for job in "${running[@]}"; do
+        kill -- "-$job" 2>/dev/null || true
+    done
+    rm -r "$logs"
+}
+
+packages=(g++ ninja-build python3-venv libcmocka-dev libsimde-dev jq openssl patchelf binutils iproute2)
 (($#)) || set -- lint test sanitize
+stages=("$@")
 for stage in "$@"; do
     case $stage in
     lint)
         packages+=(shellcheck 'clang-format-14|clang-format' 'clang-tidy-14|clang-tidy'
             'libomp-14-dev|libomp-dev')
         ;;
-    test | sanitize) ;;
+    test | sanitize) packages+=(slurmctld slurmd slurm-client slurm-wlm-basic-plugins munge) ;;
     -h | --help) usage && exit ;;
     *) usage >&2 && exit 2 ;;
     esac
@@ -60,20 +81,30 @@ done
 
 cd "$(dirname "$(realpath "$0")")/.."
 source scripts/setup.sh
-install_build_packages "${packages[@]}"
-# Installing with pip leaves cores idle, so the builds run beside it.
-(for stage in "$@"; do build_for "$stage"; done) &
-use_python_environment
-wait $!
+declare -A running=()
+logs=$(mktemp -d)
+trap clean_up EXIT
 
-for stage in "$@"; do
-    case $stage in
-    lint)
-        configure build "${TEST_OPTIONS[@]}"
-        tests/lint.sh
-        ;;
-    test) run_tests build ;;
-    sanitize) run_tests build-sanitize "${NOT_SANITIZED[@]}" ;;
-    esac
-done
+# apt leaves the cores idle. If this lacks a package and fails, it is tried again below.
+start Python use_python_environment
+install_build_packages "${packages[@]}"
+! is_asked sanitize || start build-sanitize build build-sanitize -DTROUPE_SANITIZE=ON -DTROUPE_CUDA=OFF
+! is_asked test || build build
+finish Python || true
+use_python_environment
+! is_asked lint || start lint tests/lint.sh
+if is_asked test || is_asked sanitize; then
+    scripts/duckdb.sh || say "The Parquet tests will skip"
+fi
+
+if is_asked test; then
+    left_out=() # Whole files of the other stage need not run twice.
+    ! is_asked sanitize || left_out=("${SANITIZED[@]/#/--ignore=}")
+    run_tests build '^$' "${left_out[@]}"
+fi
+if is_asked sanitize; then
+    finish build-sanitize
+    run_tests build-sanitize "$NOT_SANITIZED" "${SANITIZED[@]}"
+fi
+! is_asked lint || finish lint
 say "Passed in $SECONDS s: $*"

@@ -2,7 +2,7 @@
 #include "kernels/cuda/entries.cuh"
 #include "kernels/cuda/numbers.cuh"
 
-constexpr size_t MOST_PARTS = 1024, FEWEST_ROWS = 16;
+constexpr size_t MOST_PARTS = 1024, FEWEST_PART_ROWS = 16;
 constexpr int FINISH_COLS = 8;
 
 /* Leaves room for two sets of parts. */
@@ -10,7 +10,7 @@ int column_sum_parts(size_t rows, int cols)
 {
     size_t fit = WORKSPACE_BYTES / (2 * sizeof(float) * size_t(cols));
     assert(fit > 0);
-    return int(MIN(CEIL_DIV(rows, FEWEST_ROWS), MIN(MOST_PARTS, fit)));
+    return int(MIN(CEIL_DIV(rows, FEWEST_PART_ROWS), MIN(MOST_PARTS, fit)));
 }
 
 /* A block takes FINISH_COLS columns, and its threads share out the parts. */

@@ -18,6 +18,7 @@ add_compile_options(-ftls-model=initial-exec)
 include_directories(BEFORE include)
 
 file(GLOB emulator_sources CONFIGURE_DEPENDS *.cpp)
+join_sources(emulator_sources emulator.cpp)
 add_library(emulator STATIC ${emulator_sources})
 target_compile_options(emulator PRIVATE -O2)
 
@@ -27,19 +28,26 @@ target_compile_options(emulator INTERFACE -O1 -fsanitize=alignment -fno-sanitize
 file(GLOB module_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
 set_source_files_properties(${module_sources} scenarios.cu
                             PROPERTIES LANGUAGE CXX COMPILE_OPTIONS -xc++)
-# The emulator guards what kernels access, and these checks would triple the time to compile them.
-foreach(source ${module_sources})
-  file(STRINGS ${source} kernels REGEX __global__)
-  if(kernels AND TROUPE_SANITIZE)
-    set_property(SOURCE ${source} APPEND PROPERTY COMPILE_OPTIONS
-                 -fno-sanitize=address,null,pointer-overflow,object-size)
-  endif()
-endforeach()
-set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cuda/module.cu PROPERTIES
-                            COMPILE_DEFINITIONS NCCL_MODULE="libtroupe_nccl_emulated.so")
+# Only this build may join them: the tests plant faults in the other, one object at a time.
+if(TROUPE_SANITIZE)
+  foreach(source ${module_sources})
+    file(STRINGS ${source} kernels REGEX __global__)
+    if(kernels)
+      list(APPEND kernel_sources ${source})
+      list(REMOVE_ITEM module_sources ${source})
+    endif()
+  endforeach()
+  join_sources(module_sources host.cpp)
+  join_sources(kernel_sources kernels.cpp)
+  # The emulator guards what kernels access, and these checks would triple the time to compile them.
+  set_property(SOURCE ${kernel_sources} APPEND PROPERTY COMPILE_OPTIONS
+               -fno-sanitize=address,null,pointer-overflow,object-size)
+  list(APPEND module_sources ${kernel_sources})
+endif()
 add_library(troupe_cuda_emulated SHARED ${module_sources}
             ${PROJECT_SOURCE_DIR}/base/error.c ${PROJECT_SOURCE_DIR}/base/memory.c)
 target_link_libraries(troupe_cuda_emulated PRIVATE emulator)
+target_compile_definitions(troupe_cuda_emulated PRIVATE NCCL_MODULE="libtroupe_nccl_emulated.so")
 
 # The stand-in for NCCL needs the emulator's streams, so the emulated CUDA module carries it.
 target_link_options(troupe_cuda_emulated PRIVATE LINKER:--undefined=ncclAllReduce)

@@ -90,7 +90,7 @@ void explain_bad_accesses()
 
 #ifndef __SANITIZE_ADDRESS__
 /* Kernels are compiled with -fsanitize=alignment, and this is all of the runtime that it needs. */
-// NOLINTNEXTLINE(bugprone-reserved-identifier)
+// NOLINTNEXTLINE(*-reserved-*identifier)
 extern "C" void __ubsan_handle_type_mismatch_v1_abort(const emulator::Site *site, void *address)
 {
     emulator::fault("misaligned address %p at %s:%d", address, site->file, site->line);

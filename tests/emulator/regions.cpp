@@ -117,12 +117,20 @@ bool is_device_range(const void *address, size_t bytes, unsigned gpus)
     return true;
 }
 
+/* Where the processor has protection keys, one instruction opens or closes every keyed page. */
 void set_device_memory_open(bool open)
 {
-    for (const auto &[data, region] : regions)
-        if (region.kind != Region::PINNED && region.gpus)
-            mprotect(first_page(region), page_bytes(region),
-                     open ? PROT_READ | PROT_WRITE : PROT_NONE);
+    static const int key = pkey_alloc(0, PKEY_DISABLE_ACCESS);
+    for (auto &[data, region] : regions) {
+        bool is_readable = region.kind != Region::PINNED && region.gpus && (open || key >= 0);
+        if (is_readable != region.is_readable &&
+            pkey_mprotect(first_page(region), page_bytes(region),
+                          is_readable ? PROT_READ | PROT_WRITE : PROT_NONE, key))
+            fault("cannot protect device memory: %m");
+        region.is_readable = is_readable;
+    }
+    if (key >= 0)
+        pkey_set(key, open ? 0 : PKEY_DISABLE_ACCESS);
 }
 
 void check_margins()

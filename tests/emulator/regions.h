@@ -24,6 +24,7 @@ struct Region {
     size_t bytes;
     unsigned gpus; /* The set of those that may access it. */
     std::shared_ptr<Backing> backing;
+    bool is_readable; /* As far as its pages' own protection goes. */
 };
 
 char *reserve_addresses(size_t bytes, size_t alignment); /* With guards at both ends. */

@@ -70,7 +70,7 @@ static void begin(const char *who, int rank, const char *request)
     strike("before");
 }
 
-// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names.
+// NOLINTBEGIN(*-reserved-*identifier): the linker's names.
 typedef void Handle(Actor *, Message *, Message *);
 typedef Status Append(ArchiveWriter *, const float *, size_t, Error *);
 typedef Status Commit(const char *, int64_t, Error *);
@@ -118,4 +118,4 @@ void __wrap_checkpoint_prune(const char *folder, int keep)
     begin("scheduler", 0, "prune");
     __real_checkpoint_prune(folder, keep);
 }
-// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+// NOLINTEND(*-reserved-*identifier)

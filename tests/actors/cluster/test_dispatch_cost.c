@@ -5,13 +5,13 @@
 
 static uint64_t blocks_run;
 
-// NOLINTBEGIN(bugprone-reserved-identifier): the compiler chose the name.
+// NOLINTBEGIN(*-reserved-*identifier): the compiler chose the name.
 void __sanitizer_cov_trace_pc(void);
 void __sanitizer_cov_trace_pc(void)
 {
     blocks_run++;
 }
-// NOLINTEND(bugprone-reserved-identifier)
+// NOLINTEND(*-reserved-*identifier)
 
 static double count_blocks(void)
 {

@@ -3,7 +3,7 @@
 
 #include "cuda_language.h"
 
-// NOLINTBEGIN(bugprone-reserved-identifier): these are NVIDIA's names.
+// NOLINTBEGIN(*-reserved-*identifier): these are NVIDIA's names.
 struct __nv_bfloat16 {
     uint16_t bits;
 
@@ -37,4 +37,4 @@ inline __nv_bfloat162 __floats2bfloat162_rn(float x, float y)
 {
     return {x, y};
 }
-// NOLINTEND(bugprone-reserved-identifier)
+// NOLINTEND(*-reserved-*identifier)

@@ -3,7 +3,7 @@
 
 #include "cuda_language.h"
 
-// NOLINTBEGIN(bugprone-reserved-identifier): these are NVIDIA's names.
+// NOLINTBEGIN(*-reserved-*identifier): these are NVIDIA's names.
 struct __half {
     uint16_t bits;
 
@@ -40,4 +40,4 @@ inline __half2 __floats2half2_rn(float x, float y)
 {
     return {x, y};
 }
-// NOLINTEND(bugprone-reserved-identifier)
+// NOLINTEND(*-reserved-*identifier)

@@ -9,7 +9,7 @@
 
 #include "tests/emulator/threads.h"
 
-// NOLINTBEGIN(bugprone-reserved-identifier): these are NVIDIA's names.
+// NOLINTBEGIN(*-reserved-*identifier): these are NVIDIA's names.
 #define __global__ __attribute__((noinline))
 #define __device__
 #define __host__
@@ -177,4 +177,4 @@ inline void sincospif(float x, float *sine, float *cosine)
     *sine = float(sin(angle));
     *cosine = float(cos(angle));
 }
-// NOLINTEND(bugprone-reserved-identifier)
+// NOLINTEND(*-reserved-*identifier)
