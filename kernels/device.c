@@ -102,6 +102,7 @@ Device *device_create_shapes(const Kernels *kernels, DType dtype)
                                .logit_multiple = kernels->logit_multiple,
                                .micro_batch_tokens = kernels->micro_batch_tokens,
                                .head_rows = kernels->head_rows,
+                               .staging_bytes = kernels->staging_bytes,
                                .max_head_width = kernels->max_head_width,
                                .own_bytes = kernels->own_bytes};
     device->kernels = &device->shapes;

@@ -99,6 +99,7 @@ typedef struct {
     int logit_multiple;     /* A row of logits is padded to a multiple of this. */
     int micro_batch_tokens; /* Enough rows that products are bound by arithmetic. */
     int head_rows;          /* The same for one chunk of the head. */
+    int staging_bytes;      /* Enough that a collective of host values is bound by bandwidth. */
     int max_head_width;     /* 0: any. */
     size_t own_bytes;       /* What a process takes on the device before its first tensor. */
 

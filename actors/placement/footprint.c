@@ -35,18 +35,11 @@ static size_t cpu_scratch_bytes(const Actor *actor, const ActorPlan *planned)
     return threads * THREAD_BYTES + size_product(floats, sizeof(float));
 }
 
-/* The distinct groups of several ranks that a rank talks in. */
-static int count_groups(Parallel p)
-{
-    return (p.data > 1) + (p.tensor > 1) + (p.context > 1) + (p.pipeline > 1) + (p.pipeline > 2) +
-           (p.context > 1 && p.tensor > 1) + (p.context > 1 && p.data > 1);
-}
-
 static size_t collectives_bytes(const Actor *actor, bool on_gpu)
 {
     if (!actor->mesh)
         return 0;
-    return on_gpu ? nccl_bytes(count_groups(actor->mesh->layout)) : MPI_BYTES;
+    return on_gpu ? nccl_bytes(actor->mesh->n_channels) : MPI_BYTES;
 }
 
 static Status reserve_further_models(Actor *actor, const RunInputs *inputs, Error *err)

@@ -9,6 +9,7 @@
 #include "actors/roles/download.h"
 #include "actors/roles/weight_parts.h"
 #include "base/log.h"
+#include "engines/models/flat.h"
 
 typedef struct {
     SharedMemory memory;
@@ -70,7 +71,7 @@ size_t sync_published_bytes(const Actor *policy)
     int rank = actor_mesh(policy)->all.rank;
     if (goes_by_host(policy))
         return parts_bytes(policy, rank);
-    return rank ? 0 : tensor_bytes(policy->model->weights);
+    return rank ? 0 : tensor_bytes(flat_unpadded_shape(policy->model));
 }
 
 /* The table whose share, attach and detach handle the published memory. */
@@ -81,13 +82,13 @@ static const Kernels *keeper(const Actor *actor)
 
 static Tensor weights_in(const Actor *actor, const Slot *slot)
 {
-    return tensor_place(actor->model->weights, slot->memory.data, 0);
+    return tensor_place(flat_unpadded_shape(actor->model), slot->memory.data, 0);
 }
 
-static uint64_t checksum_of(const Actor *actor)
+static uint64_t checksum_of(const Actor *actor, Tensor weights)
 {
     uint64_t checksum = 0;
-    actor->device->kernels->checksum(actor->device, &checksum, actor->model->weights);
+    actor->device->kernels->checksum(actor->device, &checksum, weights);
     return checksum;
 }
 
@@ -127,8 +128,8 @@ static void fill_slot(Actor *policy, Slot *slot)
     if (goes_by_host(policy)) {
         slot->checksum = parts_fill(policy, slot->memory.data);
     } else if (slot->memory.data) {
-        LAUNCH(policy->device, copy, weights_in(policy, slot), policy->model->weights);
-        slot->checksum = checksum_of(policy);
+        flat_copy_unpadded(policy->model, weights_in(policy, slot));
+        slot->checksum = checksum_of(policy, weights_in(policy, slot));
     }
     slot->is_on_host = false;
     slot->version = policy->version;
@@ -227,8 +228,9 @@ static Status attach(Actor *generator, const PublishedWeights *weights, Slot **o
 
 static Status verify(const Actor *generator, const PublishedWeights *weights, Error *err)
 {
-    return checksum_of(generator) == weights->checksum ? OK
-                                                       : failure(err, "they fail their checksum");
+    if (checksum_of(generator, generator->model->weights) != weights->checksum)
+        return failure(err, "they fail their checksum");
+    return OK;
 }
 
 static Status adopt_shared(Actor *generator, const PublishedWeights *weights, int64_t version,

@@ -57,6 +57,35 @@ Tensor flat_mirror_shape(const Model *model, DType dtype, int stage)
     return (Tensor){.size = sharded_size(model, model->flats[false].size, stage), .dtype = dtype};
 }
 
+static size_t unpadded_size(const Model *model, int unit)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < model->n_params; i++)
+        if (!model->params[i]->frozen && model->params[i]->unit == unit)
+            size += room_for(model, model->params[i]);
+    return size;
+}
+
+Tensor flat_unpadded_shape(const Model *model)
+{
+    Tensor shape = {.dtype = model->weights.dtype};
+    for (int unit = 0; unit < unit_count(model); unit++)
+        shape.size += unpadded_size(model, unit);
+    return shape;
+}
+
+void flat_copy_unpadded(const Model *model, Tensor to)
+{
+    size_t first = 0;
+    for (int unit = 0; unit < unit_count(model); unit++) {
+        size_t size = unpadded_size(model, unit);
+        if (size)
+            LAUNCH(model->device, copy, tensor_run(to, first, size),
+                   tensor_run(unit_in(model, false, unit, model->weights), 0, size));
+        first += size;
+    }
+}
+
 Tensor unit_in(const Model *model, bool frozen, int unit, Tensor buffer)
 {
     Extent run = model->flats[frozen].units[unit];

@@ -9,6 +9,11 @@ void flat_lay_out(Model *model); /* After the parameters change, and before ther
 /* The shape of a buffer that mirrors the weights, and that ZeRO shards from `stage` on. */
 Tensor flat_mirror_shape(const Model *model, DType dtype, int stage);
 
+/* The weights of a rank that holds them all, as one rank alone lays them out: without the padding
+ * that lets each unit divide among the replicas. */
+Tensor flat_unpadded_shape(const Model *model);
+void flat_copy_unpadded(const Model *model, Tensor to);
+
 /* All of a unit, in a whole buffer. */
 Tensor unit_in(const Model *model, bool frozen, int unit, Tensor buffer);
 /* This replica's part of a unit, in any buffer; all of it without ZeRO. */

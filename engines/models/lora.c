@@ -189,6 +189,24 @@ static bool adapt_layer(Model *model, Layer *layer, const StringList *targets)
     return true;
 }
 
+/* The same on every rank, so that all refuse together. */
+static Status check_every_stage_trains(const Model *model, Error *err)
+{
+    Parallel layout = model->mesh->layout;
+    for (int rank = 0; rank < layout.pipeline; rank++) {
+        bool trains = false;
+        for (size_t i = 0; i < model->n_params && !trains; i++)
+            trains = !model->params[i]->frozen &&
+                     unit_owner(model, layout, model->params[i]->unit) == rank;
+        if (!trains)
+            return bad_input(err,
+                             "the adapter has no layer in the blocks of pipeline rank %d; adapt "
+                             "more blocks, or take parallel.tensor or zero 3 for the pipeline",
+                             rank);
+    }
+    return OK;
+}
+
 Status lora_attach(Model *model, const LoraSettings *settings, Error *err)
 {
     json_t *weights = linear_weights(model);
@@ -203,7 +221,7 @@ Status lora_attach(Model *model, const LoraSettings *settings, Error *err)
         return bad_input(err, "%s adapts no layer of this model; is it for another?",
                          settings->saved);
     flat_lay_out(model);
-    return OK;
+    return check_every_stage_trains(model, err);
 }
 
 typedef struct {

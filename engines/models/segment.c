@@ -36,12 +36,15 @@ typedef struct {
     float *stored, *plain, *narrow;
 } Piece;
 
-static Piece piece_create(const Model *model, const Param *param, const Segment *segment)
+/* A piece has about a megabyte, or `floats` if that is more. */
+static Piece piece_create(const Model *model, const Param *param, const Segment *segment,
+                          size_t floats)
 {
     Piece p = {rows_of(model, param, segment)};
     p.own_inputs = segment_own_region(model, param, segment, 0).inputs;
     p.inputs = (size_t)segment->all_inputs;
-    p.most = MIN(param->transposed ? INT32_MAX : rows_at_once(segment->all_inputs),
+    int rows = (int)(floats / p.inputs) / PACKED_ROWS * PACKED_ROWS;
+    p.most = MIN(param->transposed ? INT32_MAX : MAX(rows, rows_at_once(segment->all_inputs)),
                  segment->all_outputs);
     size_t size = size_product((size_t)p.most, p.inputs);
     bool is_cut = p.own_inputs.count < segment->all_inputs;
@@ -108,7 +111,7 @@ static Status visit_piece(const Piece *p, SegmentVisitor visit, void *context, E
 Status segment_import(const Model *model, const Param *param, const Segment *segment,
                       SegmentVisitor fill, void *context, Error *err)
 {
-    Piece p = piece_create(model, param, segment);
+    Piece p = piece_create(model, param, segment, 0);
     Status status = OK;
     while (status == OK && piece_advance(&p)) {
         if (!holds_any(&p) || (status = visit_piece(&p, fill, context, err)))
@@ -143,7 +146,7 @@ static void collect_piece(const Piece *p)
 Status segment_export(const Model *model, const Param *param, const Segment *segment,
                       SegmentVisitor take, void *context, Error *err)
 {
-    Piece p = piece_create(model, param, segment);
+    Piece p = piece_create(model, param, segment, model->mesh->staging.size);
     Status status = OK;
     while (piece_advance(&p)) { /* Even after a failure, to stay in step with the other ranks. */
         collect_piece(&p);

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { STAGING_WORDS = 1 << 18 };
 enum { TENSOR = 1, CONTEXT = 2, DATA = 4, PIPELINE = 8, ALL_AXES = 15 };
 
 const Mesh MESH_ALONE = {.layout = {1, 1, 1, 1, 1, 0},
@@ -21,6 +20,7 @@ typedef struct {
     int rank;
     /* By the axes that they span. A channel takes buffers on a GPU, so equal groups share one. */
     Channel *channels[ALL_AXES + 1];
+    unsigned formed; /* A bit for each of those. */
 } Forming;
 
 /* Of the ranks that differ from this one only along `axes`. */
@@ -46,6 +46,7 @@ static Status form(Forming *f, Group *group, int axes, Error *err)
     if (spanned && f->mesh->collectives && !f->channels[spanned])
         TRY(f->mesh->collectives->split(f->mesh->world, &f->channels[spanned], colour, err));
     group->channel = f->channels[spanned];
+    f->formed |= 1U << spanned;
     return OK;
 }
 
@@ -74,7 +75,9 @@ static Status form_groups(Mesh *mesh, int rank, Error *err)
     TRY(form(&f, &mesh->sequence, CONTEXT | TENSOR, err));
     TRY(form(&f, &mesh->replicas, DATA | CONTEXT, err));
     TRY(form_ends(mesh, err));
-    mesh->staging = tensor_shape(I32, 1, mesh->all.size > 1 ? STAGING_WORDS : 0);
+    mesh->n_channels = __builtin_popcount(f.formed & ~1U) + (mesh->pipeline.size > 2);
+    int words = mesh->device->kernels->staging_bytes / (int)sizeof(int32_t);
+    mesh->staging = tensor_shape(I32, 1, mesh->all.size > 1 ? words : 0);
     return device_allocate_scratch(mesh->device, &mesh->staging, err);
 }
 

@@ -22,6 +22,7 @@ struct Mesh {
     Group sequence; /* Context x tensor: between blocks, each has some of the rows. */
     Group replicas; /* Data x context: they train the same weights. */
     Group ends;     /* The first and the last pipeline stage, which tie their embeddings. */
+    int n_channels; /* That those groups have between them. */
     Tensor staging; /* That the host's values pass through. */
 };
 

@@ -73,6 +73,7 @@ static inline void cuda_fill_sizes(Kernels *kernels)
     kernels->logit_multiple = CUDA_ROW_MULTIPLE;
     kernels->micro_batch_tokens = 16384;
     kernels->head_rows = 4096;
+    kernels->staging_bytes = 32 << 20;
     kernels->max_head_width = 128;
     kernels->own_bytes = (size_t)900 << 20;
 }

@@ -11,7 +11,7 @@ def test_a_job_spreads_its_actors_and_survives_a_lost_rank(program, troupe, tmp_
     with slurm_cluster() as slurm:
         slurm.env |= {
             "TROUPE": str(program.parent / "tests" / "faults" / "troupe_faulty"),
-            "TROUPE_FAULT": "policy:1 step 7 before kill",
+            "TROUPE_FAULT": "policy:1 step 4 before kill",
             "TROUPE_FAULT_MARK": str(tmp_path / "struck"),
         }
         job = ["examples/train.sbatch", *settings, f"output={output}"]

@@ -41,6 +41,14 @@ def test_an_impossible_layout_is_refused_with_the_nearest_that_work(troupe, word
         troupe(*words, *offer.split())
 
 
+def test_a_pipeline_rank_with_nothing_to_train_is_refused(troupe):
+    words = ["check", "configs/ppo_tiny.yaml", "--gpus", "2", "policy.lora.rank=2"]
+    words += ["policy.lora.targets=[layers.1.self_attn.q_proj]"]
+    troupe(*words, "policy.parallel.tensor=2")
+    refusal = troupe(*words, "policy.parallel.pipeline=2", status=2).stderr
+    assert "no layer in the blocks of pipeline rank 0" in refusal
+
+
 def test_a_run_is_refused_before_it_writes_anything(troupe, tmp_path):
     words = ["policy.parallel.context=4", f"output={tmp_path / 'run'}"]
     assert "nearest layouts" in troupe("run", "configs/ppo_tiny.yaml", *words, status=2).stderr
@@ -92,7 +100,7 @@ def test_an_offloaded_optimizer_counts_on_the_host(troupe, check):
 
 def test_suggested_layouts_fit_and_have_the_estimate_that_was_promised(check):
     words = ["cluster.launcher=slurm", "critic.devices=1:0", "--nodes", 2, "--gpus", 3]
-    words += ["--gpu-memory", 14]
+    words += ["--gpu-memory", 15]
     suggestion = check(*words, status=2)["suggestion"]
     plan = check(*words, *suggestion["overrides"])
     assert plan["fits"] and plan["estimate"]["step_seconds"] == suggestion["step_seconds"]

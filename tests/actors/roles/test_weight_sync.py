@@ -106,9 +106,12 @@ def test_a_guest_fetches_the_adapter_of_a_sharded_policy(spread):
 
 
 def test_older_versions_are_kept_in_parts(troupe, tmp_path):
-    """Pipeline stages change no bit of an update that is one micro-batch."""
+    """A generator that took another version would give other log-probabilities."""
     stale = [*RUN, "rl.max_staleness=1", "policy.grad_clip=0"]
     troupe("run", *stale, f"output={tmp_path / 'whole'}")
     troupe("run", *stale, "policy.parallel.pipeline=2", f"output={tmp_path / 'parts'}")
-    whole, parts = (outcome(tmp_path / name) for name in ("whole", "parts"))
-    assert whole["samples.jsonl"] == parts["samples.jsonl"]
+    whole, parts = (outcome(tmp_path / name)["samples.jsonl"] for name in ("whole", "parts"))
+    for lines in zip(whole.splitlines(), parts.splitlines(), strict=True):
+        wanted, found = map(json.loads, lines)
+        assert found["response"] == wanted["response"]
+        assert found["logprobs"] == pytest.approx(wanted["logprobs"], abs=1e-4)

@@ -1,6 +1,7 @@
 """Whole runs with sharded actors, against PyTorch on the same samples."""
 
-from statistics import fmean, stdev
+import json
+from statistics import fmean
 
 from support.tiny_tokenizers import EOS
 from support.torch_offline import Dpo, Sft
@@ -15,6 +16,7 @@ from support.training_checks import (
     offline,
     ppo,
 )
+from support.watched_runs import read_rows
 
 pytest_plugins = ["support.fixtures"]
 
@@ -57,24 +59,24 @@ def test_a_checkpoint_continues_under_another_layout(cli, zoo, tmp_path):
     assert_run_matches(Sft(run))
 
 
-def test_ppo_learns_with_five_layouts(cli, zoo):
+def test_ppo_learns_with_five_layouts(troupe, zoo, tmp_path):
+    """The tiny recipe, with a trace of a reward model so that the reward actor has one to shard."""
+    sources = [
+        {"name": "rule", "rule": "regex", "pattern": r"^( \w+){0,3} good$"},
+        {"model": str(zoo.classifier("llama", pad_token_id=EOS)), "weight": 0.001},
+    ]
     settings = {
-        "algorithm": "ppo",
-        "steps": 12,
-        "batch_size": 32,
-        "policy.model": zoo.language_model("llama"),
-        "policy.lr": 3e-3,
-        "critic.lr": 3e-3,
-        "reward.model": zoo.classifier("llama", pad_token_id=EOS),
-        "generator.max_new_tokens": 2,
-        "checkpoint.keep": 0,
+        "reward": json.dumps({"sources": sources}),
+        "output": tmp_path / "run",
         **layout("policy", data=2, zero=3),
         **layout("critic", pipeline=2),
         **layout("reference", context=2),
         **layout("reward", data=2),
         **layout("generator", tensor=2),
     }
-    run = cli.train(PROMPTS * 7, settings)
-    first, last = ([s["reward"] for s in run.samples if s["step"] == step] for step in (1, 12))
-    assert fmean(last) > fmean(first) + stdev(first)
-    assert max(run.series("train/logprob_gap")) < 1e-4
+    words = [f"{key}={value}" for key, value in settings.items()]
+    troupe("run", "configs/ppo_tiny.yaml", "reward=null", "data.eval=null", "threads=1", *words)
+    rows = read_rows(tmp_path / "run")
+    assert rows[0]["train/reward/rule"] < 0.1
+    assert fmean(row["train/reward/rule"] for row in rows[-5:]) > 0.9
+    assert max(row["train/logprob_gap"] for row in rows) < 1e-4
