@@ -17,6 +17,7 @@ if [[ ${1-} == dispatch ]]; then
     cmake --build build --parallel "$(nproc)" --target dispatch_cost >&2
     exec build/tests/dispatch_cost
 fi
+[[ ${1-} != sharding ]] || install_packages mpich libmpich-dev
 use_python_environment
 build_troupe build
 if [[ ${1-} =~ ^(sentiment|frontier|scaling|sharding)$ ]]; then

@@ -9,7 +9,7 @@ Installs what is missing (apt packages; once, a Python environment with PyTorch)
 given stages, or all of them:
   lint      clang-format, clang-tidy, ruff, mypy and shellcheck
   test      the C and Python tests, on build/
-  sanitize  some of those tests under the address and undefined-behaviour sanitizers, on build-sanitize/
+  sanitize  most of those tests under the address and undefined-behaviour sanitizers, on build-sanitize/
 
 The Python environment lives in ~/.cache/troupe, or in $TROUPE_VENV if that is set.
 The CUDA toolkit is optional: without nvcc on PATH, the kernels are tested under emulation alone.
@@ -18,9 +18,16 @@ END
 
 TEST_OPTIONS=(-DTROUPE_TESTS=ON -DTROUPE_WERROR=ON -DTROUPE_JOIN_SOURCES=ON)
 
-# Slow C tests whose code quicker ones take through the sanitizers.
-NOT_SANITIZED='cuda_ops_fp|cuda_cases|cuda_mixed|round_trip|dispatch_cost|parallel_layouts_[^2]'
-mapfile -t SANITIZED < <(grep -v '^#' "$(dirname "$(realpath "$0")")/sanitized.txt")
+# Slow tests of figures, scripts and deadlines. Quicker ones take the same C code through the sanitizers.
+C_NOT_SANITIZED='cuda_ops_fp|cuda_cases|cuda_mixed|round_trip|dispatch_cost|parallel_layouts_[^2]'
+NOT_SANITIZED=(-m 'not real_models' -k 'not (lost_actor and (stop or ppo)) and not (killed_scheduler and ppo)'
+    --ignore tests/bench --ignore tests/cuda --ignore tests/test_recipes.py
+    --ignore tests/actors/algorithms/test_known_optimum.py
+    --ignore tests/actors/algorithms/test_losses_follow_trl.py
+    --ignore tests/actors/cluster/test_partition.py
+    --ignore tests/actors/placement/test_placed_runs.py
+    --ignore tests/actors/sharding/test_random_layouts.py
+    --ignore tests/actors/telemetry/test_wandb_client.py)
 
 is_asked() {
     [[ " ${stages[*]} " == *" $1 "* ]]
@@ -64,7 +71,8 @@ clean_up() {
     rm -r "$logs"
 }
 
-packages=(g++ ninja-build python3-venv libcmocka-dev libsimde-dev jq openssl patchelf binutils iproute2)
+packages=(g++ ninja-build python3-venv libcmocka-dev libsimde-dev jq openssl patchelf binutils iproute2
+    mpich libmpich-dev)
 (($#)) || set -- lint test sanitize
 stages=("$@")
 for stage in "$@"; do
@@ -97,14 +105,10 @@ if is_asked test || is_asked sanitize; then
     scripts/duckdb.sh || say "The Parquet tests will skip"
 fi
 
-if is_asked test; then
-    left_out=() # Whole files of the other stage need not run twice.
-    ! is_asked sanitize || left_out=("${SANITIZED[@]/#/--ignore=}")
-    run_tests build '^$' "${left_out[@]}"
-fi
+! is_asked test || run_tests build '^$'
 if is_asked sanitize; then
     finish build-sanitize
-    run_tests build-sanitize "$NOT_SANITIZED" "${SANITIZED[@]}"
+    run_tests build-sanitize "$C_NOT_SANITIZED" "${NOT_SANITIZED[@]}"
 fi
 ! is_asked lint || finish lint
 say "Passed in $SECONDS s: $*"

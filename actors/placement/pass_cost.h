@@ -19,8 +19,8 @@ typedef struct {
     double computing, talking, idling; /* Seconds; the last is a pipeline's bubble. */
 } Cost;
 
-#define HOST_LINK_SPEED 20e9 /* Bytes a second between a GPU and its host. */
-#define SCHEDULER_SPEED 1e9  /* Bytes a second that the scheduler passes on. */
+#define HOST_LINK_SPEED 20e9     /* Bytes a second between a GPU and its host. */
+#define SCHEDULER_SPEED 1e9      /* Bytes a second that the scheduler passes on. */
 #define COLLECTIVE_SECONDS 50e-6 /* NCCL starts a thread for each call that does not block. */
 
 Speeds assumed_speeds(const Plan *plan, Role role);

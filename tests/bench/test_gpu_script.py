@@ -15,6 +15,7 @@ import transformers
 from bench.gpu import table
 from bench.gpu.results import Entry
 from bench.gpu.shapes import WORKLOADS
+from support.emulator import needs_emulator
 
 SCRIPT = Path(__file__).resolve().parents[2] / "bench" / "gpu.sh"
 NVIDIA_SMI = """
@@ -76,6 +77,16 @@ def test_a_rehearsal_passes_and_fills_the_table(program, tmp_path):
     assert timed["tiny: sampling, against vLLM"]["Peer"] == "not installed"
     assert timed["tiny: ppo, log-probability gap"]["Troupe"] == "0"
     assert bench(tmp_path / "timed", "table") == timed
+
+
+@needs_emulator
+def test_two_ranks_share_one_emulated_card(program, tmp_path):
+    rows = bench(
+        tmp_path, "sharded", "--program", program, "--device", "emulator", "--shape", "tiny"
+    )
+    _, *checks = rows.values()
+    assert len(checks) == 21
+    assert all(row["Result"] == "pass" and "one card" in row["Notes"] for row in checks)
 
 
 def test_each_sanitizer_finding_fails_alone_until_it_is_run_again(program, tmp_path, stand_in):

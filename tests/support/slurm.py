@@ -48,7 +48,14 @@ class Slurm:
         self.env = {**inherited, "PATH": PATH, "SLURM_CONF": str(home / "slurm.conf")}
 
     def on(self, node, *command):
-        return [*self.network.prefix(node), "/bin/sh", "-c", WITH_HOSTS, self.home / "hosts", *command]
+        return [
+            *self.network.prefix(node),
+            "/bin/sh",
+            "-c",
+            WITH_HOSTS,
+            self.home / "hosts",
+            *command,
+        ]
 
     def call(self, *command, **options):
         result = subprocess.run(

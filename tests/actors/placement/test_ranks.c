@@ -33,7 +33,8 @@ static void assert_ranks_can_load(Role role, int replica)
         Seat seat = plan_seat(&plan, role, replica, rank);
         size_t taken = bytes_taken(&seat, role, rank);
         if (seat.tensor_bytes < taken || seat.tensor_bytes > taken + taken / 8)
-            fail_msg("%s, replica %d, rank %d: %zu bytes planned, %zu taken", role_name(role), replica, rank, seat.tensor_bytes, taken);
+            fail_msg("%s, replica %d, rank %d: %zu bytes planned, %zu taken", role_name(role),
+                     replica, rank, seat.tensor_bytes, taken);
         assert_int_equal(seat.base_use, BASE_OWN);
         assert_int_equal(seat.node, plan_seat(&plan, role, replica, rank - rank % tensor).node);
         Placement own = placement_of_rank(role_placement(&seat.config, role), rank);
