@@ -39,6 +39,11 @@ target_link_libraries(troupe_cli PUBLIC troupe_core)
 add_executable(troupe)
 target_link_libraries(troupe PRIVATE troupe_cli)
 
+# For the benchmarks, which measure against the machine's peak.
+add_executable(ceiling EXCLUDE_FROM_ALL bench/ceiling.c)
+target_compile_options(ceiling PRIVATE -march=native -ffp-contract=fast)
+target_link_libraries(ceiling PRIVATE OpenMP::OpenMP_C)
+
 if(TROUPE_MPI)
   include(cmake/Mpi.cmake)
 endif()

@@ -1,22 +1,27 @@
-"""Times Troupe beside TRL on the same models, prompts and cores, and prints a Markdown report.
+"""Times Troupe beside its peers on the same models, prompts and cores, and prints one table.
 
-First searches for TRL's fastest settings, then runs each side once to sample its memory, then
-times the sides in turn for several rounds. To use fewer cores, start it under taskset.
+For each workload it searches for the peer's fastest settings, runs each side once to sample its
+memory, then times the sides in turn for several rounds. To use fewer cores, start it under taskset.
 """
 
 import argparse
+import json
 import subprocess
 import sys
 import tempfile
+from dataclasses import asdict
 from pathlib import Path
 
 from bench import report
 from bench.measure import BenchmarkError, Run, Side, measure, median_after_first
-from bench.trl_side import Trl, Tuning, fastest_tuning
+from bench.sampling import Sampling, llama_version
+from bench.trl_side import Trl, Tuning, fastest_tuning, tuning_choices
 from bench.troupe_side import Troupe
+from bench.useful_work import update_flops
 from bench.workloads import WORKLOADS, Inputs, Workload
 
 BUILD = Path(__file__).resolve().parent.parent / "build"
+TUNINGS = BUILD / "peer_tunings.json"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -24,25 +29,14 @@ def parse_arguments() -> argparse.Namespace:
         "bench/run.sh", description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     add = parser.add_argument
-    add("--workload", choices=WORKLOADS, default="P", help="what to time")
+    add("--workload", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), help="what to time")
     add("--rounds", type=int, default=3, help="timed runs of each side")
-    add("--steps", type=int, default=4, help="steps in a run; the first is not counted")
+    add("--steps", type=int, default=3, help="steps in a run; the first is not counted")
     add("--set", nargs="+", default=[], metavar="KEY=VALUE", help="overrides for Troupe's config")
-    libraries = ["openblas", "mkl"]
-    add("--blas", nargs="+", choices=libraries, default=libraries, help="libraries to try for TRL")
-    add("--micro-batch", nargs="+", type=int, help="sizes to try for TRL, if not all")
-    add("--rollout-batch", nargs="+", type=int, help="the same for its PPO rollouts")
+    add("--retune", action="store_true", help=f"search again, whatever {TUNINGS.name} has")
     args = parser.parse_args()
     if args.rounds < 1 or args.steps < 2:
         parser.error("needs at least 1 round of 2 steps")
-    workload = WORKLOADS[args.workload]
-    batch_size, online = workload.batch_size, not workload.pair_lengths
-    if args.rollout_batch and not online:
-        parser.error(f"workload {workload.name} has no rollouts")
-    args.micro_batch = args.micro_batch or ([16, 8, 4] if online else [1, 2, 4, 8])
-    args.rollout_batch = args.rollout_batch or ([16, 8] if online else [])
-    if any(size < 1 or batch_size % size for size in args.micro_batch + args.rollout_batch):
-        parser.error(f"batch sizes must divide {batch_size}")
     return args
 
 
@@ -50,76 +44,82 @@ def say(message: str) -> None:
     print(f"==> {message}", file=sys.stderr, flush=True)
 
 
-def tune_peer(workload: Workload, inputs: Inputs, args: argparse.Namespace) -> Tuning:
+def tune_peer(workload: Workload, inputs: Inputs, retune: bool) -> Tuning:
     def seconds(tuning: Tuning) -> float:
-        run = measure(Trl(workload, inputs, tuning), args.steps, inputs.folder)
-        # Noise only ever adds time, so the fastest step ranks settings best.
-        fastest = min(float(row["time/step"]) for row in run.steps[1:])
-        say(f"TRL with {tuning.describe()}: {fastest:.2f} s a step")
-        return fastest
+        found = median_after_first([measure(Trl(workload, inputs, tuning), 2, inputs.folder)])
+        say(f"TRL with {tuning.describe()}: {found:.2f} s a step")
+        return found
 
-    names = ("blas", "micro_batch", "rollout_batch")
-    return fastest_tuning(
-        {name: getattr(args, name) for name in names if getattr(args, name)}, seconds
-    )
-
-
-def compare(sides: dict[str, Side], args: argparse.Namespace, scratch: Path) -> list[report.Result]:
-    peaks = {}
-    for name, side in sides.items():
-        peaks[name] = measure(side, args.steps, scratch, memory=True).peak_bytes
-        say(f"{name}: {peaks[name] / 1e9:.2f} GB at its peak")
-    rounds: dict[str, list[Run]] = {name: [] for name in sides}
-    for index in range(args.rounds):
-        # The order alternates, so that a machine that drifts favours no side.
-        for name in reversed(sides) if index % 2 else sides:
-            run = measure(sides[name], args.steps, scratch)
-            rounds[name].append(run)
-            say(f"Round {index + 1}, {name}: {median_after_first([run]):.2f} s a step")
-    return [report.Result(name, rounds[name], peaks[name]) for name in sides]
+    key = f"{workload.describe()}; {report.machine()}; {report.peer_versions()}"
+    known = json.loads(TUNINGS.read_text(encoding="utf-8")) if TUNINGS.exists() else {}
+    if retune or key not in known:
+        known[key] = asdict(fastest_tuning(tuning_choices(workload), seconds))
+        TUNINGS.write_text(json.dumps(known, indent=1), encoding="utf-8")
+    return Tuning(**known[key])
 
 
-def benchmark(workload: Workload, inputs: Inputs, args: argparse.Namespace) -> str:
+def ceiling() -> float:
+    return float(subprocess.check_output([BUILD / "ceiling"]))
+
+
+def time_training(workload: Workload, inputs: Inputs, args: argparse.Namespace) -> report.Training:
     troupe = Troupe(workload, inputs, BUILD / "troupe", args.set)
-    say("Making the models and prompts")
-    make_inputs = [sys.executable, "-m", "bench.make_inputs", workload.name, str(inputs.folder)]
-    subprocess.run(make_inputs, check=True)
     # Also brings a bad override to light before the long search.
     if measure(troupe, 1, inputs.folder).steps[0].get("train/length", 0) != workload.new_tokens:
         raise BenchmarkError(f"Troupe's replies are not {workload.new_tokens} tokens long")
-    tuning = tune_peer(workload, inputs, args)
-    sides: dict[str, Side] = {
-        "Troupe": troupe,
-        "TRL at its best": Trl(workload, inputs, tuning),
-        "TRL plain": Trl(workload, inputs, None),
+    tuning = tune_peer(workload, inputs, args.retune)
+    sides: dict[str, Side] = {"Troupe": troupe, "best": Trl(workload, inputs, tuning)}
+    if workload.algorithm == "ppo":
+        sides["ReMax"] = Troupe(workload, inputs, BUILD / "troupe", [*args.set, "algorithm=remax"])
+    peaks = {
+        k: measure(side, 2, inputs.folder, memory=True).peak_bytes for k, side in sides.items()
     }
-    results = compare(sides, args, inputs.folder)
-    notes = [
-        f"Machine: {report.machine()}.",
-        f"Versions: {' '.join([troupe.version(), *args.set])}; {report.peer_versions()}.",
-        f"Steps: the median of {args.rounds} interleaved runs of {args.steps} steps, without the "
-        "first of each. Memory: the peak of a further run, summed over its processes.",
-        f"TRL at its best: {tuning.describe()}, SDPA, fused GELU and AdamW, no gradient "
-        "checkpointing, glibc keeping freed memory on huge pages.",
+    rounds: dict[str, list[Run]] = {name: [] for name in sides}
+    ceilings = []
+    for index in range(args.rounds):
+        ceilings.append(ceiling())
+        # The order alternates, so that a machine that drifts favours no side.
+        for name in reversed(sides) if index % 2 else sides:
+            rounds[name].append(measure(sides[name], args.steps, inputs.folder))
+            say(f"Round {index + 1}, {name}: {median_after_first(rounds[name][-1:]):.2f} s a step")
+    results = {name: report.Result(rounds[name], peaks[name]) for name in sides}
+    results["plain"] = report.Result([measure(Trl(workload, inputs, None), 2, inputs.folder)])
+    note = f"TRL with {tuning.describe()}"
+    return report.Training(workload, results, max(ceilings), update_flops(workload, inputs), note)
+
+
+def time_decoding(workload: Workload, inputs: Inputs, args: argparse.Namespace) -> report.Decoding:
+    sampling = Sampling(workload, inputs, BUILD / "troupe")
+    version, flash = llama_version(), min(("on", "off"), key=sampling.llama_seconds)
+    rounds = [
+        (sampling.troupe_seconds(), sampling.llama_seconds(flash)) for _ in range(args.rounds)
     ]
-    return "\n\n".join(
-        [
-            f"Workload {workload.name}: {workload.describe()}.",
-            report.comparison(results),
-            report.phases(results[0]),
-            "\n".join(f"- {note}" for note in notes),
-        ]
-    )
+    own, peer = map(list, zip(*rounds, strict=True))
+    return report.Decoding(workload, own, peer, f"{version} with flash attention {flash}")
+
+
+def benchmark(workload: Workload, args: argparse.Namespace) -> report.Training | report.Decoding:
+    say(f"Workload {workload.name}: {workload.describe()}")
+    # Not in /tmp, which may be held in memory.
+    with tempfile.TemporaryDirectory(prefix="bench-", dir=BUILD) as folder:
+        subprocess.run(
+            [sys.executable, "-m", "bench.make_inputs", workload.name, folder], check=True
+        )
+        timer = time_decoding if workload.algorithm == "sampling" else time_training
+        result = timer(workload, Inputs(Path(folder)), args)
+    say(f"{result.cells()}; {result.details()}")
+    return result
 
 
 def main() -> None:
     args = parse_arguments()
-    # Not in /tmp, which may be held in memory.
-    with tempfile.TemporaryDirectory(prefix="bench-", dir=BUILD) as folder:
-        try:
-            print(benchmark(WORKLOADS[args.workload], Inputs(Path(folder)), args))
-        except (BenchmarkError, subprocess.CalledProcessError) as error:
-            sys.exit(f"error: {error}")
+    try:
+        results = [benchmark(WORKLOADS[name], args) for name in args.workload]
+    except (BenchmarkError, subprocess.CalledProcessError) as error:
+        sys.exit(f"error: {error}")
+    own = subprocess.check_output([BUILD / "troupe", "--version"], text=True).strip()
+    print(report.render(results))
+    print(f"- {report.machine()}; {' '.join([own, *args.set])}; {report.peer_versions()}.")
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import transformers
 
+from bench.gguf_model import write_gguf
 from bench.workloads import WORKLOADS, Inputs, Workload
 
 BATCHES = 16
@@ -24,11 +25,14 @@ def write_models(workload: Workload, inputs: Inputs) -> None:
         workload.shape, num_labels=1, pad_token_id=tokenizer.pad_token_id
     )
     transformers.set_seed(0)
-    for role in ["policy"] if workload.pair_lengths else ["policy", "critic", "reward"]:
+    for role in workload.models:
         classifier = transformers.AutoModelForSequenceClassification
         kind = transformers.AutoModelForCausalLM if role == "policy" else classifier
-        kind.from_config(config, dtype="float32").save_pretrained(inputs.model(role))
+        model = kind.from_config(config, dtype="float32")
+        model.save_pretrained(inputs.model(role))
         tokenizer.save_pretrained(inputs.model(role))
+        if workload.algorithm == "sampling":
+            write_gguf(model, inputs.gguf)
 
 
 def write_prompts(workload: Workload, inputs: Inputs) -> None:
@@ -53,7 +57,7 @@ def write_prompts(workload: Workload, inputs: Inputs) -> None:
         return {"prompt": text(half), "chosen": text(half - 1), "rejected": text(half - 1)}
 
     with inputs.prompts.open("w", encoding="utf-8") as file:
-        for _ in range(BATCHES):
+        for _ in range(1 if workload.algorithm == "sampling" else BATCHES):
             if lengths := workload.pair_lengths:
                 rows = [pair(length) for length in rng.sample(lengths, len(lengths))]
             else:

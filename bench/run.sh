@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what is missing, builds Troupe and times it beside TRL. See `bench/run.sh --help`.
+# Installs what is missing, builds Troupe and times it beside TRL and llama.cpp. See `bench/run.sh --help`.
 # `bench/run.sh sentiment` judges a model trained by the sentiment recipe instead,
 # `bench/run.sh frontier` draws reward against KL for each method,
 # `bench/run.sh scaling` times replicas, staleness, recovery and checkpoints,
@@ -22,5 +22,12 @@ use_python_environment
 build_troupe build
 if [[ ${1-} =~ ^(sentiment|frontier|scaling|sharding)$ ]]; then
     exec env --chdir="$caller" PYTHONPATH="$PWD" python -m "bench.$1" "${@:2}"
+fi
+cmake --build build --target ceiling >&2
+llama=${XDG_CACHE_HOME:-$HOME/.cache}/troupe/llama.cpp
+if [[ ! -d $llama ]] && command -v micromamba >/dev/null; then
+    say "Installing llama.cpp with micromamba into $llama"
+    micromamba create --quiet --yes --prefix "$llama" --override-channels --channel conda-forge \
+        'llama.cpp=*=cpu*' >&2
 fi
 exec python -m bench "$@"

@@ -51,7 +51,7 @@ def speed(bench: Bench, rounds: int) -> None:
         "context 2": layout(context=2),
         "pipeline 2": layout(pipeline=2),
     }
-    seconds = defaultdict(list)
+    seconds: dict[str, list[float]] = defaultdict(list)
     for _ in range(rounds):
         for name, keys in layouts.items():
             seconds[name] += [row["time/step"] for row in bench.run(*settings, *keys)[1:]]

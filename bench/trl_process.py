@@ -55,7 +55,7 @@ def load_model(kind: Any, folder: str, tuned: bool) -> Any:
 
 def trainer_settings(workload: Workload, tuning: Tuning | None) -> dict[str, object]:
     settings = {
-        "per_device_train_batch_size": workload.batch_size,
+        "per_device_train_batch_size": workload.samples,
         "learning_rate": workload.learning_rate,
         "bf16": False,
         "save_strategy": "no",
@@ -65,7 +65,7 @@ def trainer_settings(workload: Workload, tuning: Tuning | None) -> dict[str, obj
         return settings
     return settings | {
         "per_device_train_batch_size": tuning.micro_batch,
-        "gradient_accumulation_steps": workload.batch_size // tuning.micro_batch,
+        "gradient_accumulation_steps": workload.samples // tuning.micro_batch,
         "gradient_checkpointing": False,
         "optim": "adamw_torch_fused",
         "disable_tqdm": True,

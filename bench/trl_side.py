@@ -21,7 +21,7 @@ GLIBC_TUNABLES = ":".join(
 class Tuning:
     blas: str
     micro_batch: int
-    rollout_batch: int = 0  # DPO has none.
+    rollout_batch: int = 0  # Only PPO has it.
 
     def describe(self) -> str:
         rollouts = f", rollout batches of {self.rollout_batch}" if self.rollout_batch else ""
@@ -43,8 +43,9 @@ class Trl:
     tuning: Tuning | None  # None is TRL as it comes.
 
     def command(self, output: Path, steps: int) -> list[str]:
+        script = "groups" if self.workload.samples_per_prompt > 1 else self.workload.algorithm
         return [
-            *(sys.executable, "-m", f"bench.trl_{self.workload.algorithm}"),
+            *(sys.executable, "-m", f"bench.trl_{script}"),
             *(self.workload.name, str(self.inputs.folder), str(output), str(steps)),
             json.dumps(self.tuning and asdict(self.tuning)),
         ]
@@ -57,6 +58,12 @@ class Trl:
             if self.tuning.blas == "openblas":
                 environment["LD_PRELOAD"] = str(find_openblas())
         return environment
+
+
+def tuning_choices(workload: Workload) -> dict[str, list[Any]]:
+    sizes = [1, 2, 4] if workload.pair_lengths else [16, 8, 4]
+    choices: dict[str, list[Any]] = {"blas": ["openblas", "mkl"], "micro_batch": sizes}
+    return choices | ({"rollout_batch": [16, 8]} if workload.algorithm == "ppo" else {})
 
 
 def fastest_tuning(choices: dict[str, list[Any]], seconds: Callable[[Tuning], float]) -> Tuning:

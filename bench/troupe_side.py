@@ -1,6 +1,5 @@
 """Troupe on a workload, with its defaults wherever the workload is silent."""
 
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,16 +29,24 @@ class Troupe:
             "policy": {"model": inputs.model("policy"), "lr": workload.learning_rate},
             "reference": {"model": inputs.model("reference")},
         }
-        online = {
-            "critic": {"model": inputs.model("critic"), "lr": workload.learning_rate},
-            "reward": {"model": inputs.model("reward")},
+        online: dict[str, object] = {
+            "reward": {"rule": "length"},
             "generator": {
                 "min_new_tokens": workload.new_tokens,
                 "max_new_tokens": workload.new_tokens,
                 "temperature": 1.0,
             },
-            "rl": {"passes": 1, "minibatch_size": "all", "kl_coef": workload.kl_coef},
+            "rl": {
+                "passes": 1,
+                "minibatch_size": "all",
+                "kl_coef": workload.kl_coef,
+                "samples_per_prompt": workload.samples_per_prompt,
+            },
         }
+        if "reward" in workload.models:
+            online["reward"] = {"model": inputs.model("reward")}
+        if "critic" in workload.models:
+            online["critic"] = {"model": inputs.model("critic"), "lr": workload.learning_rate}
         return {**shared} if workload.pair_lengths else {**shared, **online}
 
     def command(self, output: Path, steps: int) -> list[str]:
@@ -49,6 +56,3 @@ class Troupe:
 
     def environment(self) -> dict[str, str]:
         return {}
-
-    def version(self) -> str:
-        return subprocess.check_output([self.program, "--version"], text=True).strip()

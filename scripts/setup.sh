@@ -79,7 +79,7 @@ configure() {
 # build_troupe FOLDER [CMAKE_OPTION...]
 build_troupe() {
     say "Building in $1/"
-    configure "$@" -DCMAKE_RULE_MESSAGES=OFF
+    configure "$@" -DCMAKE_RULE_MESSAGES=OFF --no-warn-unused-cli
     cmake --build "$1" --parallel "$(nproc)" >&2
 }
 

@@ -167,7 +167,7 @@ def trl_ppo(job: Job, rows: int, micro_batch: int) -> None:
     from bench.trl_side import Tuning
 
     w, output = job.workload, job.found.with_name(f"trl-{rows}")
-    workload = Workload("G", "ppo", w.name, rows, w.prompt_tokens, w.new_tokens)
+    workload = Workload("G", "ppo", w.name, rows, 3, w.prompt_tokens, w.new_tokens)
     steps, tuning = min(job.steps, SLOW_STEPS), Tuning("mkl", micro_batch, rows)
     config = trl_ppo.make_config(workload, output, steps, tuning, job.device)
     tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(job.inputs.model("policy"))

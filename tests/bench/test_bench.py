@@ -6,8 +6,11 @@ from dataclasses import dataclass
 import pytest
 
 from bench import report
-from bench.measure import BenchmarkError, Run, measure
+from bench.measure import BenchmarkError, Run, measure, read_steps
 from bench.trl_side import Tuning, fastest_tuning
+from bench.useful_work import Shape
+from bench.workloads import WORKLOADS
+from support.live_runs import ROOT
 
 MB = 1 << 20
 
@@ -62,12 +65,29 @@ def test_the_search_keeps_each_fastest_setting_and_times_none_twice():
 
 
 def test_the_table_leaves_out_first_steps():
-    def result(name, *rounds):
-        runs = [Run([{"time/step": step} for step in steps], 0.5, 0) for steps in rounds]
-        return report.Result(name, runs, 2 * 10**9)
+    def result(*rounds):
+        rows = [
+            [{"time/step": s, "time/update": s / 2, "perf/flops_per_second": 80 / s} for s in steps]
+            for steps in rounds
+        ]
+        return report.Result([Run(steps, 0.5, 0) for steps in rows], 2 * 10**9)
 
-    table = report.comparison([result("a", [90, 1, 2], [90, 2, 3]), result("b", [90, 5])])
-    assert table.splitlines()[2:] == [
-        "| a | 2.00 | 1.50 to 2.50 | 1.00x | 2.00 | 0.5 |",
-        "| b | 5.00 | 5.00 to 5.00 | 2.50x | 2.00 | 0.5 |",
+    sides = {"Troupe": result([90, 1, 2], [90, 2, 3]), "best": result([90, 3], [90, 10])}
+    training = report.Training(WORKLOADS["D"], sides | {"plain": result([1, 8])}, 100, 75, "")
+    decoding = report.Decoding(WORKLOADS["S1"], [1, 2, 4], [3, 3, 3], "")
+    assert report.render([training, decoding]).splitlines()[2:4] == [
+        "| D | 2.00 | 6.50 | 3.25 | 2.00 to 4.00 | 2 | 4.00 | 40% | 75% "
+        "| 2.00 / 2.00 | 0.5 / 0.5 |",
+        "| S1 | 2.00 | 3.00 | 1.50 | 0.75 to 3.00 | 1 |  |  |  |  |  |",
     ]
+
+
+def test_useful_work_is_what_the_program_counts(troupe, tmp_path):
+    """One counts from the shapes, and the other kernel by kernel."""
+    rows = tmp_path / "rows.jsonl"
+    rows.write_text('{"prompt": "the cat ran", "chosen": " was good", "rejected": " dog ran"}')
+    settings = ["algorithm=dpo", f"data.train={rows}", "data.eval=null", "batch_size=1", "steps=1"]
+    troupe("run", "configs/ppo_tiny.yaml", *settings, f"output={tmp_path / 'run'}")
+    [row] = read_steps(tmp_path / "run")
+    forward = Shape.read(str(ROOT / "configs" / "tiny_model")).forward(3, 3, 2)
+    assert row["perf/flops_per_second"] * row["time/step"] == pytest.approx(4 * forward, rel=0.01)

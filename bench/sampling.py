@@ -1,0 +1,59 @@
+"""Decoding alone: `troupe generate` beside llama.cpp's own benchmark, which draws no tokens."""
+
+import json
+import os
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.measure import BenchmarkError
+from bench.workloads import Inputs, Workload
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+LLAMA = CACHE / "troupe" / "llama.cpp"
+
+
+def output_of(*command: object) -> str:
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
+    if result.returncode:
+        raise BenchmarkError(f"{command[0]} failed:\n{result.stderr[-3000:]}")
+    return result.stdout
+
+
+def llama_version() -> str:
+    for record in LLAMA.glob("conda-meta/llama.cpp-*.json"):
+        return record.stem
+    raise BenchmarkError("llama.cpp is missing; bench/run.sh installs it with micromamba")
+
+
+@dataclass(frozen=True)
+class Sampling:
+    workload: Workload
+    inputs: Inputs
+    program: Path
+
+    def generate_seconds(self, tokens: int) -> float:
+        command = [self.program, "generate", self.inputs.model("policy"), "device=cpu"]
+        command += ["--input", self.inputs.prompts]
+        start = time.monotonic()
+        text = output_of(*command, f"min_new_tokens={tokens}", f"max_new_tokens={tokens}")
+        seconds = time.monotonic() - start
+        lengths = [len(json.loads(line)["response_ids"]) for line in text.splitlines()]
+        if lengths != [tokens] * self.workload.batch_size:
+            raise BenchmarkError(f"Troupe's replies are not {tokens} tokens long")
+        return seconds
+
+    def troupe_seconds(self) -> float:
+        """The first token comes with loading and the prompts, so its time is taken off."""
+        return self.generate_seconds(self.workload.new_tokens + 1) - self.generate_seconds(1)
+
+    def llama_seconds(self, flash_attention: str) -> float:
+        w, threads = self.workload, len(os.sched_getaffinity(0))
+        text = output_of(
+            *(LLAMA / "bin" / "llama-batched-bench", "--model", self.inputs.gguf),
+            *("-npp", w.prompt_tokens, "-ntg", w.new_tokens, "-npl", w.batch_size),
+            *("--ctx-size", 256 * w.batch_size, "--flash-attn", flash_attention),
+            *("--threads", threads, "--threads-batch", threads, "--output-format", "jsonl"),
+        )
+        return float(json.loads(text[text.index("{") :].splitlines()[0])["t_tg"])
