@@ -193,7 +193,7 @@ static Kernels make_table() noexcept
     return k;
 }
 
-static const Kernels table = make_table();
+static const Kernels cuda_table = make_table();
 
 extern "C" __attribute__((visibility("default"))) const CudaModule troupe_cuda_module = {
-    sizeof(Kernels), TROUPE_VERSION, &table, list_gpus, &cuda_side_streams, NCCL_MODULE};
+    sizeof(Kernels), TROUPE_VERSION, &cuda_table, list_gpus, &cuda_side_streams, NCCL_MODULE};

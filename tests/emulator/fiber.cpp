@@ -34,18 +34,18 @@ constexpr size_t STACK_BYTES = 128 << 10, GUARD_BYTES = 4096;
 constexpr int SAVED_REGISTERS = 6;
 
 #ifdef __SANITIZE_ADDRESS__
-static Fiber *left, *entered;
+static Fiber *last_left, *last_entered;
 
 static void finish_switch(void *fake_stack)
 {
-    __sanitizer_finish_switch_fiber(fake_stack, &left->stack, &left->stack_bytes);
+    __sanitizer_finish_switch_fiber(fake_stack, &last_left->stack, &left->stack_bytes);
 }
 
 void switch_fibers(Fiber &from, Fiber &to)
 {
     void *fake_stack;
-    left = &from;
-    entered = &to;
+    last_left = &from;
+    last_entered = &to;
     __sanitizer_start_switch_fiber(&fake_stack, to.stack, to.stack_bytes);
     switch_stacks(&from.stack_pointer, to.stack_pointer);
     finish_switch(fake_stack);
@@ -54,7 +54,7 @@ void switch_fibers(Fiber &from, Fiber &to)
 static void begin_fiber()
 {
     finish_switch(nullptr);
-    entered->entry();
+    last_entered->entry();
 }
 #endif
 
