@@ -132,8 +132,9 @@ void cuda_attention(Device *device, Tensor y, Tensor log_sum, Tensor qkv, const 
         using T = decltype(element);
         constexpr int D = decltype(width)::value;
         /* Decoding waits for memory, so it has small blocks that keep more on its way. */
-        using Decoding = QueryTiling<T, D, 2, 1, D == 64 ? 4 : 2, 1>;
-        using Prompts = QueryTiling<T, D, 4, D == 64 ? 2 : 1, 2, 1>;
+        constexpr bool SMALL = D == 64 && sizeof(T) == 2;
+        using Decoding = QueryTiling<T, D, SMALL ? 4 : 2, 1, D == 64 ? 4 : 2, SMALL ? 4 : 1>;
+        using Prompts = QueryTiling<T, D, 4, D == 64 || sizeof(T) == 2 ? 2 : 1, 2, 1>;
         Sequences<T> s = sequences_of<T>(qkv, *a);
         if (s.longest_span * s.group <= Decoding::QUERIES)
             launch_attend<Decoding>(device, y, log_sum, s);

@@ -215,7 +215,7 @@ void cuda_attention_backward(Device *device, Tensor dqkv, Tensor dy, Tensor y, T
     with_tile_type(qkv.dtype, a->heads, [&](auto element, auto width) {
         using T = decltype(element);
         constexpr int D = decltype(width)::value;
-        using Queries = QueryTiling<T, D, 4, 1, 2, 1>;
+        using Queries = QueryTiling<T, D, 4, D == 64 && sizeof(T) == 2 ? 2 : 1, 2, 1>;
         using Keys = KeyTiling<T, D, 4, (sizeof(T) == 4 ? 1024 : 4096) / D, 1>;
         Sequences<T> s = sequences_of<T>(qkv, *a);
         Saved<T> saved = {static_cast<T *>(y.data), static_cast<T *>(dy.data),
