@@ -104,6 +104,7 @@ Device *device_create_shapes(const Kernels *kernels, DType dtype)
                                .head_rows = kernels->head_rows,
                                .staging_bytes = kernels->staging_bytes,
                                .max_head_width = kernels->max_head_width,
+                               .widens_weights = kernels->widens_weights,
                                .own_bytes = kernels->own_bytes};
     device->kernels = &device->shapes;
     device->dtype = dtype;

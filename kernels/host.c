@@ -12,14 +12,11 @@
 #include <xxhash.h>
 
 enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20, CHUNK_BYTES = 4 << 20 };
+enum { COLLAPSE_ADVICE = 25 }; /* MADV_COLLAPSE, which older headers lack. */
 
-static void *zeroed_pages(size_t bytes)
+/* Untouched pages cost nothing, so planning for the worst case is free until it happens. */
+static char *map_on_huge_page(size_t bytes)
 {
-    if (bytes < HUGE_PAGE) {
-        void *data;
-        return posix_memalign(&data, CACHE_LINE, bytes) == 0 ? memset(data, 0, bytes) : NULL;
-    }
-    /* Untouched pages cost nothing, so planning for the worst case is free until it happens. */
     size_t length = ROUND_UP(bytes, HUGE_PAGE);
     char *region = mmap(NULL, length + HUGE_PAGE, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -31,6 +28,14 @@ static void *zeroed_pages(size_t bytes)
     munmap(region + lead + length, HUGE_PAGE - lead);
     madvise(region + lead, length, MADV_HUGEPAGE);
     return region + lead;
+}
+
+static void *zeroed_pages(size_t bytes)
+{
+    if (bytes >= HUGE_PAGE)
+        return map_on_huge_page(bytes);
+    void *data;
+    return posix_memalign(&data, CACHE_LINE, bytes) == 0 ? memset(data, 0, bytes) : NULL;
 }
 
 Status host_allocate(Device *device UNUSED, void **out, size_t bytes, bool scratch UNUSED,
@@ -67,15 +72,28 @@ float *host_workspace(Device *device, size_t floats)
     return device->workspace;
 }
 
+/* Most systems give shared memory no huge pages unless told to, which Linux 6.1 allows, and then
+ * only where a page is present. */
+static void collapse_pages(const volatile char *data, size_t bytes)
+{
+    for (size_t at = 0; at + HUGE_PAGE <= bytes; at += HUGE_PAGE)
+        (void)data[at];
+    madvise((void *)data, bytes / HUGE_PAGE * HUGE_PAGE, COLLAPSE_ADVICE);
+}
+
 static Status map_shared(SharedMemory *memory, int protection, Error *err)
 {
-    void *data = mmap(NULL, memory->bytes, protection, MAP_SHARED, memory->handle, 0);
-    if (data == MAP_FAILED) {
+    char *data = map_on_huge_page(memory->bytes);
+    if (!data || mmap(data, memory->bytes, protection, MAP_SHARED | MAP_FIXED, memory->handle, 0) ==
+                     MAP_FAILED) {
         error_set(err, "cannot map shared memory: %s", strerror(errno));
+        if (data)
+            munmap(data, ROUND_UP(memory->bytes, HUGE_PAGE));
         close(memory->handle);
         return FAILED;
     }
     madvise(data, memory->bytes, MADV_HUGEPAGE);
+    collapse_pages(data, memory->bytes);
     memory->data = data;
     return OK;
 }
@@ -113,7 +131,7 @@ Status host_attach(Device *device UNUSED, SharedMemory *out, const SharedAddress
 void host_detach(Device *device UNUSED, SharedMemory *memory)
 {
     if (memory->data) {
-        munmap(memory->data, memory->bytes);
+        munmap(memory->data, ROUND_UP(memory->bytes, HUGE_PAGE));
         close(memory->handle);
     }
     *memory = (SharedMemory){0};

@@ -101,7 +101,8 @@ typedef struct {
     int head_rows;          /* The same for one chunk of the head. */
     int staging_bytes;      /* Enough that a collective of host values is bound by bandwidth. */
     int max_head_width;     /* 0: any. */
-    size_t own_bytes;       /* What a process takes on the device before its first tensor. */
+    bool widens_weights; /* In F32, weights that get no gradient may be BF16, to the same bits. */
+    size_t own_bytes;    /* What a process takes on the device before its first tensor. */
 
     /* These four are optional. Sleeping moves the content of a device that may sleep to the host
      * and frees its memory; addresses stay valid, and scratch comes back with any content. */

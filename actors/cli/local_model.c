@@ -26,8 +26,10 @@ Status local_model_tokenizer(LocalModel *local, Error *err)
 
 Status local_model_load_weights(LocalModel *local, Error *err)
 {
-    TRY(hardware_advise(&local->config.generator.placement, model_allocate(local->model, err),
-                        err));
+    const Placement *placement = &local->config.generator.placement;
+    weights_keep_stored_type(local->model, local->folder.text);
+    TRY(hardware_advise(placement, model_allocate_base(local->model, err), err));
+    TRY(hardware_advise(placement, model_allocate(local->model, err), err));
     return weights_load(local->model, local->folder.text, err);
 }
 

@@ -1,6 +1,7 @@
 #include "actors/roles/frozen_base.h"
 
 #include "engines/models/lora.h"
+#include "engines/models/weights.h"
 #include "engines/store/layout.h"
 #include "engines/store/locate.h"
 
@@ -37,6 +38,14 @@ static Status attach_adapter(Actor *actor, const char *folder, Error *err)
     return lora_attach(actor->model, &settings, err);
 }
 
+static bool keeps_loaded_values(const Actor *actor)
+{
+    Role role = actor->role;
+    return role_model(&actor->config, role)->init == INIT_PRETRAINED &&
+           (actor->model->base.size || role == REFERENCE || role == REWARD ||
+            (role == GENERATOR && actor->purpose == FOR_EVALUATION));
+}
+
 Status base_declare(Actor *actor, const char *folder, Error *err)
 {
     const LoraConfig *lora = role_lora(&actor->config, actor->role);
@@ -48,6 +57,8 @@ Status base_declare(Actor *actor, const char *folder, Error *err)
     } else if (actor->base_use != BASE_OWN) {
         model_freeze(actor->model);
     }
+    if (keeps_loaded_values(actor))
+        weights_keep_stored_type(actor->model, folder);
     return actor->base_use == BASE_OWN ? model_allocate_base(actor->model, err) : OK;
 }
 

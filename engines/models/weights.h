@@ -6,6 +6,9 @@
 /* Every tensor in the files must be accounted for, and every value finite. An adapter's folder
  * gives its base with the adapter merged in. */
 Status weights_load(Model *model, const char *folder, Error *err);
+/* For a model that has no weights yet, will load `folder`, and trains at most an adapter. If those
+ * are bf16 and the device widens such, freezes it with a base of that type: half the memory. */
+void weights_keep_stored_type(Model *model, const char *folder);
 void weights_randomize(Model *model, uint64_t seed);
 /* Those two leave a new head as zeros; this draws it, if it is to be random. */
 void weights_start_head(Model *model, uint64_t seed);

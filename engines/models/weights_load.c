@@ -246,6 +246,31 @@ Status weights_load(Model *model, const char *folder, Error *err)
     return device_finish(model->device, err);
 }
 
+/* Merging an adapter gives values that 16 bits do not hold. */
+static bool is_stored_as_bf16(const char *folder)
+{
+    Archive *archive = NULL;
+    Error for_the_loader;
+    bool is_bf16 = !layout_is_adapter(folder) &&
+                   archive_open(&archive, folder, &for_the_loader) == OK &&
+                   archive_is_bf16(archive);
+    archive_close(archive);
+    return is_bf16;
+}
+
+void weights_keep_stored_type(Model *model, const char *folder)
+{
+    bool is_gathered = model->mesh->layout.zero == 3;
+    if (!model->device->kernels->widens_weights || is_gathered || !is_stored_as_bf16(folder))
+        return;
+    if (!model->base.size)
+        model_freeze(model);
+    model->base.dtype = BF16;
+    for (size_t i = 0; i < model->n_params; i++)
+        if (model->params[i]->frozen)
+            model->params[i]->var.value.dtype = BF16;
+}
+
 typedef struct {
     uint64_t key;
     float mean, deviation;

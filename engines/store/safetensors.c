@@ -152,6 +152,15 @@ const char *archive_file(const Archive *archive, int index)
     return entry_at(archive, index)->shard->path;
 }
 
+bool archive_is_bf16(const Archive *archive)
+{
+    for (int i = 0; i < archive->n_entries; i++)
+        if (string_is(entry_at(archive, i)->tensor->dtype, "F32") ||
+            string_is(entry_at(archive, i)->tensor->dtype, "F16"))
+            return false;
+    return true;
+}
+
 Status archive_read(const Archive *archive, int index, size_t first, size_t count, float *out,
                     Error *err)
 {

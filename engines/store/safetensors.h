@@ -29,6 +29,7 @@ int archive_size(const Archive *archive);
 int archive_find(const Archive *archive, const char *name); /* An index, or -1. */
 const TensorInfo *archive_info(const Archive *archive, int index);
 const char *archive_file(const Archive *archive, int index); /* The path, for messages. */
+bool archive_is_bf16(const Archive *archive); /* Whether none of its tensors is F32 or F16. */
 /* Widens elements [first, first + count) of an F32, BF16 or F16 tensor; refuses other types. */
 Status archive_read(const Archive *archive, int index, size_t first, size_t count, float *out,
                     Error *err);

@@ -33,6 +33,17 @@ INLINE Vec load(const float *from)
     return (Vec){_mm256_loadu_ps(from), _mm256_loadu_ps(from + 8)};
 }
 
+INLINE __m256 widen_8(const uint16_t *from)
+{
+    __m128i halves = _mm_loadu_si128((const __m128i *)from);
+    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16));
+}
+
+INLINE Vec load_bf16(const uint16_t *from)
+{
+    return (Vec){widen_8(from), widen_8(from + 8)};
+}
+
 INLINE void store(float *to, Vec a)
 {
     _mm256_storeu_ps(to, a.low);

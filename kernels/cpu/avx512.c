@@ -29,6 +29,12 @@ INLINE Vec load_part(const float *from, int n)
     return _mm512_maskz_loadu_ps((uint16_t)((1U << n) - 1), from);
 }
 
+INLINE Vec load_bf16(const uint16_t *from)
+{
+    __m256i halves = _mm256_loadu_si256((const __m256i *)from);
+    return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_cvtepu16_epi32(halves), 16));
+}
+
 INLINE void store_part(float *to, Vec a, int n)
 {
     _mm512_mask_storeu_ps(to, (uint16_t)((1U << n) - 1), a);

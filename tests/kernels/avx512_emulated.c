@@ -6,13 +6,15 @@
 
 #include "kernels/kernels.h"
 
-/* Older releases of SIMDe lack the masked moves, and split this one into a product and a sum. */
+/* Older releases of SIMDe lack the first three, and split the last into a product and a sum. */
 #undef _mm512_maskz_loadu_ps
 #undef _mm512_mask_storeu_ps
+#undef _mm512_cvtepu16_epi32
 #undef _mm512_fmadd_ps
 // NOLINTBEGIN(*-reserved-*identifier)
 #define _mm512_maskz_loadu_ps masked_load
 #define _mm512_mask_storeu_ps masked_store
+#define _mm512_cvtepu16_epi32 zero_extend
 #define _mm512_fmadd_ps fused_multiply_add
 // NOLINTEND(*-reserved-*identifier)
 
@@ -34,6 +36,16 @@ static void masked_store(float *to, uint16_t mask, simde__m512 a)
     for (int i = 0; i < 16; i++)
         if (mask >> i & 1)
             to[i] = (Lanes){a}.lane[i];
+}
+
+static simde__m512i zero_extend(simde__m256i a)
+{
+    uint16_t narrow[16];
+    uint32_t wide[16];
+    memcpy(narrow, &a, sizeof narrow);
+    for (int i = 0; i < 16; i++)
+        wide[i] = narrow[i];
+    return simde_mm512_loadu_si512(wide);
 }
 
 static __attribute__((noinline)) simde__m512 fused_multiply_add(simde__m512 a, simde__m512 b,

@@ -41,8 +41,8 @@ static void normalize(Device *device, Tensor y, Tensor x, Tensor w, Tensor bias,
         float *out = run_of(y, run, n, norm);
         Moments m = moments(in, n, norm);
         for (int i = 0; i < n; i += LANES) {
-            Vec shift = bias.data ? load_some(row_of(bias, 0) + i, n - i) : splat(0);
-            Vec gain = load_some(row_of(w, 0) + i, n - i);
+            Vec shift = bias.data ? load_weights(bias, (size_t)i, n - i) : splat(0);
+            Vec gain = load_weights(w, (size_t)i, n - i);
             store_some(out + i, vfma(standardized(in + i, n - i, m), gain, shift), n - i);
         }
     }
@@ -57,7 +57,7 @@ static void normalize_run_backward(float *dx, bool accumulate, float *dw, const 
     Vec sum = splat(0), projection = splat(0);
     for (int i = 0; i < n; i += LANES) {
         Vec unit = standardized(x + i, n - i, m), dout = load_some(dy + i, n - i);
-        Vec g = vmul(dout, load_some(row_of(w, 0) + i, n - i));
+        Vec g = vmul(dout, load_weights(w, (size_t)i, n - i));
         sum = vadd(sum, g);
         projection = vfma(g, unit, projection);
         store_some(dw + i, vfma(dout, unit, load_some(dw + i, n - i)), n - i);
@@ -65,7 +65,7 @@ static void normalize_run_backward(float *dx, bool accumulate, float *dw, const 
     Vec mean = splat(norm.centred ? lane_sum(sum) / (float)n : 0);
     Vec slope = splat(-lane_sum(projection) / (float)n);
     for (int i = 0; i < n && dx; i += LANES) {
-        Vec g = vmul(load_some(dy + i, n - i), load_some(row_of(w, 0) + i, n - i));
+        Vec g = vmul(load_some(dy + i, n - i), load_weights(w, (size_t)i, n - i));
         Vec inner = vfma(standardized(x + i, n - i, m), slope, vsub(g, mean));
         Vec before = accumulate ? load_some(dx + i, n - i) : splat(0);
         store_some(dx + i, vfma(inner, splat(m.scale), before), n - i);

@@ -23,6 +23,7 @@ static Status start(Device *device UNUSED, Error *err UNUSED)
 const Kernels KERNELS = {
     .name = KERNELS_NAME,
     HOST_KERNELS,
+    .widens_weights = true,
     .start = start,
     .packed_size = packed_size,
     .page_size = page_size,

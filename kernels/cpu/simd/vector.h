@@ -3,6 +3,7 @@
  *   Vec                          LANES floats
  *   splat, load, store           unaligned
  *   load_part, store_part        the first n lanes; the others load as zero
+ *   load_bf16                    widens
  *   vadd vsub vmul vdiv vsqrt    correctly rounded, as is vfma(a, b, c) = a * b + c
  *   vmax(a, b)                   a > b ? a : b
  *   if_less(a, b, yes, no)       a < b ? yes : no
@@ -104,8 +105,8 @@ INLINE Vec vsigmoid(Vec x)
 static void transpose(float *to, size_t to_stride, const float *from, size_t from_stride, int rows,
                       int cols)
 {
-    for (size_t i = 0; i < (size_t)rows; i += 8) {
-        for (size_t j = 0; j < (size_t)cols; j += 8) {
+    for (size_t j = 0; j < (size_t)cols; j += 8) {
+        for (size_t i = 0; i < (size_t)rows; i += 8) {
             if (i + 8 <= (size_t)rows && j + 8 <= (size_t)cols) {
                 transpose_8x8(to + j * to_stride + i, to_stride, from + i * from_stride + j,
                               from_stride);
