@@ -99,7 +99,8 @@ Status model_allocate_base(Model *model, Error *err);
 void model_borrow_base(Model *model, void *base);
 
 Status model_allocate(Model *model, Error *err);
-Status model_allocate_trainable(Model *model, Error *err);
+Status model_allocate_master(Model *model, Error *err);    /* If the weights have 16 bits. */
+Status model_allocate_trainable(Model *model, Error *err); /* Both. */
 /* Computes from now on with weights of the same layout that someone else owns. */
 void model_borrow(Model *model, void *weights);
 void model_release(Model *model); /* Its memory on the device; model_destroy does. */

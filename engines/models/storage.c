@@ -85,6 +85,11 @@ Status model_allocate(Model *model, Error *err)
 Status model_allocate_trainable(Model *model, Error *err)
 {
     TRY(model_allocate(model, err));
+    return model_allocate_master(model, err);
+}
+
+Status model_allocate_master(Model *model, Error *err)
+{
     if (model->weights.dtype == F32)
         return OK;
     model->master = flat_mirror_shape(model, F32, 1);
