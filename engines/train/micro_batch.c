@@ -36,6 +36,25 @@ static int end_of_micro_batch(const MicroBatches *micro, int first, int end, int
     return end;
 }
 
+static int count_micro_batches(const MicroBatches *micro, int first, int end, int64_t max_tokens)
+{
+    int count = 0;
+    for (; first < end; count++)
+        first = end_of_micro_batch(micro, first, end, max_tokens);
+    return count;
+}
+
+/* The lowest limit that needs no more micro-batches, so that the last is not a sliver. */
+static int64_t even_limit(const MicroBatches *micro, int first, int end, int64_t max_tokens)
+{
+    int count = count_micro_batches(micro, first, end, max_tokens);
+    for (int64_t too_low = 0; too_low + 1 < max_tokens;) {
+        int64_t middle = (too_low + max_tokens) / 2;
+        *(count_micro_batches(micro, first, end, middle) > count ? &too_low : &max_tokens) = middle;
+    }
+    return max_tokens;
+}
+
 static Tokens cut_share(const MicroBatches *micro, int first, int end)
 {
     int64_t max_tokens = micro->max_tokens, stages = micro->model->mesh->layout.pipeline;
@@ -43,6 +62,7 @@ static Tokens cut_share(const MicroBatches *micro, int first, int end)
         max_tokens =
             MIN(max_tokens, CEIL_DIV(cost_of_all(micro, first, (Share){first, end - first}),
                                      MICRO_BATCHES_A_STAGE * stages));
+    max_tokens = even_limit(micro, first, end, max_tokens);
     Tokens cuts = {0};
     tokens_push(&cuts, first);
     while (first < end)
