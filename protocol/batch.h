@@ -12,6 +12,7 @@ typedef enum {
     OLD_LOGPROB, /* The policy's before its update; the sampler's own where the gap is zero. */
     REFERENCE_LOGPROB,
     ENTROPY,
+    TOKEN_REWARD,
     VALUE, /* Read at the position that predicts the token. */
     ADVANTAGE,
     RETURN,

@@ -35,6 +35,10 @@ typedef struct {
     double entropy_coef, kl_coef;
     KlEstimator kl_estimator;
 
+    /* The critic takes its own outputs as VALUE, and RETURN from them and TOKEN_REWARD. */
+    bool finds_values;
+    double gamma, lambda;
+
     Preference preference;
     double beta, label_smoothing;
     double margin;              /* By which the chosen reply should win. */

@@ -137,6 +137,7 @@ typedef struct {
     Status status;
     Text error;
     bool unreachable; /* The failure was to get another process's weights, so it may pass. */
+    bool misstarted;  /* Its own command line or host made the load fail, not the run's settings. */
     bool out_of_step; /* A collective failed, perhaps only because another rank did. */
     LossStats stats;
     double grad_norm, flops;

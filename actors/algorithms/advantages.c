@@ -24,18 +24,11 @@ double clipped(double x, double limit)
     return limit > 0 ? fmax(-limit, fmin(x, limit)) : x;
 }
 
-void estimate_advantages(Sample *sample, double score, KlPenalty kl, double gamma, double lambda)
+void set_token_rewards(Sample *sample, double score, KlPenalty kl)
 {
-    const float *values = sample_column(sample, VALUE);
-    float *advantages = sample_column(sample, ADVANTAGE), *returns = sample_column(sample, RETURN);
-    double advantage = 0, next_value = 0;
-    for (int last = sample->reply.n - 1, t = last; t >= 0; t--) {
-        double reward = (t == last ? score : 0) - token_penalty(kl, sample, t);
-        advantage = reward + gamma * next_value - values[t] + gamma * lambda * advantage;
-        advantages[t] = (float)advantage;
-        returns[t] = (float)(advantage + values[t]);
-        next_value = values[t];
-    }
+    float *rewards = sample_column(sample, TOKEN_REWARD);
+    for (int t = 0; t < sample->reply.n; t++)
+        rewards[t] = (float)((t == sample->reply.n - 1 ? score : 0) - token_penalty(kl, sample, t));
 }
 
 void set_advantage(Sample *sample, double advantage)

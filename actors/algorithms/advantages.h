@@ -1,8 +1,8 @@
 /* The arithmetic between rewards and losses. */
 #pragma once
 
-#include "protocol/batch.h"
 #include "protocol/loss.h"
+#include "protocol/returns.h"
 
 /* What each token of a reply pays for leaving the reference. */
 typedef struct {
@@ -16,9 +16,8 @@ double reply_penalty(KlPenalty kl, const Sample *sample);
 /* To +-limit; a limit of 0 is off. */
 double clipped(double x, double limit);
 
-/* Fills ADVANTAGE and RETURN by GAE (Schulman et al. 2016). Each token pays its penalty, the
- * last one earns the score, and the value after it is 0. Without values, all are 0. */
-void estimate_advantages(Sample *sample, double score, KlPenalty kl, double gamma, double lambda);
+/* Each token pays its penalty, and the last one earns the score. */
+void set_token_rewards(Sample *sample, double score, KlPenalty kl);
 void set_advantage(Sample *sample, double advantage); /* Of every token. */
 /* To mean 0 and deviation 1 over all of the batch's tokens. */
 void whiten_advantages(Batch *batch);

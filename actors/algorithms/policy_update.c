@@ -75,12 +75,25 @@ static Status update_on(Run *run, const Batch *minibatch, bool ends_step, Beside
     return update_policy(run, minibatch, loss, ends_step, err);
 }
 
+static bool is_trained(const RlConfig *rl, const Sample *sample)
+{
+    return !sample->left_out && !(sample->truncated && rl->drop_truncated);
+}
+
+bool first_update_takes_all(const Run *run, const Batch *batch)
+{
+    bool all = run->config->rl.minibatch_size >= batch->n;
+    for (int i = 0; i < batch->n; i++)
+        all &= is_trained(&run->config->rl, &batch->samples[i]);
+    return all;
+}
+
 Batch samples_to_train(Run *run, const Batch *batch)
 {
     const RlConfig *rl = &run->config->rl;
     Batch kept = {0};
     for (const Sample *s = batch->samples; s < batch->samples + batch->n; s++)
-        if (!s->left_out && !(s->truncated && rl->drop_truncated))
+        if (is_trained(rl, s))
             *batch_add(&kept) = *s;
     if (rl->drop_truncated || rl->drop_uniform_groups || kept.n < batch->n ||
         scoring_asks_outside(run->scoring))

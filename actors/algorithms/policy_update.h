@@ -15,5 +15,6 @@ typedef void (*Beside)(Run *run, const Batch *minibatch, bool ends_step);
 /* Whitens the advantages if asked to, then takes rl.passes over the samples that are not left out,
  * in minibatches, with the clipped loss. `beside` may be NULL. */
 Status update_clipped(Run *run, const Rollout *rollout, Beside beside, Error *err);
+bool first_update_takes_all(const Run *run, const Batch *batch);
 /* Those that are not left out. The caller frees only the array, as it borrows their content. */
 Batch samples_to_train(Run *run, const Batch *batch);

@@ -6,9 +6,10 @@ static void assign_advantages(const Run *run, const SampleGroup *group)
 {
     const RlConfig *rl = &run->config->rl;
     double baseline = rl->group_baseline ? group->mean : 0;
-    for (int i = 0; i < group->n; i++)
-        estimate_advantages(group->samples[i], group->scores[i] - baseline, kl_in_reward(run),
-                            rl->gamma, 1);
+    for (int i = 0; i < group->n; i++) {
+        set_token_rewards(group->samples[i], group->scores[i] - baseline, kl_in_reward(run));
+        estimate_advantages(group->samples[i], rl->gamma, 1);
+    }
 }
 
 static Status learn(Run *run, Rollout *rollout, Error *err)

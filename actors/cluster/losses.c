@@ -194,8 +194,9 @@ void member_fail_load(Cluster *c, Member *m, const Message *reply)
             c, m, &(Message){.type = MESSAGE_STOP, .status = reply->status, .error = reply->error});
         m->draining = true;
     }
-    /* A slip in starting one by hand must not end a run that is under way. */
-    if (!post || (member_is_by_hand(m) && (post->has_loaded || post->optional))) {
+    /* A slip in starting one by hand must not end the run. */
+    if (!post ||
+        (member_is_by_hand(m) && (reply->misstarted || post->has_loaded || post->optional))) {
         char *name = rank_name(m->ranks);
         log_warning("%s was turned away: %s", name, err.message);
         free(name);

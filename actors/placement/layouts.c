@@ -73,8 +73,9 @@ static void explain(const Limits *limits, Parallel p, Text *out)
 {
     switch (fault_of(limits, p)) {
     case SPLITS_A_HEAD:
-        text_appendf(out, "tensor x context is %d, which does not divide the model's %d key head%s",
-                     p.tensor * p.context, limits->key_heads, limits->key_heads == 1 ? "" : "s");
+        text_appendf(out, "%s is %d, which does not divide the model's %d key head%s",
+                     p.context > 1 ? "tensor x context" : "tensor", p.tensor * p.context,
+                     limits->key_heads, limits->key_heads == 1 ? "" : "s");
         break;
     case TOO_NARROW:
         text_appendf(out, "tensor exceeds the model's MLP width (%d) or vocabulary (%d)",

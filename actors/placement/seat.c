@@ -290,6 +290,16 @@ Seat plan_seat(const Plan *plan, Role role, int replica, int rank)
     return seat;
 }
 
+bool plan_take_turns(const Plan *plan, Role a, Role b)
+{
+    if (!plan_replicas(plan, a) || !plan_replicas(plan, b))
+        return false;
+    Seat first = plan_seat(plan, a, 0, 0), second = plan_seat(plan, b, 0, 0);
+    int cores = first.cores * plan_ranks(plan, a) + second.cores * plan_ranks(plan, b);
+    return first.node == second.node && first.gpu == second.gpu &&
+           (first.gpu >= 0 || cores > available_cores());
+}
+
 Role plan_lender(const Plan *plan, Role role)
 {
     Role lender = seat_lender(plan, role, 0);

@@ -244,6 +244,10 @@ static Status judge_host(const Plan *plan, Error *err)
         return OK;
     Text advice = text_from("", 0);
     list_remedies(plan, host_of(node), &advice);
+    for (Role role = 0; role < N_ROLES; role++)
+        if (plan_card(plan, role) == HOST && plan_ranks(plan, role) > available_cores())
+            text_appendf(&advice, "\n  less with fewer ranks: %s.parallel has %d, for %d cores",
+                         role_name(role), plan_ranks(plan, role), available_cores());
     log_warning("at worst the actors need %.1f GB%s, and this machine has %.1f GB%s%s",
                 gigabytes(plan_host_peak(plan, node)), where, gigabytes(available),
                 advice.length ? "; they would need" : "", advice.data);

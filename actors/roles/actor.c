@@ -155,7 +155,9 @@ static Status load(Actor *actor, Handler handler, Message *request, Message *rep
     actor->configured = true;
     actor->purpose = request->backward ? FOR_TRAINING : FOR_EVALUATION;
     actor->base_use = request->base_use;
-    TRY(take_place(actor, request, err));
+    Status placed = take_place(actor, request, err);
+    reply->misstarted = placed == BAD_INPUT;
+    TRY(placed);
     actor->folder = string_copy(request->folder.data ? request->folder.data : "");
     TRY(handler(actor, request, reply, err));
     if (actor->base_use == BASE_LENT)

@@ -38,6 +38,7 @@ static Status load(Actor *actor, Message *request, Message *reply UNUSED, Error 
 static Status loss(Actor *actor, Message *request, Message *reply, Error *err)
 {
     TRY(actor_check_version(actor, request, err));
+    reply->parts = request->loss.finds_values ? PART_COLUMN(VALUE) : 0;
     return runner_loss(actor->runner, &request->batch, &request->loss, request->backward,
                        actor->version, &reply->stats, err);
 }

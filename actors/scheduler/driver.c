@@ -87,6 +87,7 @@ static Status drive(Driver *d, Error *err)
                  run->config->output, (long long)run->step);
         return OK;
     }
+    run->trainers_take_turns = plan_take_turns(&d->plan, POLICY, CRITIC);
     TRY(cluster_create(&run->cluster, &d->plan, run->config->output, d->catalogue, err));
     TRY(training_start(&d->training, err));
     introduce_run(d);

@@ -84,8 +84,8 @@ static void add_stats(void *context, Role role UNUSED, const Message *reply)
     loss_stats_add(context, &reply->stats);
 }
 
-static void request_loss(Run *run, Role role, const Batch *batch, Loss loss, bool backward,
-                         LossStats *stats)
+static Call loss_call(const Run *run, Role role, const Batch *batch, Loss loss, bool backward,
+                      LossStats *stats)
 {
     Message request = {.type = MESSAGE_LOSS,
                        .version = run->versions[role],
@@ -93,17 +93,26 @@ static void request_loss(Run *run, Role role, const Batch *batch, Loss loss, boo
                        .backward = backward,
                        .batch = *batch,
                        .parts = PART_TOKENS | PART_PAIR | PART_COLUMNS};
-    agenda_add(&run->agenda, (Call){role, request, NULL, add_stats, stats});
+    return (Call){role, request, NULL, add_stats, stats};
 }
 
 void submit_loss(Run *run, Role role, const Batch *batch, Loss loss, LossStats *stats)
 {
-    request_loss(run, role, batch, loss, false, stats);
+    agenda_add(&run->agenda, loss_call(run, role, batch, loss, false, stats));
 }
 
 void submit_gradient(Run *run, Role role, const Batch *batch, Loss loss, LossStats *stats)
 {
-    request_loss(run, role, batch, loss, true, stats);
+    agenda_add(&run->agenda, loss_call(run, role, batch, loss, true, stats));
+}
+
+void submit_values_with_gradient(Run *run, Batch *batch, Loss loss)
+{
+    loss.finds_values = true;
+    Call call = loss_call(run, CRITIC, batch, loss, true, &run->updates[CRITIC].stats);
+    call.results = batch;
+    agenda_add(&run->agenda, call);
+    run->updates[CRITIC].has_gradient = true;
 }
 
 static void count_update(void *context, Role role, const Message *reply)
@@ -128,7 +137,9 @@ static void count_update(void *context, Role role, const Message *reply)
 void submit_update(Run *run, Role role, const Batch *batch, Loss loss, bool ends_step)
 {
     const TrainerConfig *trainer = role_trainer(run->config, role);
-    submit_gradient(run, role, batch, loss, &run->updates[role].stats);
+    if (!run->updates[role].has_gradient)
+        submit_gradient(run, role, batch, loss, &run->updates[role].stats);
+    run->updates[role].has_gradient = false;
     Message request = {.type = MESSAGE_STEP,
                        .version = run->versions[role]++,
                        .lr_scale = lr_scale(trainer, run->step, run->n_steps),

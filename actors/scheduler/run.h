@@ -17,6 +17,7 @@ typedef struct {
     LossStats mixed; /* Of the loss on data.lm. */
     double grad_norm;
     double loss_scale; /* After the last one; 0 unless the precision is fp16. */
+    bool has_gradient; /* Of its next update's loss. */
 } Updates;
 
 /* The log-probabilities of a pair's replies. */
@@ -33,6 +34,7 @@ struct Run {
     Scoring *scoring;
     ReferenceTotals *reference_totals[2]; /* For each training row, and each held-out one. */
     int64_t n_steps;
+    bool trainers_take_turns; /* On a GPU, or on the cores. */
 
     int64_t step;
     double kl_coef;
@@ -58,6 +60,8 @@ void submit_generate(Run *run, Rollout *rollout, const Sampling *sampling);
 void submit_score(Run *run, Rollout *rollout);
 void submit_logprobs(Run *run, Role role, Batch *batch, double temperature, Column column);
 void submit_values(Run *run, Batch *batch);
+/* In the same pass as the loss of the critic's next update, which must be on this batch. */
+void submit_values_with_gradient(Run *run, Batch *batch, Loss loss);
 /* The loss alone; adds to *stats. */
 void submit_loss(Run *run, Role role, const Batch *batch, Loss loss, LossStats *stats);
 /* Also adds its gradient to that of the role's next update. */

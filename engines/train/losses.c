@@ -1,6 +1,9 @@
 #include "engines/train/losses.h"
 
 #include <math.h>
+#include <stdlib.h>
+
+#include "protocol/returns.h"
 
 int loss_unit_samples(LossKind kind)
 {
@@ -26,7 +29,8 @@ static bool reads(const Loss *loss, Column column)
     case ADVANTAGE: return clipped || loss->kind == LOSS_WEIGHTED;
     case REFERENCE_LOGPROB: return loss->kl_coef > 0;
     case VALUE:
-    case RETURN: return loss->kind == LOSS_VALUE;
+    case RETURN: return loss->kind == LOSS_VALUE && !loss->finds_values;
+    case TOKEN_REWARD: return loss->finds_values;
     default: return false;
     }
 }
@@ -35,12 +39,15 @@ Status loss_check(const Loss *loss, const Batch *batch, Error *err)
 {
     if (!(loss->denominator > 0) || batch->n % loss_unit_samples(loss->kind))
         return failure(err, "the loss needs whole units and a positive denominator");
+    if (loss->finds_values && loss->kind != LOSS_VALUE)
+        return failure(err, "only the critic's loss finds values");
+    bool reads_all = !loss_is_per_token(loss->kind) || loss->finds_values;
     for (int i = 0; i < batch->n; i++) {
         const Sample *sample = &batch->samples[i];
         for (Column column = 0; column < N_COLUMNS; column++)
             if (reads(loss, column) && !sample->columns[column].n)
                 return failure(err, "sample %d lacks column %d, which the loss reads", i, column);
-        for (int t = 0; t < sample->reply.n && !loss_is_per_token(loss->kind); t++)
+        for (int t = 0; t < sample->reply.n && reads_all; t++)
             if (!sample_trains(sample, t))
                 return failure(err, "sample %d has untrained tokens, but the loss reads all", i);
     }
@@ -133,6 +140,18 @@ float value_loss(const Loss *loss, const Sample *sample, int token, float value,
     stats->loss += (clipped ? held * held : free * free) / 2 / loss->denominator;
     stats->clipped_tokens += clipped;
     return clipped ? 0 : (float)(free / loss->denominator);
+}
+
+void own_value_loss(const Loss *loss, const Sample *sample, float *values, LossStats *stats)
+{
+    Sample valued = {.reply = sample->reply};
+    valued.columns[TOKEN_REWARD] = sample->columns[TOKEN_REWARD];
+    valued.columns[VALUE] = (Floats){values, sample->reply.n};
+    estimate_advantages(&valued, loss->gamma, loss->lambda);
+    for (int t = 0; t < sample->reply.n; t++)
+        values[t] = value_loss(loss, &valued, t, values[t], stats);
+    free(valued.columns[ADVANTAGE].at);
+    free(valued.columns[RETURN].at);
 }
 
 static double softplus(double x)

@@ -20,5 +20,6 @@ TokenGradient token_loss(const Loss *loss, const Sample *sample, int token, Toke
 void unit_loss(const Loss *loss, const Sample *unit, const TokenStats *outputs,
                TokenGradient *gradients, LossStats *stats);
 float value_loss(const Loss *loss, const Sample *sample, int token, float value, LossStats *stats);
-/* Replaces the scores with their gradients. */
+/* These two replace a reply's values, or a pair's scores, with their gradients. */
+void own_value_loss(const Loss *loss, const Sample *sample, float *values, LossStats *stats);
 void ranking_loss(const Loss *loss, const Sample pair[2], float scores[2], LossStats *stats);

@@ -128,9 +128,13 @@ static void apply_scalar_loss(Outputs *o, bool counts)
 {
     const MicroBatches *micro = o->micro;
     LossStats ignored = {0}, *stats = counts ? &o->stats : &ignored;
-    for (int row = 0; row < micro->n_outputs; row += micro->unit)
+    bool by_reply = o->loss->finds_values;
+    for (int row = 0; row < micro->n_outputs;
+         row += by_reply ? owner_of(o, row)->reply.n : micro->unit)
         if (o->loss->kind == LOSS_RANKING)
             ranking_loss(o->loss, micro->samples + row, o->values + row, stats);
+        else if (by_reply)
+            own_value_loss(o->loss, owner_of(o, row), o->values + row, stats);
         else
             o->values[row] = value_loss(o->loss, owner_of(o, row), micro->places.ids[row],
                                         o->values[row], stats);
@@ -147,10 +151,10 @@ static void take_scalars(Outputs *o, Pass *pass, Var *hidden)
     float *own = (float *)memset(o->values, 0, bytes) + (size_t)ranks->rank * y->value.size;
     LAUNCH(pass->device, download, own, y->value);
     group_merge(ranks, o->values, bytes);
+    for (int row = 0; row < micro->n_outputs && o->results && ranks->rank == 0; row++)
+        memcpy(result_of(o, row), o->values + (size_t)row * labels, labels * sizeof(float));
     if (o->loss)
         apply_scalar_loss(o, ranks->rank == 0);
-    for (int row = 0; row < micro->n_outputs && !o->loss && ranks->rank == 0; row++)
-        memcpy(result_of(o, row), o->values + (size_t)row * labels, labels * sizeof(float));
     if (!pass->recording)
         return;
     /* The values are spent, so their gradient passes through them to the device's type. */

@@ -126,7 +126,7 @@ static Status run(const Runner *runner, Job *job, bool backward, Error *err)
 }
 
 /* `results` is zeros, for each reply token or each sample's labels. */
-static Status read_out(const Runner *runner, Job *job, float *results, Error *err)
+static Status read_out(const Runner *runner, Job *job, bool backward, float *results, Error *err)
 {
     const Model *model = runner->model;
     const Batch *batch = job->micro.batch;
@@ -137,7 +137,7 @@ static Status read_out(const Runner *runner, Job *job, float *results, Error *er
     size_t count = (size_t)starts[batch->n];
     job->outputs.results = results;
     job->outputs.starts = starts;
-    Status status = run(runner, job, false, err);
+    Status status = run(runner, job, backward, err);
     free(starts);
     TRY(status);
     group_merge(&model->mesh->all, results, count * sizeof *results);
@@ -149,14 +149,11 @@ static Status read_out(const Runner *runner, Job *job, float *results, Error *er
     return OK;
 }
 
-Status runner_score_tokens(Runner *runner, Batch *batch, double temperature, Column column,
-                           Error *err)
+static Status read_column(const Runner *runner, Job *job, bool backward, Column column, Error *err)
 {
-    assert(runner->model->shape.labels <= 1);
-    Job job = job_for(runner, batch, READ_REPLY, 1);
-    job.outputs.temperature = temperature;
+    const Batch *batch = job->micro.batch;
     float *results = NEW(float, (size_t)batch_reply_tokens(batch));
-    Status status = read_out(runner, &job, results, err);
+    Status status = read_out(runner, job, backward, results, err);
     const float *result = results;
     for (int i = 0; i < batch->n && status == OK; i++)
         for (int t = 0; t < batch->samples[i].reply.n; t++, result++)
@@ -166,11 +163,20 @@ Status runner_score_tokens(Runner *runner, Batch *batch, double temperature, Col
     return status;
 }
 
+Status runner_score_tokens(Runner *runner, Batch *batch, double temperature, Column column,
+                           Error *err)
+{
+    assert(runner->model->shape.labels <= 1);
+    Job job = job_for(runner, batch, READ_REPLY, 1);
+    job.outputs.temperature = temperature;
+    return read_column(runner, &job, false, column, err);
+}
+
 Status runner_classify(Runner *runner, const Batch *batch, float *logits, Error *err)
 {
     Job job = job_for(runner, batch, READ_SEQUENCE, 1);
     memset(logits, 0, (size_t)batch->n * (size_t)runner->model->shape.labels * sizeof *logits);
-    return read_out(runner, &job, logits, err);
+    return read_out(runner, &job, false, logits, err);
 }
 
 Status runner_loss(Runner *runner, const Batch *batch, const Loss *loss, bool backward,
@@ -186,7 +192,8 @@ Status runner_loss(Runner *runner, const Batch *batch, const Loss *loss, bool ba
     job.outputs.temperature = loss->temperature;
     job.outputs.loss = loss;
     job.outputs.version = version;
-    TRY(run(runner, &job, backward, err));
+    TRY(loss->finds_values ? read_column(runner, &job, backward, VALUE, err)
+                           : run(runner, &job, backward, err));
     LossStats *parts = group_collect(&mesh->all, &job.outputs.stats, sizeof *parts);
     for (int rank = 0; rank < mesh->all.size; rank++)
         loss_stats_add(stats, &parts[rank]);

@@ -28,6 +28,6 @@ Status runner_score_tokens(Runner *runner, Batch *batch, double temperature, Col
 Status runner_classify(Runner *runner, const Batch *batch, float *logits, Error *err);
 
 /* Adds the loss to *stats and, with `backward`, its gradient to the model's. The gap is measured on
- * samples that weights of `version` drew. */
+ * samples that weights of `version` drew. A loss that finds values writes them to the samples. */
 Status runner_loss(Runner *runner, const Batch *batch, const Loss *loss, bool backward,
                    int64_t version, LossStats *stats, Error *err);

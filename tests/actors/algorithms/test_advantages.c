@@ -16,7 +16,8 @@ static void the_score_lands_on_the_last_token(void **state UNUSED)
 {
     Batch batch = {0};
     Sample *sample = add_reply(&batch, 3);
-    estimate_advantages(sample, 1, (KlPenalty){0.05}, 1, 0.95);
+    set_token_rewards(sample, 1, (KlPenalty){0.05});
+    estimate_advantages(sample, 1, 0.95);
     for (int t = 0; t < 3; t++)
         assert_near(sample->columns[ADVANTAGE].at[t], ((double[]){0.9025, 0.95, 1})[t], 1e-7);
     batch_free(&batch);

@@ -1,5 +1,7 @@
 """What must agree to the bit: generator and policy, and runs that differ only in placement."""
 
+import os
+
 import pytest
 import torch
 from safetensors.torch import load
@@ -63,6 +65,22 @@ def test_the_seed_alone_decides_the_weights(cli, zoo, algorithm):
         for name in ["model", "critic"] if algorithm is ppo else ["model"]:
             assert again.weight_bytes(name) == first.weight_bytes(name), changes
     assert train(cli, zoo, algorithm, {"seed": 1}).weight_bytes() != first.weight_bytes()
+
+
+@pytest.mark.parametrize("passes", [1, 2])
+def test_one_critic_pass_for_values_and_update_changes_no_bit(cli, zoo, passes):
+    """Trainers that have all cores take turns, and only then are the two passes one."""
+    changes = {"rl.passes": passes, "rl.minibatch_size": "all", "rl.value_clip": 0.01}
+    changes |= {"rl.gamma": 0.9, "critic.micro_batch_tokens": 64, "steps": 3}
+    apart, fused = (train(cli, zoo, ppo, changes | {"threads": n}) for n in (1, "auto"))
+    for name in ("model", "critic"):
+        assert fused.weight_bytes(name) == apart.weight_bytes(name)
+    assert fused.series("train/value_loss") == apart.series("train/value_loss")
+
+    def work(run):
+        return sum(row["perf/flops_per_second"] * row["time/step"] for row in run.metrics)
+
+    assert work(fused) < 0.97 * work(apart) or len(os.sched_getaffinity(0)) == 1
 
 
 @pytest.mark.parametrize("name", ["gpt2", "qwen3"])

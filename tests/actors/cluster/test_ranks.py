@@ -105,12 +105,20 @@ def test_a_run_waits_for_the_ranks_that_the_user_starts(program, troupe, tmp_pat
         assert commands["policy"].endswith(f" -n 2 troupe actor policy --join '{output}'")
         assert commands["policy"] in run.errors and not family_of(run)
         assert "has 2 ranks" in troupe("actor", "policy", "--join", output, status=2).stderr
+        with started(f"{commands['policy']} micro_batch_tokens=32", program, tmp_path) as slip:
+            assert slip.wait(timeout=120) != 0
+        wait_until(
+            lambda: (
+                "turned away: the run has planned this policy" in run.errors.replace("rank 1: ", "")
+            )
+        )
+        asked = run.errors.count("start it with")
 
         with started(commands["reference"], program, tmp_path) as reference:
             struck = f"env 'TROUPE_FAULT=policy:1 loss 5 before kill' {commands['policy']}"
             with started(struck, faulty, tmp_path) as policy:
                 assert policy.wait(timeout=120) != 0
-            wait_until(lambda: run.errors.count("start it with") == 3)
+            wait_until(lambda: run.errors.count("start it with") > asked)
             with started(commands["policy"], program, tmp_path) as policy:
                 errors = run.finish()
                 assert (policy.wait(timeout=120), reference.wait(timeout=120)) == (0, 0)
