@@ -14,7 +14,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.measure import BenchmarkError, measure
+from bench.measure import BenchmarkError, Side, measure
 
 TOLERANCE = 0.15
 STEPS = 2  # The second holds all that the first step's update and sync touched.
@@ -50,10 +50,11 @@ class WorstCase:
     def environment(self) -> dict[str, str]:
         return {}
 
-    def planned_bytes(self) -> int:
-        program, _, *arguments = self.command(self.prompts.with_name("check"), STEPS)
-        report = json.loads(subprocess.check_output([program, "check", *arguments, "--json"]))
-        return int(report["host"]["planned_bytes"])
+
+def planned_bytes(side: Side, scratch: Path, steps: int) -> int:
+    program, _, *arguments = side.command(scratch / "check", steps)
+    report = json.loads(subprocess.check_output([program, "check", *arguments, "--json"]))
+    return int(report["host"]["planned_bytes"])
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -84,7 +85,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         case = WorstCase(args, Path(scratch, "prompts.jsonl"))
         write_prompts(case.prompts, STEPS * args.batch_size, args.prompt_tokens)
-        planned = case.planned_bytes()
+        planned = planned_bytes(case, Path(scratch), STEPS)
         peak = measure(case, STEPS, Path(scratch), memory=True).peak_bytes
     print(f"planned {planned / 1e9:.3f} GB, peak {peak / 1e9:.3f} GB, {planned / peak - 1:+.1%}")
     return 0 if peak <= planned <= peak * (1 + TOLERANCE) else 1

@@ -3,6 +3,7 @@
 # `bench/run.sh sentiment` judges a model trained by the sentiment recipe instead,
 # `bench/run.sh frontier` draws reward against KL for each method,
 # `bench/run.sh scaling` times replicas, staleness, recovery and checkpoints,
+# `bench/run.sh growth` a run at ten times the batch, the data, the steps and the length,
 # `bench/run.sh sharding` the speed and memory of an actor's ranks, and
 # `bench/run.sh dispatch` the scheduler's cost with up to 1,000 actors.
 set -euo pipefail
@@ -20,7 +21,7 @@ fi
 [[ ${1-} != sharding ]] || install_packages mpich libmpich-dev
 use_python_environment
 build_troupe build
-if [[ ${1-} =~ ^(sentiment|frontier|scaling|sharding)$ ]]; then
+if [[ ${1-} =~ ^(sentiment|frontier|scaling|sharding|growth)$ ]]; then
     exec env --chdir="$caller" PYTHONPATH="$PWD" python -m "bench.$1" "${@:2}"
 fi
 cmake --build build --target ceiling >&2

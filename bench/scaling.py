@@ -21,6 +21,13 @@ MODEL = "distilbert/distilgpt2"
 Row = dict[str, Any]
 
 
+def write_shape(folder: Path, shape: Row) -> Path:
+    """A model for `init: random`, with the tiny recipe's tokenizer."""
+    shutil.copytree(ROOT / "configs" / "tiny_model", folder)
+    (folder / "config.json").write_text(json.dumps(shape), encoding="utf-8")
+    return folder
+
+
 class Bench:
     def __init__(self, folder: Path) -> None:
         self.folder, self.runs = folder, 0

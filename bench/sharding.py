@@ -13,7 +13,7 @@ from statistics import median
 import psutil
 
 from bench.memory_plan import WORDS
-from bench.scaling import PROGRAM, Bench
+from bench.scaling import PROGRAM, Bench, write_shape
 
 # 110 million parameters, so that they dwarf the process, of which the embeddings are 1.9%.
 SHAPE = {
@@ -78,11 +78,7 @@ def largest_rank(bench: Bench, settings: list[str]) -> int:
 
 def memory(bench: Bench, _rounds: int) -> None:
     """SFT with AdamW on rows so short that activations are negligible."""
-    model = bench.folder / "model"
-    model.mkdir()
-    (model / "config.json").write_text(json.dumps(SHAPE), encoding="utf-8")
-    for file in (PROGRAM.parent.parent / "configs" / "tiny_model").glob("tokenizer*"):
-        (model / file.name).write_bytes(file.read_bytes())
+    model = write_shape(bench.folder / "model", SHAPE)
     settings = [*sft(bench, ["good"], 4), f"policy.model={model}", "policy.init=random"]
     settings += ["steps=1000", "batch_size=4"]
     whole = largest_rank(bench, settings)

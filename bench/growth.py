@@ -1,0 +1,125 @@
+"""Runs PPO at ten times the batch, the data set, the steps and the length, one at a time.
+
+Prints how the work, the time and the memory grow. Exits with 1 if a peak is above its plan.
+"""
+
+import argparse
+import json
+import random
+import sys
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from bench.measure import measure
+from bench.memory_plan import planned_bytes
+from bench.report import table
+from bench.scaling import PROGRAM, write_shape
+
+SHAPE = {
+    "model_type": "llama",
+    "vocab_size": 2048,
+    "hidden_size": 256,
+    "intermediate_size": 768,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 4,
+    "max_position_embeddings": 8192,
+}
+WORDS = ["the", "cat", "dog", "ran", "was", "good"]
+NEW_TOKENS = 16
+
+
+@dataclass(frozen=True)
+class Case:
+    folder: Path
+    batch_size: int = 8
+    rows: int = 20_000
+    steps: int = 5
+    length: int = 32
+
+    def prompts(self) -> Path:
+        path, rng = self.folder / f"{self.rows}x{self.length}.jsonl", random.Random(0)
+        if not path.exists():
+            texts = (rng.choices(WORDS, k=self.length - NEW_TOKENS) for _ in range(self.rows))
+            lines = (json.dumps({"prompt": " ".join(words)}) + "\n" for words in texts)
+            path.write_text("".join(lines), encoding="utf-8")
+        return path
+
+    def command(self, output: Path, steps: int) -> list[str]:
+        config = {
+            "algorithm": "ppo",
+            "output": str(output),
+            "device": "cpu",
+            "steps": steps,
+            "batch_size": self.batch_size,
+            "checkpoint": {"keep": 0},
+            "data": {"train": str(self.prompts()), "max_length": self.length},
+            "policy": {"model": str(self.folder / "model"), "init": "random"},
+            "generator": {"min_new_tokens": NEW_TOKENS, "max_new_tokens": NEW_TOKENS},
+            "reward": {"rule": "length"},
+        }
+        path = output.with_suffix(".json")
+        path.write_text(json.dumps(config), encoding="utf-8")
+        return [str(PROGRAM), "run", str(path)]
+
+    def environment(self) -> dict[str, str]:
+        return {}
+
+
+@dataclass(frozen=True)
+class Cost:
+    flops: float
+    seconds: float
+    start_seconds: float
+    peak: int
+    planned: int
+
+
+def cost_of(case: Case) -> Cost:
+    run = measure(case, case.steps, case.folder)
+    return Cost(
+        sum(row["perf/flops_per_second"] * row["time/step"] for row in run.steps),
+        sum(row["time/step"] for row in run.steps),
+        run.seconds_to_first_step,
+        measure(case, case.steps, case.folder, memory=True).peak_bytes,
+        planned_bytes(case, case.folder, case.steps),
+    )
+
+
+def compare(base: Case, **changes: list[int]) -> tuple[list[list[str]], bool]:
+    cases = {
+        f"{key} {getattr(base, key):,} to {value:,}": replace(base, **{key: value})  # type: ignore[arg-type]
+        for key, values in changes.items()
+        for value in values
+    }
+    first = cost_of(base)
+    costs = {"to begin with": first} | {name: cost_of(case) for name, case in cases.items()}
+    rows = [
+        [
+            name,
+            f"{cost.flops / first.flops:.1f}x",
+            f"{cost.seconds / first.seconds:.1f}x",
+            f"{cost.start_seconds:.2f}",
+            f"{cost.peak / 1e6:.0f}",
+            f"{cost.planned / 1e6:.0f}",
+        ]
+        for name, cost in costs.items()
+    ]
+    return rows, all(cost.peak <= cost.planned for cost in costs.values())
+
+
+def main() -> int:
+    argparse.ArgumentParser("bench/run.sh growth", description=__doc__).parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        base = Case(Path(scratch))
+        write_shape(base.folder / "model", SHAPE)
+        sizes, fits = compare(base, batch_size=[80], rows=[200_000], steps=[50])
+        # From a length that fills a micro-batch, below which memory does not follow the length.
+        long = replace(base, batch_size=2, rows=8, steps=2, length=512)
+        lengths, long_fits = compare(long, length=[2816, 5120])
+    print(table([["", "Work", "Time", "Start, s", "Peak, MB", "Plan, MB"], *sizes, *lengths]))
+    return 0 if fits and long_fits else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
