@@ -21,6 +21,8 @@ list(FILTER sources EXCLUDE REGEX "/(actors/cli|kernels/mpi|kernels/nccl)/")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(kernels/cpu/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
   set_source_files_properties(kernels/cpu/avx512.c PROPERTIES COMPILE_OPTIONS "-mavx512f;-mfma")
+  set_source_files_properties(kernels/cpu/avx512_bf16.c PROPERTIES
+                              COMPILE_OPTIONS "-mavx512bw;-mavx512bf16;-mfma")
   # The same source is sanitized as AVX2, and this copy takes minutes to compile under them.
   if(TROUPE_SANITIZE)
     set_source_files_properties(kernels/cpu/portable.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)

@@ -36,22 +36,30 @@ cpu_set_t all_places(void)
 
 static const Kernels *const fastest_first[] = {
 #ifdef __x86_64__
-    &avx512_kernels,
-    &avx2_kernels,
+    &avx512_bf16_kernels, &avx512_kernels,    &avx2_kernels,
 #endif
-    &portable_kernels,
-    &reference_kernels,
+    &portable_kernels,    &reference_kernels,
 };
 
 bool kernels_supported(const Kernels *kernels)
 {
 #ifdef __x86_64__
+    if (kernels == &avx512_bf16_kernels)
+        return __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512bf16");
     if (kernels == &avx512_kernels)
         return __builtin_cpu_supports("avx512f");
     if (kernels == &avx2_kernels)
         return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
 #endif
     return kernels != NULL;
+}
+
+bool kernels_compute_in(const Kernels *kernels, DType dtype)
+{
+    for (size_t i = 0; i < LENGTH(fastest_first); i++)
+        if (kernels == fastest_first[i])
+            return dtype == F32 || (dtype == BF16 && kernels != &reference_kernels);
+    return true;
 }
 
 Status cpu_kernels(const Kernels **out, Error *err)
@@ -64,7 +72,7 @@ Status cpu_kernels(const Kernels **out, Error *err)
     }
     return bad_input(err,
                      "TROUPE_KERNELS=%s is unknown or beyond this processor; unset it, or choose "
-                     "avx512, avx2, portable or reference",
+                     "avx512_bf16, avx512, avx2, portable or reference",
                      wanted);
 }
 

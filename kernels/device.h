@@ -27,6 +27,7 @@ cpu_set_t all_places(void);
 /* The fastest CPU kernels, or those that TROUPE_KERNELS names. */
 Status cpu_kernels(const Kernels **out, Error *err);
 bool kernels_supported(const Kernels *kernels);
+bool kernels_compute_in(const Kernels *kernels, DType dtype); /* F32, BF16 or F16. */
 
 Status device_open(Device **out, DeviceSpec spec, Error *err);
 Device *device_create(const Kernels *cpu, int threads); /* For CPU kernels, which cannot fail. */

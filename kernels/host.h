@@ -24,7 +24,7 @@ void host_rotary_angles(Device *device, Tensor angles, Tensor positions, Tensor 
     .logit_multiple = 1, .micro_batch_tokens = 512, .head_rows = 128, .staging_bytes = 1 << 20, \
     .stop = host_stop, .allocate = host_allocate, .release = host_release, .share = host_share, \
     .attach = host_attach, .detach = host_detach, .upload = host_upload,                        \
-    .download = host_download, .checksum = host_checksum, .zero = host_zero, .copy = host_copy, \
+    .download = host_download, .checksum = host_checksum, .zero = host_zero,                    \
     .copy_columns = host_copy_columns, .rotary_angles = host_rotary_angles
 
 /* Scratch for one kernel call, with unspecified content. Not for use inside a parallel loop. */

@@ -188,7 +188,7 @@ typedef struct {
 
 typedef struct {
     const Kernels *kernels;
-    DType dtype;    /* F32 on the CPU. */
+    DType dtype;    /* See kernels_compute_in. */
     int threads;    /* On the CPU; 0 is all cores. */
     int gpu;        /* Among those that this process sees. */
     bool may_sleep; /* On a GPU. */
@@ -211,4 +211,5 @@ struct Device {
 };
 
 extern const Kernels reference_kernels; /* Plain loops in double precision, row-major weights. */
-extern const Kernels portable_kernels, avx2_kernels, avx512_kernels; /* Identical bits. */
+/* These give identical bits. */
+extern const Kernels portable_kernels, avx2_kernels, avx512_kernels, avx512_bf16_kernels;

@@ -204,10 +204,10 @@ static Status check_gpus(Doctor *d, const Gpus *gpus, DType dtype, const Case *c
 
 static Status check_all(Doctor *d, const Kernels *cpu, const Gpus *gpus, Error *err)
 {
-    bool on_cpu = wants(d->device, "cpu") && wants(d->precision, PRECISIONS[F32]);
-    for (const Case *c = KERNEL_CASES; c->name && on_cpu; c++)
-        if (wants(d->only_case, c->name) && case_applies(c, cpu))
-            TRY(check(d, "cpu", (DeviceSpec){cpu, F32}, c, false, err));
+    for (DType dtype = F32; kernels_compute_in(cpu, dtype) && wants(d->device, "cpu"); dtype++)
+        for (const Case *c = KERNEL_CASES; c->name && wants(d->precision, PRECISIONS[dtype]); c++)
+            if (wants(d->only_case, c->name) && case_applies(c, cpu))
+                TRY(check(d, "cpu", (DeviceSpec){cpu, dtype}, c, false, err));
     for (DType dtype = F32; dtype <= F16 && gpus && gpus->kernels; dtype++)
         for (const Case *c = KERNEL_CASES; c->name && wants(d->precision, PRECISIONS[dtype]); c++)
             if (wants(d->only_case, c->name) && case_applies(c, gpus->kernels))
@@ -265,8 +265,7 @@ Status command_doctor(int argc, char **argv, Error *err)
     if (gpus && gpus->expected)
         TRY(require_gpu(gpus, err));
     if (!d.passed)
-        return bad_input(err,
-                         "nothing was checked: 16-bit precisions and the sleep case need a GPU");
+        return bad_input(err, "nothing was checked: fp16 and the sleep case need a GPU");
     if (!d.only_case)
         log_info("all %d checks passed", d.passed);
     return OK;

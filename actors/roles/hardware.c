@@ -144,11 +144,11 @@ Status hardware_settle(Placement *p, const char *section, Machine *machine, Erro
     if (p->device == DEVICE_CUDA)
         return OK;
     p->offload = OFFLOAD_NONE;
-    if (p->precision == PRECISION_FP32)
+    if (p->precision != PRECISION_FP16)
         return OK;
-    return bad_input(err, "%sprecision: %s needs a GPU, but %s; on the CPU set %sprecision=fp32",
-                     section, precision_name(p->precision),
-                     cpu_by_choice ? "the device is cpu" : machine->problem.message, section);
+    return bad_input(
+        err, "%sprecision: fp16 needs a GPU, but %s; on the CPU set %sprecision=fp32 or bf16",
+        section, cpu_by_choice ? "the device is cpu" : machine->problem.message, section);
 }
 
 static DType dtype_of(const Placement *p)
@@ -166,6 +166,10 @@ Status hardware_open(Device **out, const Placement *p, Error *err)
         TRY(cpu_kernels(&spec.kernels, err));
     else if (!(spec.kernels = gpus_find()->kernels))
         return bad_input(err, "%s", gpus_find()->problem.message);
+    if (!kernels_compute_in(spec.kernels, spec.dtype))
+        return bad_input(err,
+                         "the %s kernels have no %s; unset TROUPE_KERNELS, or set precision=fp32",
+                         spec.kernels->name, precision_name(p->precision));
     return device_open(out, spec, err);
 }
 

@@ -261,7 +261,8 @@ static bool is_stored_as_bf16(const char *folder)
 void weights_keep_stored_type(Model *model, const char *folder)
 {
     bool is_gathered = model->mesh->layout.zero == 3;
-    if (!model->device->kernels->widens_weights || is_gathered || !is_stored_as_bf16(folder))
+    bool widens = model->device->dtype == F32 && model->device->kernels->widens_weights;
+    if (!widens || is_gathered || !is_stored_as_bf16(folder))
         return;
     if (!model->base.size)
         model_freeze(model);

@@ -6,6 +6,7 @@
 #define KERNELS avx2_kernels
 #define KERNELS_NAME "avx2"
 #define TILE_PANELS 1 /* 6 x 16 sums take 12 of the 16 registers. */
+#define STEPS_UNROLLED _Pragma("GCC unroll 4")
 
 typedef struct {
     __m256 low, high;

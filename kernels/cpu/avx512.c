@@ -1,14 +1,14 @@
 /* The CPU kernels for AVX-512F. simd/vector.h says what each primitive does. */
 
-/* The tests also compile this file over emulated intrinsics, under another name. */
+/* avx512_bf16.c and the tests compile this file too, under other names. */
 #ifndef KERNELS
 #include <immintrin.h>
 #define KERNELS avx512_kernels
+#define KERNELS_NAME "avx512"
 #endif
 
 #include "kernels/cpu/transpose_avx.h"
 
-#define KERNELS_NAME "avx512"
 #define TILE_PANELS 4 /* 6 x 64 sums take 24 of the 32 registers. */
 
 typedef __m512 Vec;

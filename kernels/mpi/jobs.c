@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "kernels/bf16.h"
 #include "kernels/mpi/session.h"
 
 enum {
@@ -131,6 +132,11 @@ static void add(Tensor sum, Tensor a, Tensor b)
 #pragma omp simd
         for (size_t i = 0; i < sum.size; i++)
             ((float *)sum.data)[i] = ((float *)a.data)[i] + ((float *)b.data)[i];
+    } else if (sum.dtype == BF16) {
+        const uint16_t *x = a.data, *y = b.data;
+#pragma omp simd
+        for (size_t i = 0; i < sum.size; i++)
+            ((uint16_t *)sum.data)[i] = to_bf16(from_bf16(x[i]) + from_bf16(y[i]));
     } else {
 #pragma omp simd
         for (size_t i = 0; i < sum.size; i++)

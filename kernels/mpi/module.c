@@ -58,7 +58,8 @@ static bool advance_all(void)
 static Transfer begin(Job job)
 {
     World *world = job.channel->world;
-    assert(job.kind > REDUCE_SCATTER || job.from.dtype == F32 || job.from.dtype == I32);
+    assert(job.kind > REDUCE_SCATTER || job.from.dtype == F32 || job.from.dtype == BF16 ||
+           job.from.dtype == I32);
     session_lock();
     Job *queued = COPY(&job, 1);
     *(world->first ? &world->last->next : &world->first) = queued;

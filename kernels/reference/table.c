@@ -66,6 +66,7 @@ static void sgd(Device *device UNUSED, Tensor w, Tensor dw, const Update *u)
 const Kernels reference_kernels = {
     .name = "reference",
     HOST_KERNELS,
+    .copy = host_copy,
     .packed_size = packed_size,
     .page_size = reference_page_size,
     .import_rows = import_rows,

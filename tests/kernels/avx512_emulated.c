@@ -58,4 +58,6 @@ static __attribute__((noinline)) simde__m512 fused_multiply_add(simde__m512 a, s
 }
 
 #define KERNELS avx512_emulated_kernels
+#define UNROLLED /* That would take a minute to compile. */
+#define KERNELS_NAME "avx512_emulated"
 #include "kernels/cpu/avx512.c" // NOLINT(bugprone-suspicious-include)

@@ -1,4 +1,5 @@
 /* Each CPU back end against the reference, against the others, and against its own rows alone. */
+#include "engines/store/halves.h"
 #include "kernels/check/expect.h"
 #include "tests/unit.h"
 
@@ -9,15 +10,16 @@ static const Kernels *const back_ends[] = {
 #ifdef __x86_64__
     &avx2_kernels,
     &avx512_kernels,
+    &avx512_bf16_kernels,
 #endif
     &avx512_emulated_kernels,
 };
 
-static uint64_t passing_digest(const Case *c, const Kernels *kernels, int threads, Effort effort)
+static uint64_t passing_digest(const Case *c, DeviceSpec spec, Effort effort)
 {
-    Verdict verdict = case_check(c, (DeviceSpec){kernels, F32, threads}, effort);
+    Verdict verdict = case_check(c, spec, effort);
     if (verdict.failures.length)
-        fail_msg("%s, %s", kernels->name, verdict.failures.data);
+        fail_msg("%s in %s, %s", spec.kernels->name, dtype_name(spec.dtype), verdict.failures.data);
     assert_int_equal(verdict.seeds, c->seeds);
     return verdict.digest;
 }
@@ -25,11 +27,14 @@ static uint64_t passing_digest(const Case *c, const Kernels *kernels, int thread
 static void agrees(void **state)
 {
     const Case *c = *state;
-    uint64_t digest = passing_digest(c, back_ends[0], 1, (Effort){0});
-    for (int i = 1; i < (int)LENGTH(back_ends); i++)
-        if (kernels_supported(back_ends[i]))
-            assert_int_equal(
-                passing_digest(c, back_ends[i], 2 + i % 2, (Effort){.digest_only = true}), digest);
+    for (DType dtype = F32; dtype <= BF16; dtype++) {
+        uint64_t digest = passing_digest(c, (DeviceSpec){back_ends[0], dtype, 1}, (Effort){0});
+        for (int i = 1; i < (int)LENGTH(back_ends); i++) {
+            DeviceSpec spec = {back_ends[i], dtype, 2 + i % 2};
+            if (kernels_supported(spec.kernels))
+                assert_int_equal(passing_digest(c, spec, (Effort){.digest_only = true}), digest);
+        }
+    }
 }
 
 static void check_temperature(Trial *t)

@@ -1,7 +1,7 @@
 /* Activations, plain or gated. */
 #pragma once
 
-#include "kernels/cpu/simd/vector.h"
+#include "kernels/cpu/simd/cells.h"
 
 typedef struct {
     Vec value, slope;
@@ -52,13 +52,12 @@ static void activate(Device *device, Tensor y, Tensor x, Activation kind)
     int n = y.cols;
     PARALLEL_FOR(device, y.size * 4)
     for (int row = 0; row < y.rows; row++) {
-        const float *in = row_of(x, row);
-        float *out = row_of(y, row);
+        Cells in = cells_at(x, row, 0), out = cells_at(y, row, 0);
         for (int i = 0; i < n; i += LANES) {
-            Vec value = curve_at(load_some(in + i, n - i), kind).value;
+            Vec value = curve_at(read_cells(in, i, n - i), kind).value;
             if (x.cols > n)
-                value = vmul(value, load_some(in + n + i, n - i));
-            store_some(out + i, value, n - i);
+                value = vmul(value, read_cells(in, n + i, n - i));
+            write_cells(out, i, value, n - i);
         }
     }
 }
@@ -68,16 +67,15 @@ static void activate_backward(Device *device, Tensor dx, Tensor dy, Tensor x, Ac
     int n = dy.cols;
     PARALLEL_FOR(device, dy.size * 4)
     for (int row = 0; row < dy.rows; row++) {
-        const float *in = row_of(x, row);
-        float *din = row_of(dx, row);
+        Cells in = cells_at(x, row, 0), din = cells_at(dx, row, 0), douts = cells_at(dy, row, 0);
         for (int i = 0; i < n; i += LANES) {
-            Curve curve = curve_at(load_some(in + i, n - i), kind);
-            Vec dout = load_some(row_of(dy, row) + i, n - i);
+            Curve curve = curve_at(read_cells(in, i, n - i), kind);
+            Vec dout = read_cells(douts, i, n - i);
             if (x.cols > n) {
-                store_some(din + n + i, vmul(dout, curve.value), n - i);
-                dout = vmul(dout, load_some(in + n + i, n - i));
+                write_cells(din, n + i, vmul(dout, curve.value), n - i);
+                dout = vmul(dout, read_cells(in, n + i, n - i));
             }
-            store_some(din + i, vmul(dout, curve.slope), n - i);
+            write_cells(din, i, vmul(dout, curve.slope), n - i);
         }
     }
 }

@@ -22,7 +22,7 @@ static int page_size(Heads heads)
 
 /* One key head of one sequence. A block of keys is [width][LANES], of values [LANES][padded]. */
 typedef struct {
-    float *keys, *values;
+    Cells keys, values;
     size_t block_stride;
     const int32_t *pages; /* NULL if the blocks are consecutive. */
 } Blocks;
@@ -43,13 +43,13 @@ static void store_blocks(const Blocks *blocks, int position, Tensor qkv, int row
         int lane = (position + done) % LANES;
         size_t block = block_offset(blocks, position + done);
         run = MIN(count - done, LANES - lane);
-        transpose(blocks->keys + block + lane, LANES, row_of(qkv, row + done) + key_col,
-                  (size_t)qkv.cols, run, heads.width);
+        transpose_cells(cells_after(blocks->keys, block + lane), LANES,
+                        cells_at(qkv, row + done, key_col), (size_t)qkv.cols, run, heads.width);
         for (int j = 0; j < run; j++) {
-            const float *value = row_of(qkv, row + done + j) + value_col;
-            float *to = blocks->values + block + (size_t)(lane + j) * padded;
+            Cells value = cells_at(qkv, row + done + j, value_col);
+            Cells to = cells_after(blocks->values, block + (size_t)(lane + j) * padded);
             for (int i = 0; i < heads.width; i += LANES)
-                store(to + i, load_some(value + i, heads.width - i));
+                write_cells(to, i, read_cells(value, i, heads.width - i), LANES);
         }
     }
 }
@@ -74,10 +74,10 @@ INLINE Queries queries_of(const Attention *a, int span, int key_head)
 }
 
 /* The query's `width` elements in a tensor that has that many for each query head. */
-INLINE float *query_part(const Queries *q, int query, Tensor x, int width)
+INLINE Cells query_part(const Queries *q, int query, Tensor x, int width)
 {
     size_t head = (size_t)q->key_head * q->group + query % q->group;
-    return row_of(x, q->span.row + query / q->group) + head * width;
+    return cells_at(x, q->span.row + query / q->group, head * width);
 }
 
 INLINE int keys_seen(const Queries *q, int query)
@@ -94,10 +94,10 @@ static void times_keys(float *out, size_t out_stride, const float *left, int row
         small_product(&(Tile){.rows = rows,
                               .cols = ROUND_UP(run, LANES),
                               .depth = heads.width,
-                              .a = left,
+                              .a = floats(left),
                               .a_row = padded_width(heads),
                               .a_step = 1,
-                              .b = blocks->keys + block_offset(blocks, first),
+                              .b = cells_after(blocks->keys, block_offset(blocks, first)),
                               .b_panel = blocks->block_stride,
                               .b_step = LANES,
                               .c = out + first,
@@ -114,10 +114,10 @@ static void times_values(float *out, const float *left, size_t left_stride, int 
         small_product(&(Tile){.rows = rows,
                               .cols = (int)padded_width(heads),
                               .depth = MIN(run, n_keys - first),
-                              .a = left + first,
+                              .a = floats(left + first),
                               .a_row = left_stride,
                               .a_step = 1,
-                              .b = blocks->values + block_offset(blocks, first),
+                              .b = cells_after(blocks->values, block_offset(blocks, first)),
                               .b_panel = LANES,
                               .b_step = padded_width(heads),
                               .c = out,
@@ -157,18 +157,20 @@ static void attend(const Queries *q, int first, int end, const Blocks *blocks, T
     for (; first < end; first += TILE_ROWS) {
         int rows = MIN(TILE_ROWS, end - first), n_keys = keys_seen(q, first + rows - 1);
         for (int r = 0; r < rows; r++)
-            row_scale(vectors + r * padded, query_part(q, first + r, qkv, width), 1, width);
+            row_convert(floats(vectors + r * padded), query_part(q, first + r, qkv, width), width);
         times_keys(scores, stride, vectors, rows, blocks, n_keys, a->heads);
         for (int r = 0; r < rows; r++) {
             int seen = keys_seen(q, first + r);
             float max = row_max(scores + r * stride, seen) * a->scale;
             sums[r] = exponentiate(scores + r * stride, seen, n_keys, a->scale, max);
             if (log_sum.data)
-                *query_part(q, first + r, log_sum, 1) = max + (float)log((double)sums[r]);
+                write_cell(query_part(q, first + r, log_sum, 1), 0,
+                           max + (float)log((double)sums[r]));
         }
         times_values(vectors, scores, stride, rows, blocks, n_keys, a->heads);
         for (int r = 0; r < rows; r++)
-            row_scale(query_part(q, first + r, y, width), vectors + r * padded, 1 / sums[r], width);
+            row_scale(query_part(q, first + r, y, width), floats(vectors + r * padded), 1 / sums[r],
+                      width);
     }
 }
 
@@ -176,8 +178,8 @@ static Blocks cached_blocks(const Queries *q)
 {
     const Attention *a = q->attention;
     size_t block = LANES * padded_width(a->heads);
-    float *keys = (float *)a->cache.data + 2 * block * (size_t)q->key_head;
-    return (Blocks){keys, keys + block, (size_t)a->cache.cols,
+    Cells keys = cells_at(a->cache, 0, 2 * block * (size_t)q->key_head);
+    return (Blocks){keys, cells_after(keys, block), (size_t)a->cache.cols,
                     (int32_t *)a->pages.data + q->span.source};
 }
 
@@ -189,7 +191,8 @@ INLINE size_t sequence_floats(const Attention *a)
 
 INLINE Blocks scratch_blocks(const Attention *a, float *scratch)
 {
-    return (Blocks){scratch, scratch + sequence_floats(a), LANES * padded_width(a->heads), NULL};
+    return (Blocks){floats(scratch), floats(scratch + sequence_floats(a)),
+                    LANES * padded_width(a->heads), NULL};
 }
 
 static void attention(Device *device, Tensor y, Tensor log_sum, Tensor qkv, const Attention *a)
@@ -242,10 +245,10 @@ static void rotate(Device *device, Tensor qkv, Tensor angles, Heads heads, bool 
             Vec cosine = load_some(row_of(angles, row) + i, n);
             Vec sine = vmul(load_some(row_of(angles, row) + half + i, n), splat(inverse ? -1 : 1));
             for (int head = 0; head < heads.queries + heads.keys; head++) {
-                float *x = row_of(qkv, row) + (size_t)head * heads.width + i;
-                Vec first = load_some(x, n), second = load_some(x + half, n);
-                store_some(x, vsub(vmul(first, cosine), vmul(second, sine)), n);
-                store_some(x + half, vadd(vmul(second, cosine), vmul(first, sine)), n);
+                Cells x = cells_at(qkv, row, (size_t)head * heads.width + i);
+                Vec first = read_cells(x, 0, n), second = read_cells(x, half, n);
+                write_cells(x, 0, vsub(vmul(first, cosine), vmul(second, sine)), n);
+                write_cells(x, half, vadd(vmul(second, cosine), vmul(first, sine)), n);
             }
         }
     }

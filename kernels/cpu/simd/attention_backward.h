@@ -43,10 +43,10 @@ static void add_transposed_product(float *total, const float *left, const float 
     small_product(&(Tile){.rows = n_keys,
                           .cols = a->heads.width,
                           .depth = rows,
-                          .a = left,
+                          .a = floats(left),
                           .a_row = 1,
                           .a_step = score_stride(a),
-                          .b = right,
+                          .b = floats(right),
                           .b_panel = LANES,
                           .b_step = padded_width(a->heads),
                           .c = total,
@@ -61,24 +61,27 @@ static void queries_backward(const Backward *b, const Queries *q, int first, int
     int width = a->heads.width, n_keys = keys_seen(q, first + rows - 1);
     size_t padded = padded_width(a->heads), stride = score_stride(a);
     for (int r = 0; r < rows; r++) {
-        row_scale(b->queries + r * padded, query_part(q, first + r, b->qkv, width), 1, width);
-        row_scale(b->doutputs + r * padded, query_part(q, first + r, b->dy, width), 1, width);
+        row_convert(floats(b->queries + r * padded), query_part(q, first + r, b->qkv, width),
+                    width);
+        row_convert(floats(b->doutputs + r * padded), query_part(q, first + r, b->dy, width),
+                    width);
     }
     times_keys(b->weights, stride, b->queries, rows, &b->blocks, n_keys, a->heads);
     times_keys(b->dscores, stride, b->doutputs, rows, &b->swapped, n_keys, a->heads);
     for (int r = 0; r < rows; r++) {
         float *weights = b->weights + r * stride, *dscores = b->dscores + r * stride;
         exponentiate(weights, keys_seen(q, first + r), n_keys, a->scale,
-                     *query_part(q, first + r, b->log_sum, 1));
-        Vec expected =
-            splat(row_dot(b->doutputs + r * padded, query_part(q, first + r, b->y, width), width));
+                     read_cell(query_part(q, first + r, b->log_sum, 1), 0));
+        Vec expected = splat(row_dot(floats(b->doutputs + r * padded),
+                                     query_part(q, first + r, b->y, width), width));
         for (int i = 0; i < n_keys; i += LANES)
             store(dscores + i, vmul(vmul(load(weights + i), splat(a->scale)),
                                     vsub(load(dscores + i), expected)));
     }
     times_values(b->dqueries, b->dscores, stride, rows, &b->swapped, n_keys, a->heads);
     for (int r = 0; r < rows; r++)
-        row_scale(query_part(q, first + r, b->dqkv, width), b->dqueries + r * padded, 1, width);
+        row_convert(query_part(q, first + r, b->dqkv, width), floats(b->dqueries + r * padded),
+                    width);
     add_transposed_product(b->dkeys, b->dscores, b->queries, rows, n_keys, a);
     add_transposed_product(b->dvalues, b->weights, b->doutputs, rows, n_keys, a);
 }
@@ -103,10 +106,10 @@ static void write_key_gradients(const Backward *b, const Queries *q)
 {
     Heads h = q->attention->heads;
     for (int i = 0; i < q->span.length; i++) {
-        float *row = row_of(b->dqkv, q->span.row + i);
+        int row = q->span.row + i;
         size_t at = (size_t)(q->span.past + i) * padded_width(h);
-        row_scale(row + q->key_col, b->dkeys + at, 1, h.width);
-        row_scale(row + q->value_col, b->dvalues + at, 1, h.width);
+        row_convert(cells_at(b->dqkv, row, q->key_col), floats(b->dkeys + at), h.width);
+        row_convert(cells_at(b->dqkv, row, q->value_col), floats(b->dvalues + at), h.width);
     }
 }
 

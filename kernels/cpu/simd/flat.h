@@ -1,7 +1,7 @@
-/* Kernels on flat buffers, whatever their layout: sums and the optimizers. */
+/* Kernels on flat buffers, whatever their layout: copies, sums and the optimizers. */
 #pragma once
 
-#include "kernels/cpu/simd/vector.h"
+#include "kernels/cpu/simd/cells.h"
 
 enum { FLAT_CHUNK = 4096 };
 
@@ -10,23 +10,36 @@ INLINE int chunk_length(Tensor x, size_t first)
     return (int)MIN(FLAT_CHUNK, x.size - first);
 }
 
+static void copy_elements(Device *device, Tensor to, Tensor from)
+{
+    if (to.dtype == from.dtype || (to.dtype != BF16 && from.dtype != BF16)) {
+        host_copy(device, to, from);
+        return;
+    }
+    assert(to.size == from.size);
+    PARALLEL_FOR(device, to.size)
+    for (size_t first = 0; first < to.size; first += FLAT_CHUNK)
+        row_convert(cells_at(to, 0, first), cells_at(from, 0, first), chunk_length(to, first));
+}
+
 static void add(Device *device, Tensor to, Tensor from)
 {
     PARALLEL_FOR(device, to.size)
     for (size_t first = 0; first < to.size; first += FLAT_CHUNK)
-        row_add(row_of(to, 0) + first, row_of(from, 0) + first, chunk_length(to, first));
+        row_sum(cells_at(to, 0, first), cells_at(to, 0, first), cells_at(from, 0, first),
+                chunk_length(to, first));
 }
 
 static void multiply_elements(Device *device, Tensor x, float factor, Tensor mask)
 {
     PARALLEL_FOR(device, x.size)
     for (size_t first = 0; first < x.size; first += FLAT_CHUNK) {
-        float *chunk = row_of(x, 0) + first;
+        Cells chunk = cells_at(x, 0, first);
         for (int i = 0, n = chunk_length(x, first); i < n; i += LANES) {
             Vec by = splat(factor);
             if (mask.data)
                 by = vmul(by, load_some(row_of(mask, 0) + first + i, n - i));
-            store_some(chunk + i, vmul(load_some(chunk + i, n - i), by), n - i);
+            write_cells(chunk, i, vmul(read_cells(chunk, i, n - i), by), n - i);
         }
     }
 }
@@ -37,11 +50,18 @@ static void add_squares(Device *device, Tensor total, Tensor x)
     float *parts = host_workspace(device, chunks);
     PARALLEL_FOR(device, x.size)
     for (size_t first = 0; first < x.size; first += FLAT_CHUNK) {
-        const float *chunk = row_of(x, 0) + first;
+        Cells chunk = cells_at(x, 0, first);
         parts[first / FLAT_CHUNK] = row_dot(chunk, chunk, chunk_length(x, first));
     }
     for (size_t i = 0; i < chunks; i++)
         *(double *)total.data += parts[i];
+}
+
+/* While the chunk is still in cache. */
+INLINE void round_new_weights(Tensor w, size_t first, const Update *u)
+{
+    if (u->rounded.data)
+        row_convert(cells_at(u->rounded, 0, first), cells_at(w, 0, first), chunk_length(w, first));
 }
 
 static void adamw(Device *device, Tensor w, Tensor dw, Tensor mean, Tensor variance,
@@ -66,6 +86,7 @@ static void adamw(Device *device, Tensor w, Tensor dw, Tensor mean, Tensor varia
             store_some(v + i, v1, n - i);
             store_some(weight + i, vfma(direction, splat(rate), kept), n - i);
         }
+        round_new_weights(w, first, u);
     }
 }
 
@@ -79,5 +100,6 @@ static void sgd(Device *device, Tensor w, Tensor dw, const Update *u)
             Vec kept = vmul(load_some(weight + i, n - i), splat(keep));
             store_some(weight + i, vfma(load_some(gradient + i, n - i), splat(rate), kept), n - i);
         }
+        round_new_weights(w, first, u);
     }
 }

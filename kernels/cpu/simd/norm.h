@@ -8,28 +8,28 @@ typedef struct {
     float mean, scale;
 } Moments;
 
-static Moments moments(const float *x, int n, Norm norm)
+static Moments moments(Cells x, int n, Norm norm)
 {
     Vec sum = splat(0), squares = splat(0);
     for (int i = 0; i < n && norm.centred; i += LANES)
-        sum = vadd(sum, load_some(x + i, n - i));
+        sum = vadd(sum, read_cells(x, i, n - i));
     float mean = lane_sum(sum) / (float)n;
     for (int i = 0; i < n; i += LANES) {
-        Vec deviation = keep_some(vsub(load_some(x + i, n - i), splat(mean)), n - i, 0);
+        Vec deviation = keep_some(vsub(read_cells(x, i, n - i), splat(mean)), n - i, 0);
         squares = vfma(deviation, deviation, squares);
     }
     return (Moments){mean, 1 / sqrtf(lane_sum(squares) / (float)n + norm.eps)};
 }
 
-INLINE Vec standardized(const float *x, int remaining, Moments m)
+INLINE Vec standardized(Cells x, int i, int n, Moments m)
 {
-    return vmul(vsub(load_some(x, remaining), splat(m.mean)), splat(m.scale));
+    return vmul(vsub(read_cells(x, i, n - i), splat(m.mean)), splat(m.scale));
 }
 
 /* Runs are numbered row by row. */
-INLINE float *run_of(Tensor x, int run, int width, Norm norm)
+INLINE Cells run_of(Tensor x, int run, int width, Norm norm)
 {
-    return row_of(x, run / norm.groups) + norm.first_col + (size_t)(run % norm.groups) * width;
+    return cells_at(x, run / norm.groups, norm.first_col + (size_t)(run % norm.groups) * width);
 }
 
 static void normalize(Device *device, Tensor y, Tensor x, Tensor w, Tensor bias, Norm norm)
@@ -37,38 +37,37 @@ static void normalize(Device *device, Tensor y, Tensor x, Tensor w, Tensor bias,
     int n = w.cols;
     PARALLEL_FOR(device, x.size * 2)
     for (int run = 0; run < x.rows * norm.groups; run++) {
-        const float *in = run_of(x, run, n, norm);
-        float *out = run_of(y, run, n, norm);
+        Cells in = run_of(x, run, n, norm), out = run_of(y, run, n, norm);
         Moments m = moments(in, n, norm);
         for (int i = 0; i < n; i += LANES) {
-            Vec shift = bias.data ? load_weights(bias, (size_t)i, n - i) : splat(0);
-            Vec gain = load_weights(w, (size_t)i, n - i);
-            store_some(out + i, vfma(standardized(in + i, n - i, m), gain, shift), n - i);
+            Vec shift = bias.data ? read_cells(cells_of(bias), i, n - i) : splat(0);
+            Vec gain = read_cells(cells_of(w), i, n - i);
+            write_cells(out, i, vfma(standardized(in, i, n, m), gain, shift), n - i);
         }
     }
 }
 
 /* With u the standardized input and g = dy * w: dx = scale * (g - mean(g) - u * mean(g * u)). */
-static void normalize_run_backward(float *dx, bool accumulate, float *dw, const float *dy,
-                                   const float *x, Tensor w, Norm norm)
+static void normalize_run_backward(Cells dx, bool accumulate, float *dw, Cells dy, Cells x,
+                                   Tensor w, Norm norm)
 {
     int n = w.cols;
     Moments m = moments(x, n, norm);
     Vec sum = splat(0), projection = splat(0);
     for (int i = 0; i < n; i += LANES) {
-        Vec unit = standardized(x + i, n - i, m), dout = load_some(dy + i, n - i);
-        Vec g = vmul(dout, load_weights(w, (size_t)i, n - i));
+        Vec unit = standardized(x, i, n, m), dout = read_cells(dy, i, n - i);
+        Vec g = vmul(dout, read_cells(cells_of(w), i, n - i));
         sum = vadd(sum, g);
         projection = vfma(g, unit, projection);
         store_some(dw + i, vfma(dout, unit, load_some(dw + i, n - i)), n - i);
     }
     Vec mean = splat(norm.centred ? lane_sum(sum) / (float)n : 0);
     Vec slope = splat(-lane_sum(projection) / (float)n);
-    for (int i = 0; i < n && dx; i += LANES) {
-        Vec g = vmul(load_some(dy + i, n - i), load_weights(w, (size_t)i, n - i));
-        Vec inner = vfma(standardized(x + i, n - i, m), slope, vsub(g, mean));
-        Vec before = accumulate ? load_some(dx + i, n - i) : splat(0);
-        store_some(dx + i, vfma(inner, splat(m.scale), before), n - i);
+    for (int i = 0; i < n && dx.data; i += LANES) {
+        Vec g = vmul(read_cells(dy, i, n - i), read_cells(cells_of(w), i, n - i));
+        Vec inner = vfma(standardized(x, i, n, m), slope, vsub(g, mean));
+        Vec before = accumulate ? read_cells(dx, i, n - i) : splat(0);
+        write_cells(dx, i, vfma(inner, splat(m.scale), before), n - i);
     }
 }
 
@@ -86,10 +85,10 @@ static void normalize_backward(Device *device, Gradient dx, Gradient dw, Gradien
     PARALLEL_FOR(device, x.size * 4)
     for (int part = 0; part < dw_parts.rows; part++) {
         for (int run = part * chunk; run < MIN((part + 1) * chunk, runs); run++) {
-            const float *dout = run_of(dy, run, n, norm);
+            Cells dout = run_of(dy, run, n, norm), total = cells_at(dbias_parts, part, 0);
             if (dbias.tensor.data)
-                row_add(row_of(dbias_parts, part), dout, n);
-            normalize_run_backward(dx.tensor.data ? run_of(dx.tensor, run, n, norm) : NULL,
+                row_sum(total, total, dout, n);
+            normalize_run_backward(dx.tensor.data ? run_of(dx.tensor, run, n, norm) : (Cells){0},
                                    dx.accumulate, row_of(dw_parts, part), dout,
                                    run_of(x, run, n, norm), w, norm);
         }

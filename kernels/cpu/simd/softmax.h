@@ -1,7 +1,7 @@
 /* Log-probabilities, entropy and sampling over the vocabulary. */
 #pragma once
 
-#include "kernels/cpu/simd/vector.h"
+#include "kernels/cpu/simd/cells.h"
 
 static void logprobs(Device *device, Tensor stats, Tensor logits, Tensor scales, Tensor targets)
 {
@@ -28,7 +28,15 @@ static void logprobs(Device *device, Tensor stats, Tensor logits, Tensor scales,
     }
 }
 
-/* dlogit = scale * (dlogprob * (onehot - p) - dentropy * p * (log p + entropy)) */
+/* dlogit = scale * (dlogprob * (onehot - p) - dentropy * p * (log p + entropy)), less the onehot.
+ */
+INLINE Vec logit_gradient(Vec logit, float scale, TokenStats s, TokenGradient d)
+{
+    Vec logprob = vsub(vsub(vmul(logit, splat(scale)), splat(s.max)), splat(s.log_sum));
+    Vec offset = splat(-scale * (d.logprob + d.entropy * s.entropy));
+    return vmul(vexp(logprob), vfma(logprob, splat(-scale * d.entropy), offset));
+}
+
 static void logprobs_backward(Device *device, Tensor dlogits, Tensor logits, Tensor scales,
                               Tensor targets, Tensor stats, Tensor dstats)
 {
@@ -36,19 +44,16 @@ static void logprobs_backward(Device *device, Tensor dlogits, Tensor logits, Ten
     PARALLEL_FOR(device, logits.size * 4)
     for (int row = 0; row < logits.rows; row++) {
         const float *x = row_of(logits, row);
-        float *dx = row_of(dlogits, row), scale = row_of(scales, 0)[row];
+        Cells dx = cells_at(dlogits, row, 0);
+        float scale = row_of(scales, 0)[row], at_target[LANES];
         TokenStats s = ((TokenStats *)stats.data)[row];
         TokenGradient d = ((TokenGradient *)dstats.data)[row];
-        Vec slope = splat(-scale * d.entropy);
-        Vec offset = splat(-scale * (d.logprob + d.entropy * s.entropy));
-        for (int i = 0; i < n; i += LANES) {
-            Vec z = vsub(vmul(load_some(x + i, n - i), splat(scale)), splat(s.max));
-            Vec logprob = vsub(z, splat(s.log_sum));
-            store_some(dx + i, vmul(vexp(logprob), vfma(logprob, slope, offset)), n - i);
-        }
         int target = ((int32_t *)targets.data)[row];
+        store(at_target, logit_gradient(splat(x[MAX(target, 0)]), scale, s, d));
+        for (int i = 0; i < n; i += LANES)
+            write_cells(dx, i, logit_gradient(load_some(x + i, n - i), scale, s, d), n - i);
         if (target >= 0)
-            dx[target] += scale * d.logprob;
+            write_cell(dx, target, at_target[0] + scale * d.logprob);
     }
 }
 
@@ -130,7 +135,7 @@ static void sample(Device *device, Tensor ids, Tensor stats, Tensor logits, Tens
         float *scores = own_part(workspace, (size_t)padded);
         Draw draw = ((Draw *)draws.data)[row];
         store(scores + padded - LANES, splat(-INFINITY));
-        row_scale(scores, row_of(logits, row), row_of(scales, 0)[row], logits.cols);
+        row_scale(floats(scores), cells_at(logits, row, 0), row_of(scales, 0)[row], logits.cols);
         for (size_t i = 0; i < banned.size && draw.ban; i++)
             scores[((int32_t *)banned.data)[i]] = -INFINITY;
         ((int32_t *)ids.data)[row] = draw_token(scores, padded, draw);

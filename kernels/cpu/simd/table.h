@@ -29,6 +29,7 @@ const Kernels KERNELS = {
     .page_size = page_size,
     .import_rows = import_rows,
     .export_rows = export_rows,
+    .copy = copy_elements,
     .add = add,
     .multiply = multiply_elements,
     .gather = gather,

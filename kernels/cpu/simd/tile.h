@@ -2,7 +2,7 @@
  * multiply-adds in order of depth, so its bits do not depend on the tile that it falls in. */
 #pragma once
 
-#include "kernels/cpu/simd/vector.h"
+#include "kernels/cpu/simd/cells.h"
 
 enum { TILE_ROWS = 6, TILE_COLS = TILE_PANELS * LANES, LINE_BYTES = 64 };
 
@@ -18,12 +18,9 @@ typedef struct {
  */
 typedef struct {
     int rows, cols, depth;
-    const float *a;
+    Cells a;
     size_t a_row, a_step;
-    union {
-        const float *b;
-        const uint16_t *b_bf16;
-    };
+    Cells b;
     size_t b_panel, b_step;
     float *c;
     size_t c_row, c_panel;
@@ -34,22 +31,34 @@ typedef struct {
     Lookahead *lookahead;       /* A cached one from here. */
 } Tile;
 
-/* All but the first take a_step as 1, and do not resume. */
+/* Where b lies. All but the first take a_step as 1, and do not resume. */
 typedef enum {
-    STRIDED,       /* Has no bias, addend or prefetching. */
-    STREAMED,      /* b comes from memory, and b_step is LANES. */
-    STREAMED_BF16, /* The same with b_bf16. */
-    CACHED,        /* b is [depth][TILE_COLS]. */
+    STRIDED,  /* Has no bias, addend or prefetching. */
+    STREAMED, /* b comes from memory, and b_step is LANES. */
+    CACHED,   /* b is [step][TILE_COLS] words. */
+} TileLayout;
+
+typedef enum {
+    FLOATS,
+    WIDENED, /* b is BF16. */
+    PAIRS,   /* So is a, and a step takes two of the depth. An odd one is left out. */
+} TileTypes;
+
+/* All are constants at each call, so that the sums stay in registers. */
+typedef struct {
+    TileLayout layout;
+    TileTypes types;
+    int rows, panels;
 } TileKind;
 
 typedef Vec TileSums[TILE_ROWS][TILE_PANELS];
 
-#define UNROLLED _Pragma("GCC unroll 8")
+#ifndef UNROLLED
+#define UNROLLED PRAGMA(GCC unroll 8)
+#endif
 /* Unrolled steps of a wide tile make GCC shuffle its sums between registers. */
-#if TILE_PANELS == 1
-#define UNROLLED_IF_NARROW _Pragma("GCC unroll 4")
-#else
-#define UNROLLED_IF_NARROW _Pragma("GCC unroll 1")
+#ifndef STEPS_UNROLLED
+#define STEPS_UNROLLED PRAGMA(GCC unroll 1)
 #endif
 
 /* By number, since the address may lie past the tensor. */
@@ -70,83 +79,111 @@ INLINE void look_ahead(Lookahead *l)
         *l = (Lookahead){l->start + l->stride, 0, l->run_bytes, l->stride, l->runs - 1};
 }
 
-/* Adds step i of the depth. */
-INLINE void tile_step(TileSums sums, const Tile *t, size_t i, int rows, int panels, TileKind kind)
+INLINE Vec tile_weights(const Tile *t, size_t step, int panel, TileKind k)
+{
+    if (k.layout == CACHED)
+        return load((float *)t->b.data + step * TILE_COLS + (size_t)panel * LANES);
+    size_t stride = k.layout == STRIDED ? t->b_step : k.types == PAIRS ? 2 * LANES : LANES;
+    size_t at = step * stride + panel * t->b_panel;
+    if (k.layout == STREAMED)
+        prefetch(t->ahead + step * t->ahead_step +
+                 panel * t->b_panel * (k.types == FLOATS ? 4 : 2));
+    if (k.types == FLOATS)
+        return load((float *)t->b.data + at);
+    const uint16_t *from = (uint16_t *)t->b.data + at;
+    return k.types == WIDENED ? load_bf16(from) : load_pairs(from);
+}
+
+INLINE Vec tile_input(const Tile *t, size_t step, int row, TileKind k)
+{
+    size_t start = row * t->a_row;
+    if (k.types != PAIRS)
+        return splat(((float *)t->a.data)[start + step * (k.layout == STRIDED ? t->a_step : 1)]);
+    float pair;
+    memcpy(&pair, (uint16_t *)t->a.data + start + 2 * step, sizeof pair);
+    return splat(pair);
+}
+
+INLINE void tile_step(TileSums sums, const Tile *t, size_t step, TileKind k)
 {
     Vec weights[TILE_PANELS];
     UNROLLED
-    for (int p = 0; p < panels; p++) {
-        size_t at = kind == CACHED ? i * TILE_COLS + (size_t)p * LANES
-                                   : i * (kind == STRIDED ? t->b_step : LANES) + p * t->b_panel;
-        weights[p] = kind == STREAMED_BF16 ? load_bf16(t->b_bf16 + at) : load(t->b + at);
-        if (kind == STREAMED || kind == STREAMED_BF16)
-            prefetch(t->ahead + i * t->ahead_step + p * t->b_panel * (kind == STREAMED ? 4 : 2));
-    }
+    for (int p = 0; p < k.panels; p++)
+        weights[p] = tile_weights(t, step, p, k);
     UNROLLED
-    for (int r = 0; r < rows; r++) {
-        Vec input = splat(t->a[r * t->a_row + i * (kind == STRIDED ? t->a_step : 1)]);
+    for (int r = 0; r < k.rows; r++) {
+        Vec input = tile_input(t, step, r, k);
         UNROLLED
-        for (int p = 0; p < panels; p++)
-            sums[r][p] = vfma(input, weights[p], sums[r][p]);
+        for (int p = 0; p < k.panels; p++)
+            sums[r][p] = k.types == PAIRS ? vdot(input, weights[p], sums[r][p])
+                                          : vfma(input, weights[p], sums[r][p]);
     }
 }
 
-/* rows, panels and kind are constants at each call, so that the sums stay in registers. */
-INLINE void tile_of_size(const Tile *t, int rows, int panels, TileKind kind)
+/* The lanes that a panel fills, or more. */
+INLINE int panel_cols(const Tile *t, int panel, TileKind k)
+{
+    return panel + 1 < k.panels ? LANES : t->cols - panel * LANES;
+}
+
+#define FOR_EACH_SUM(r, p, k)                       \
+    UNROLLED for (int r = 0; (r) < (k).rows; (r)++) \
+        UNROLLED for (int p = 0; (p) < (k).panels; (p)++)
+
+INLINE void add_to_sums(TileSums sums, const Tile *t, TileKind k, const float *from,
+                        size_t row_stride, size_t panel_stride)
+{
+    FOR_EACH_SUM(r, p, k) {
+        const float *term = from + r * row_stride + p * panel_stride;
+        sums[r][p] = vadd(sums[r][p], load_some(term, panel_cols(t, p, k)));
+    }
+}
+
+INLINE void tile_of_kind(const Tile *t, TileKind k)
 {
     TileSums sums;
-    UNROLLED
-    for (int r = 0; r < rows; r++) {
-        UNROLLED
-        for (int p = 0; p < panels; p++) {
-            const float *c = t->c + r * t->c_row + p * t->c_panel;
-            sums[r][p] =
-                kind == STRIDED && t->resume ? load_some(c, t->cols - p * LANES) : splat(0);
-            if (kind != STRIDED) {
-                __builtin_prefetch(c, 1);
-                if (p == panels - 1)
-                    __builtin_prefetch(c + LANES - 1, 1);
-            }
-        }
+    bool strided = k.layout == STRIDED;
+    FOR_EACH_SUM(r, p, k) {
+        const float *c = t->c + r * t->c_row + p * t->c_panel;
+        sums[r][p] = splat(0);
+        if (!strided)
+            __builtin_prefetch(c, 1);
+        if (!strided && p == k.panels - 1)
+            __builtin_prefetch(c + LANES - 1, 1);
     }
+    if (strided && t->resume)
+        add_to_sums(sums, t, k, t->c, t->c_row, t->c_panel);
 
     /* Every instruction counts where two threads share a core, so this prefetches seldom. */
-    size_t i = 0, depth = (size_t)t->depth;
-    for (; kind == CACHED && i + LANES <= depth; i += LANES) {
+    size_t i = 0, steps = (size_t)t->depth / (k.types == PAIRS ? 2 : 1);
+    for (; k.layout == CACHED && i + LANES <= steps; i += LANES) {
         look_ahead(t->lookahead);
-        UNROLLED_IF_NARROW
+        STEPS_UNROLLED
         for (size_t j = i; j < i + LANES; j++)
-            tile_step(sums, t, j, rows, panels, kind);
+            tile_step(sums, t, j, k);
     }
-#pragma GCC unroll 2
-    for (; i < depth; i++)
-        tile_step(sums, t, i, rows, panels, kind);
+#pragma GCC unroll 1
+    for (; i < steps; i++)
+        tile_step(sums, t, i, k);
 
-    UNROLLED
-    for (int r = 0; r < rows; r++) {
-        UNROLLED
-        for (int p = 0; p < panels; p++) {
-            size_t at = r * t->c_row + p * t->c_panel;
-            int remaining = p + 1 < panels ? LANES : t->cols - p * LANES;
-            Vec sum = sums[r][p];
-            if (kind != STRIDED && t->bias)
-                sum = vadd(sum, load_some(t->bias + (size_t)p * LANES, remaining));
-            if (kind != STRIDED && t->addend)
-                sum = vadd(sum, load_some(t->addend + at, remaining));
-            store_some(t->c + at, sum, remaining);
-        }
+    if (!strided && t->bias)
+        add_to_sums(sums, t, k, t->bias, 0, LANES);
+    if (!strided && t->addend)
+        add_to_sums(sums, t, k, t->addend, t->c_row, t->c_panel);
+    FOR_EACH_SUM(r, p, k) {
+        store_some(t->c + r * t->c_row + p * t->c_panel, sums[r][p], panel_cols(t, p, k));
     }
 }
 
-INLINE void tile_of_panels(const Tile *t, int panels, TileKind kind)
+INLINE void tile_of_panels(const Tile *t, TileLayout layout, TileTypes types, int panels)
 {
     switch (t->rows) {
-    case 1: tile_of_size(t, 1, panels, kind); break;
-    case 2: tile_of_size(t, 2, panels, kind); break;
-    case 3: tile_of_size(t, 3, panels, kind); break;
-    case 4: tile_of_size(t, 4, panels, kind); break;
-    case 5: tile_of_size(t, 5, panels, kind); break;
-    default: tile_of_size(t, TILE_ROWS, panels, kind);
+    case 1: tile_of_kind(t, (TileKind){layout, types, 1, panels}); break;
+    case 2: tile_of_kind(t, (TileKind){layout, types, 2, panels}); break;
+    case 3: tile_of_kind(t, (TileKind){layout, types, 3, panels}); break;
+    case 4: tile_of_kind(t, (TileKind){layout, types, 4, panels}); break;
+    case 5: tile_of_kind(t, (TileKind){layout, types, 5, panels}); break;
+    default: tile_of_kind(t, (TileKind){layout, types, TILE_ROWS, panels});
     }
 }
 
@@ -157,20 +194,23 @@ INLINE int tile_width(int remaining_cols)
 }
 
 /* The copy tells the compiler that no store changes it. */
-#define DEFINE_TILE(name, kind)                                  \
+#define DEFINE_TILE(name, layout, types)                         \
     static __attribute__((noinline)) void name(const Tile *tile) \
     {                                                            \
         const Tile t = *tile;                                    \
         if (TILE_PANELS > 1 && t.cols > LANES)                   \
-            tile_of_panels(&t, TILE_PANELS, kind);               \
+            tile_of_panels(&t, layout, types, TILE_PANELS);      \
         else                                                     \
-            tile_of_panels(&t, 1, kind);                         \
+            tile_of_panels(&t, layout, types, 1);                \
     }
 
-DEFINE_TILE(strided_tile, STRIDED)
-DEFINE_TILE(streamed_tile, STREAMED)
-DEFINE_TILE(streamed_bf16_tile, STREAMED_BF16)
-DEFINE_TILE(cached_tile, CACHED)
+DEFINE_TILE(strided_tile, STRIDED, FLOATS)
+DEFINE_TILE(strided_widened_tile, STRIDED, WIDENED)
+DEFINE_TILE(streamed_tile, STREAMED, FLOATS)
+DEFINE_TILE(streamed_widened_tile, STREAMED, WIDENED)
+DEFINE_TILE(streamed_pairs_tile, STREAMED, PAIRS)
+DEFINE_TILE(cached_tile, CACHED, FLOATS)
+DEFINE_TILE(cached_pairs_tile, CACHED, PAIRS)
 
 /* A strided product of any size, for operands that are in cache. */
 static void small_product(const Tile *whole)
@@ -178,12 +218,12 @@ static void small_product(const Tile *whole)
     Tile t = *whole;
     for (int col = 0; col < whole->cols; col += t.cols) {
         t.cols = MIN(tile_width(whole->cols - col), whole->cols - col);
-        t.b = whole->b + col / LANES * t.b_panel;
+        t.b = cells_after(whole->b, col / LANES * t.b_panel);
         for (int row = 0; row < whole->rows; row += TILE_ROWS) {
             t.rows = MIN(TILE_ROWS, whole->rows - row);
-            t.a = whole->a + row * t.a_row;
+            t.a = cells_after(whole->a, row * t.a_row);
             t.c = whole->c + row * t.c_row + col / LANES * t.c_panel;
-            strided_tile(&t);
+            (t.b.half ? strided_widened_tile : strided_tile)(&t);
         }
     }
 }

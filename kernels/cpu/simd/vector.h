@@ -61,26 +61,6 @@ static float row_max(const float *x, int n)
     return MAX(MAX(quarter[0], quarter[2]), MAX(quarter[1], quarter[3]));
 }
 
-static float row_dot(const float *a, const float *b, int n)
-{
-    Vec sum = splat(0);
-    for (int i = 0; i < n; i += LANES)
-        sum = vfma(load_some(a + i, n - i), load_some(b + i, n - i), sum);
-    return lane_sum(sum);
-}
-
-INLINE void row_scale(float *to, const float *from, float scale, int n)
-{
-    for (int i = 0; i < n; i += LANES)
-        store_some(to + i, vmul(load_some(from + i, n - i), splat(scale)), n - i);
-}
-
-INLINE void row_add(float *to, const float *from, int n)
-{
-    for (int i = 0; i < n; i += LANES)
-        store_some(to + i, vadd(load_some(to + i, n - i), load_some(from + i, n - i)), n - i);
-}
-
 /* e^x for x <= 88, as 2^n e^r with |r| <= ln(2) / 2. Zero below -87; NaN stays NaN. */
 INLINE Vec vexp(Vec x)
 {

@@ -2,9 +2,7 @@
  * [panel][input][lane], the last one padded with zeros. Its gradient and moments are too. */
 #pragma once
 
-#include <string.h>
-
-#include "kernels/cpu/simd/vector.h"
+#include "kernels/cpu/simd/cells.h"
 
 static size_t packed_size(int rows, int cols)
 {
@@ -18,9 +16,9 @@ INLINE size_t row_offset(Tensor x, int row)
     return ((size_t)row - lane) * (size_t)x.cols + lane;
 }
 
-INLINE float *row_start(Tensor x, int row)
+INLINE Cells row_start(Tensor x, int row)
 {
-    return (float *)x.data + row_offset(x, row);
+    return cells_after(cells_of(x), row_offset(x, row));
 }
 
 INLINE size_t element_stride(Tensor x)
@@ -28,54 +26,20 @@ INLINE size_t element_stride(Tensor x)
     return x.packed ? LANES : 1;
 }
 
-INLINE float weight_at(Tensor w, size_t at)
-{
-    return w.dtype == BF16 ? from_bf16(((const uint16_t *)w.data)[at])
-                           : ((const float *)w.data)[at];
-}
-
-INLINE Vec load_weights(Tensor w, size_t at, int remaining)
-{
-    if (w.dtype == F32)
-        return load_some((const float *)w.data + at, remaining);
-    const uint16_t *from = (const uint16_t *)w.data + at;
-    if (remaining >= LANES)
-        return load_bf16(from);
-    uint16_t padded[LANES] = {0};
-    return load_bf16(memcpy(padded, from, (size_t)remaining * sizeof *from));
-}
-
-/* Some rows of one panel. What is imported was BF16 to begin with. */
-static void move_bf16_rows(Tensor weight, int first, int rows, float *plain, bool import)
-{
-    uint16_t *stored = (uint16_t *)weight.data + row_offset(weight, first);
-    for (int col = 0; col < weight.cols; col++, stored += element_stride(weight)) {
-        for (int row = 0; row < rows; row++) {
-            float *value = plain + (size_t)row * (size_t)weight.cols + col;
-            uint32_t bits;
-            if (import) {
-                memcpy(&bits, value, sizeof bits);
-                stored[row] = (uint16_t)(bits >> 16);
-            } else {
-                *value = from_bf16(stored[row]);
-            }
-        }
-    }
-}
-
 static void move_rows(Device *device, Tensor weight, int first, int count, float *host, bool import)
 {
     size_t cols = (size_t)weight.cols;
+    int group = (int)element_stride(weight);
     PARALLEL_FOR(device, (size_t)count * cols)
-    for (int panel = first / LANES; panel < CEIL_DIV(first + count, LANES); panel++) {
-        int row = MAX(first, panel * LANES), rows = MIN(first + count, (panel + 1) * LANES) - row;
-        float *plain = host + (size_t)(row - first) * cols;
-        if (weight.dtype == BF16)
-            move_bf16_rows(weight, row, rows, plain, import);
+    for (int part = first / group; part < CEIL_DIV(first + count, group); part++) {
+        int row = MAX(first, part * group), rows = MIN(first + count, (part + 1) * group) - row;
+        Cells plain = floats(host + (size_t)(row - first) * cols), stored = row_start(weight, row);
+        if (!weight.packed)
+            row_convert(import ? stored : plain, import ? plain : stored, weight.cols);
         else if (import)
-            transpose(row_start(weight, row), LANES, plain, cols, rows, weight.cols);
+            transpose_cells(stored, LANES, plain, cols, rows, weight.cols);
         else
-            transpose(plain, cols, row_start(weight, row), LANES, weight.cols, rows);
+            transpose_cells(plain, cols, stored, LANES, weight.cols, rows);
     }
 }
 
@@ -95,32 +59,54 @@ static void gather(Device *device, Tensor y, Tensor table, Tensor ids, bool accu
     PARALLEL_FOR(device, y.size * 4)
     for (int row = 0; row < y.rows; row++) {
         int id = ((int32_t *)ids.data)[row];
-        float *to = row_of(y, row);
+        Cells to = cells_at(y, row, 0);
         if (id < 0) {
             if (!accumulate)
-                memset(to, 0, (size_t)y.cols * sizeof *to);
+                memset(to.data, 0, (size_t)y.cols * dtype_bytes(y.dtype));
             continue;
         }
-        size_t at = row_offset(table, id);
-        for (int i = 0; i < y.cols; i++, at += stride)
-            to[i] = accumulate ? to[i] + weight_at(table, at) : weight_at(table, at);
+        Cells from = row_start(table, id);
+        for (size_t i = 0; i < (size_t)y.cols; i++) {
+            float value = read_cell(from, i * stride);
+            write_cell(to, i, accumulate ? read_cell(to, i) + value : value);
+        }
     }
 }
 
-/* Threads split the columns, so that repeated ids add up in row order. */
+enum { STRIPE = 4 * LANES };
+
+/* Adds some columns of dy's rows to those of `sums`, from its column `to` on, that the ids name. */
+static void scatter_stripe(Tensor sums, int to, Tensor dy, int first, Tensor ids)
+{
+    size_t stride = element_stride(sums), count = (size_t)MIN(STRIPE, dy.cols - first);
+    for (int row = 0; row < dy.rows; row++) {
+        int id = ((int32_t *)ids.data)[row];
+        if (id < 0)
+            continue;
+        float *sum = (float *)row_start(sums, id).data + to * stride;
+        Cells term = cells_at(dy, row, first);
+        for (size_t i = 0; i < count; i++)
+            sum[i * stride] += read_cell(term, i);
+    }
+}
+
+/* Threads split the columns, so that repeated ids add up in row order. BF16 is rounded once. */
 static void gather_backward(Device *device, Tensor dtable, Tensor dy, Tensor ids)
 {
-    const int width = 4 * LANES;
-    size_t stride = element_stride(dtable);
+    Tensor shape = tensor_shape(F32, dtable.dtype == F32 ? 0 : dtable.rows, STRIPE);
+    float *workspace = host_workspace(device, (size_t)device->threads * shape.size);
     PARALLEL_FOR(device, dy.size * 4)
-    for (int first = 0; first < dy.cols; first += width) {
-        for (int row = 0; row < dy.rows; row++) {
-            int id = ((int32_t *)ids.data)[row];
-            if (id < 0)
-                continue;
-            float *to = row_start(dtable, id);
-            for (int i = first; i < MIN(first + width, dy.cols); i++)
-                to[i * stride] += row_of(dy, row)[i];
+    for (int first = 0; first < dy.cols; first += STRIPE) {
+        if (dtable.dtype == F32) {
+            scatter_stripe(dtable, first, dy, first, ids);
+            continue;
         }
+        Tensor sums = tensor_place(shape, own_part(workspace, shape.size), 0);
+        int count = MIN(STRIPE, dy.cols - first);
+        for (int row = 0; row < sums.rows; row++)
+            row_convert(cells_at(sums, row, 0), cells_at(dtable, row, first), count);
+        scatter_stripe(sums, 0, dy, first, ids);
+        for (int row = 0; row < sums.rows; row++)
+            row_convert(cells_at(dtable, row, first), cells_at(sums, row, 0), count);
     }
 }
