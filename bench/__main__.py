@@ -71,6 +71,8 @@ def time_training(workload: Workload, inputs: Inputs, args: argparse.Namespace) 
     sides: dict[str, Side] = {"Troupe": troupe, "best": Trl(workload, inputs, tuning)}
     if workload.algorithm == "ppo":
         sides["ReMax"] = Troupe(workload, inputs, BUILD / "troupe", [*args.set, "algorithm=remax"])
+    if " avx512_bf16" in report.cpu_info():
+        sides["bf16"] = Troupe(workload, inputs, BUILD / "troupe", [*args.set, "precision=bf16"])
     peaks = {
         k: measure(side, 2, inputs.folder, memory=True).peak_bytes for k, side in sides.items()
     }

@@ -29,7 +29,7 @@ class Result:
 @dataclass(frozen=True)
 class Training:
     workload: Workload
-    sides: dict[str, Result]  # Troupe, best and plain; for PPO also ReMax.
+    sides: dict[str, Result]  # Troupe, best and plain; perhaps ReMax and bf16 too.
     ceiling: float  # FLOP a second.
     update_flops: float
     note: str
@@ -60,9 +60,10 @@ class Training:
         names = [phase for phase in PHASES if f"time/{phase}" in own.rounds[0].steps[0]]
         phases = ", ".join(f"{name} {own.median(f'time/{name}'):.3f} s" for name in names)
         text = f"{phases}; ceiling {self.ceiling / 1e9:.0f} GFLOP/s; {self.note}"
-        if remax := self.sides.get("ReMax"):
-            text += f"; ReMax takes {remax.median() / own.median():.0%} of the time"
-            text += f" and {remax.peak_bytes / own.peak_bytes:.0%} of the memory"
+        for name in ("ReMax", "bf16"):
+            if other := self.sides.get(name):
+                text += f"; {name} takes {other.median() / own.median():.0%} of the time"
+                text += f" and {other.peak_bytes / own.peak_bytes:.0%} of the memory"
         return text
 
 
@@ -101,8 +102,12 @@ def render(results: list[Training | Decoding]) -> str:
     return "\n".join([table([header, *cells]), "", *notes])
 
 
+def cpu_info() -> str:
+    return Path("/proc/cpuinfo").read_text(encoding="utf-8")
+
+
 def machine() -> str:
-    info = Path("/proc/cpuinfo").read_text(encoding="utf-8")
+    info = cpu_info()
     fields = dict(re.findall(r"^(model name|cpu family|model)\s*: (.*)", info, re.MULTILINE))
     name = fields.get("model name", platform.machine())
     if "cpu family" in fields:

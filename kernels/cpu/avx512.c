@@ -50,4 +50,25 @@ INLINE Vec low_bits_as_exponent(Vec a)
     return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_castps_si512(a), 23));
 }
 
+/* Four rounds of zipping each row of the first half with its fellow in the second. */
+#define HAS_TRANSPOSE_16X16
+INLINE void transpose_16x16(float *to, size_t to_stride, const float *from, size_t from_stride)
+{
+    const __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+    const __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
+    Vec rows[5][LANES];
+#pragma GCC unroll 16
+    for (size_t i = 0; i < LANES; i++)
+        rows[0][i] = load(from + i * from_stride);
+#pragma GCC unroll 64
+    for (int step = 0; step < 4 * LANES; step++) {
+        int round = step / LANES, i = step % LANES;
+        rows[round + 1][i] = _mm512_permutex2var_ps(rows[round][i / 2], i % 2 ? high : low,
+                                                    rows[round][i / 2 + LANES / 2]);
+    }
+#pragma GCC unroll 16
+    for (size_t i = 0; i < LANES; i++)
+        store(to + i * to_stride, rows[4][i]);
+}
+
 #include "kernels/cpu/simd/table.h"

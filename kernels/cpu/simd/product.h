@@ -89,6 +89,10 @@ INLINE void copy_square(float *to, const Product *p, Cells from, int depth, int 
         transpose(to, TILE_COLS, from.data, LANES / 2, width, LANES / 2);
     } else if (p->form == RIGHT_TRANSPOSED) {
         transpose_cells(floats(to), TILE_COLS, from, LANES, width, LANES);
+    } else if (!from.half && depth == LANES && width == LANES) {
+#pragma GCC unroll 16
+        for (size_t i = 0; i < LANES; i++)
+            store(to + i * TILE_COLS, load((float *)from.data + i * stride));
     } else if (is_paired(p)) {
         for (size_t i = 0; i < (size_t)depth; i += 2) {
             Vec second =

@@ -8,7 +8,7 @@
  *   vmax(a, b)                   a > b ? a : b
  *   if_less(a, b, yes, no)       a < b ? yes : no
  *   low_bits_as_exponent         the bits, shifted left by 23
- *   transpose_8x8
+ *   transpose_8x8                and, optionally, transpose_16x16
  *
  * The files in this folder hold static functions and are compiled once for each set. */
 #pragma once
@@ -85,6 +85,10 @@ INLINE Vec vsigmoid(Vec x)
 static void transpose(float *to, size_t to_stride, const float *from, size_t from_stride, int rows,
                       int cols)
 {
+#ifdef HAS_TRANSPOSE_16X16
+    for (; rows == LANES && cols >= LANES; cols -= LANES, from += LANES, to += LANES * to_stride)
+        transpose_16x16(to, to_stride, from, from_stride);
+#endif
     for (size_t j = 0; j < (size_t)cols; j += 8) {
         for (size_t i = 0; i < (size_t)rows; i += 8) {
             if (i + 8 <= (size_t)rows && j + 8 <= (size_t)cols) {
