@@ -34,7 +34,7 @@ const KeySpec SEED_KEYS[] = {
     {"device", TYPE_CHOICE, offsetof(Owner, device), "auto", \
      "Where to compute; `auto` takes a GPU if there is one.", .choices = WORDS("auto", "cpu", "cuda")}, \
     {"precision", TYPE_CHOICE, offsetof(Owner, precision), "auto", \
-     "The number format; `auto` is bf16 on a GPU. The CPU has only fp32.", .choices = PRECISIONS}, \
+     "The number format; `auto` is bf16 on a GPU and fp32 on the CPU, which has no fp16.", .choices = PRECISIONS}, \
     {"threads", TYPE_INT, offsetof(Owner, threads), "auto", \
      "CPU threads of each rank; `auto` divides a node's cores, or OMP_NUM_THREADS, among the role's " \
      "ranks and replicas there.", \

@@ -23,9 +23,11 @@ static Cost cost_of_role(const Plan *plan, Role role)
     if (!role_is_in_step(plan, role))
         return cost;
     bool rescores = config_is_online(c) && c->rl.recompute_logprobs == SWITCH_ON;
+    bool values_with_update = role == CRITIC && workload_of(plan, role).requests == 1 &&
+                              plan_take_turns(plan, POLICY, CRITIC);
     if (role == GENERATOR)
         cost_add_generating(&cost, plan);
-    else if (role != POLICY || rescores)
+    else if (role == POLICY ? rescores : !values_with_update)
         cost_add_scoring(&cost, plan, role);
     for (int pass = 0; pass < passes_of(plan) && role_trains(role, plan->purpose); pass++)
         cost_add_training(&cost, plan, role);
@@ -57,7 +59,7 @@ static void estimate_sync(Estimate *e, const Plan *plan)
     int publishers = by_host ? plan_ranks(plan, POLICY) : 1;
     double whole = (double)plan->actors[POLICY].memory.unfrozen *
                    (by_host ? sizeof(float) : element_bytes(plan, POLICY));
-    double written = whole / publishers,
+    double written = sync_is_in_place(&plan->config, plan->purpose) ? 0 : whole / publishers,
            read = route == SYNC_MAPPED ? 0 : whole / plan_ranks(plan, GENERATOR);
     Speeds speeds = assumed_speeds(plan, POLICY);
     double speed = by_host && plan->config.policy.placement.device == DEVICE_CUDA ? HOST_LINK_SPEED

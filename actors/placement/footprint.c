@@ -9,7 +9,7 @@ enum {
     GPU_PROCESS_HOST_BYTES = 512 << 20, /* The driver's and cuBLASLt's share of the host. */
     MPI_BYTES = 64 << 20,               /* Its code and shared segments. */
     TOKENIZER_BYTES_A_TOKEN = 512,      /* With what the allocator keeps of its parsed file. */
-    THREAD_BYTES = 512 << 10,           /* A block of a product, and the stack. */
+    THREAD_BYTES = 768 << 10,           /* A block of a product, its sums, and the stack. */
     ATTENTION_COPIES = 8,               /* Of one head's keys, in a thread's backward. */
 };
 

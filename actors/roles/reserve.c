@@ -30,8 +30,8 @@ static Status reserve_optimizer(Actor *actor, const TrainerConfig *c, Error *err
                                   .max_norm = c->grad_clip,
                                   .ema = c->ema,
                                   .on_host = c->placement.offload == OFFLOAD_OPTIMIZER};
-    TRY((sync_is_in_place(actor) ? model_allocate_master : model_allocate_trainable)(actor->model,
-                                                                                     err));
+    bool in_place = actor->role == POLICY && sync_is_in_place(&actor->config, actor->purpose);
+    TRY((in_place ? model_allocate_master : model_allocate_trainable)(actor->model, err));
     return optimizer_create(&actor->optimizer, actor->model, settings, err);
 }
 

@@ -66,11 +66,11 @@ static bool goes_by_host(const Actor *actor)
     return sync_route(&actor->config, actor->purpose) == SYNC_HOST;
 }
 
-bool sync_is_in_place(const Actor *actor)
+bool sync_is_in_place(const Config *config, Purpose purpose)
 {
-    SyncRoute route = sync_route(&actor->config, actor->purpose);
-    return actor->role == POLICY && (route == SYNC_MAPPED || route == SYNC_COPIED) &&
-           sync_slots(&actor->config) == 1 && actor_mesh(actor)->all.size == 1;
+    SyncRoute route = sync_route(config, purpose);
+    return (route == SYNC_MAPPED || route == SYNC_COPIED) && sync_slots(config) == 1 &&
+           parallel_ranks(config->policy.placement.parallel) == 1;
 }
 
 size_t sync_published_bytes(const Actor *policy)
@@ -127,7 +127,7 @@ Status sync_share(Actor *policy, Error *err)
     policy->published->owner = (uint64_t)(unix_seconds() * 1e6);
     for (int i = 0; i < policy->published->n && bytes; i++)
         TRY(keeper(policy)->share(policy->device, &slots[i].memory, bytes, err));
-    if (sync_is_in_place(policy))
+    if (sync_is_in_place(&policy->config, policy->purpose))
         model_borrow(policy->model, slots->memory.data);
     return OK;
 }
@@ -137,7 +137,7 @@ static void fill_slot(Actor *policy, Slot *slot)
     if (goes_by_host(policy)) {
         slot->checksum = parts_fill(policy, slot->memory.data);
     } else if (slot->memory.data) {
-        if (!sync_is_in_place(policy))
+        if (!sync_is_in_place(&policy->config, policy->purpose))
             flat_copy_unpadded(policy->model, weights_in(policy, slot));
         slot->checksum = checksum_of(policy, weights_in(policy, slot));
     }
@@ -197,7 +197,7 @@ Status sync_publish_request(Actor *policy, const Message *request, PublishedWeig
     const Published *p = policy->published;
     if (!p)
         return failure(err, "asked to publish, but the run has no generator");
-    if (sync_is_in_place(policy))
+    if (sync_is_in_place(&policy->config, policy->purpose))
         TRY(actor_check_version(policy, request, err));
     Slot *slot = p->slots;
     while (slot < p->slots + p->n && (slot->version < 0 || slot->version != request->version))

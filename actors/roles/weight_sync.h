@@ -14,9 +14,9 @@ SyncRoute sync_route(const Config *config, Purpose purpose); /* With its placeme
 int sync_slots(const Config *config);                        /* The versions that are kept. */
 size_t sync_published_bytes(const Actor *policy);            /* Of one, in this rank. */
 bool sync_borrows(const Actor *generator); /* Whether it has no weights of its own. */
-/* Whether it is a policy whose own weights are the published ones: no generator reads an old
+/* Whether the policy's own weights are the published ones: no generator reads an old
  * version, so they need no copy. sync_share gives it their memory. */
-bool sync_is_in_place(const Actor *actor);
+bool sync_is_in_place(const Config *config, Purpose purpose);
 
 Status sync_share(Actor *policy, Error *err);
 /* Describes a version that is still kept. Any other must be the current one, and replaces the

@@ -21,17 +21,21 @@ def test_a_machine_without_a_gpu_is_healthy(troupe):
     assert "MPI" in [row.get("library", row.get("missing")) for row in rows]
     assert "ZeroMQ" in [row.get("library") for row in rows]
     checks = [row for row in rows if "case" in row]
-    assert [row["case"] for row in checks] == [c for c in listed_cases(troupe) if c != "sleep"]
+    assert [(row["device"], row["precision"], row["case"]) for row in checks] == [
+        ("cpu", precision, case)
+        for precision in ("fp32", "bf16")
+        for case in listed_cases(troupe)
+        if case != "sleep"
+    ]
     assert all(row["passed"] and row["seeds"] > 0 and row["worst"] < 1 for row in checks)
-    assert {(row["device"], row["precision"]) for row in checks} == {("cpu", "fp32")}
 
 
 def test_one_case_gives_one_line_and_quick_fewer_seeds(troupe):
-    (line,) = troupe("doctor", "--case", "norm").stdout.splitlines()
+    (line,) = troupe("doctor", "--case", "norm", "--precision", "fp32").stdout.splitlines()
     assert line.split()[:4] == ["cpu", "fp32", "norm", "ok"]
     assert "of the bound" in line
-    (full,) = json_lines(troupe("doctor", "--case=norm", "--json"))
-    (quick,) = json_lines(troupe("doctor", "--case=norm", "--json", "--quick"))
+    (full,) = json_lines(troupe("doctor", "--case=norm", "--precision=bf16", "--json"))
+    (quick,) = json_lines(troupe("doctor", "--case=norm", "--precision=bf16", "--json", "--quick"))
     assert quick["seeds"] < full["seeds"]
 
 
@@ -62,7 +66,7 @@ def test_every_case_is_still_tried_after_the_gpu_fails(troupe):
         ("--device tpu", "cpu or cuda"),
         ("--precision int8", "fp32, bf16 or fp16"),
         ("--case matmul", 'unknown case "matmul"'),
-        ("--precision bf16", "need a GPU"),
+        ("--precision fp16", "need a GPU"),
         ("everything", 'unexpected argument "everything"'),
     ],
 )

@@ -88,7 +88,7 @@ def test_it_counts_rows_marks_trained_tokens_and_writes_nothing(troupe, zoo, tmp
         ("--gpu-memory 80GB", "--gpu-memory must be a number"),
         ("--gpus 2 critic.devices=2", "critic.devices: there is no GPU 2"),
         ("--gpus 2 generator.devices=1-2", "generator.devices: there is no GPU 2"),
-        ("device=cpu precision=bf16", "bf16 needs a GPU"),
+        ("device=cpu precision=fp16", "fp16 needs a GPU"),
         ("--gpus 1 precision=fp16 generator.device=cpu", "set generator.precision=fp32"),
         ("--gpus 1 generator.cache_tokens=2 generator.max_new_tokens=40", "hold one sequence"),
     ],
@@ -102,11 +102,12 @@ def test_state_is_what_the_parameters_of_transformers_need(check, llamas):
         model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(llamas["70B"]))
     count = sum(weight.numel() for weight in model.parameters())
     on_gpus, on_cpu = check(size="70B", gpus=8, status=2), check(size="70B", gpus=0, status=2)
-    # bf16 weights, and fp32 master weights, gradients and two moments.
+    # bf16 weights, and fp32 master weights, gradients and two moments. The policy's weights
+    # are the published copy, which counts with the generator that maps it.
     for plan, trained, frozen in [(on_gpus, 2 + 4 * 4, 2), (on_cpu, 4 * 4, 4)]:
         assert plan["actors"]["policy"]["parameters"] == count
         state = column(plan, "state_bytes")
-        assert state["policy"] == pytest.approx(trained * count, rel=1e-4)
+        assert state["policy"] == pytest.approx((trained - frozen) * count, rel=1e-4)
         assert state["reference"] == state["generator"] == pytest.approx(frozen * count, rel=1e-4)
     assert "no layouts were found that fit on these 8 GPUs" in on_gpus["stderr"]
     assert "optimizer.name=sgd" in on_cpu["stderr"]
@@ -201,7 +202,8 @@ def test_cpu_replicas_divide_the_cores_and_map_one_copy_of_each_version(troupe):
     assert (three - one, one - none) == (2 * each, each)
     assert [actors["generator"][key] for key in ("replicas", "threads")] == [3, 1]
     assert absent["generator"]["replicas"] == 0 and actors["policy"]["replicas"] == 1
-    assert plan("generator.threads=1", "rl.max_staleness=2")[0] - one == 2 * copy
+    # With one version, the policy trains it in place. With three, it needs weights of its own.
+    assert plan("generator.threads=1", "rl.max_staleness=2")[0] - one == 3 * copy
 
 
 def test_replicas_spread_over_the_cards_and_those_apart_copy_the_weights(check):

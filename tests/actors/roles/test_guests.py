@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 
+import psutil
 import pytest
 import yaml
 from transformers import AutoModelForCausalLM
@@ -241,7 +242,10 @@ def test_a_second_signal_quits_at_once(stage):
     stage.run(ENDLESS)
     hasty = stage.join("generator")
     stage.advance()
-    stage.scheduler.send_signal(signal.SIGSTOP)
+    scheduler = psutil.Process(stage.scheduler.pid)
+    scheduler.suspend()
+    threads = [psutil.Process(thread.id) for thread in scheduler.threads()]
+    wait_until(lambda: all(thread.status() == psutil.STATUS_STOPPED for thread in threads))
     hasty.terminate()
     hasty.reaches(lambda: "leaving" in hasty.log)
     hasty.terminate()

@@ -1,5 +1,6 @@
 """The run as a set of processes: deadlines, signals, and nothing left behind."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -7,6 +8,7 @@ import signal
 import subprocess
 import time
 from pathlib import Path
+from threading import Thread
 
 import psutil
 import pytest
@@ -162,9 +164,18 @@ def test_the_source_folder_may_move_during_the_run(start, tmp_path):
     assert (run.output / "model" / "tokenizer.json").exists()
 
 
+def answer_until(fifo, condition):
+    while not condition():
+        with contextlib.suppress(OSError):  # Nobody is reading.
+            os.close(os.open(fifo, os.O_WRONLY | os.O_NONBLOCK))
+        time.sleep(0.01)
+
+
 def test_a_live_actor_that_is_stuck_misses_its_deadline(troupe, tmp_path):
     stuck = shutil.copytree(ROOT / "configs" / "tiny_model", tmp_path / "stuck")
     os.mkfifo(stuck / "model.safetensors")  # Opens as slowly as a dead file server.
+    is_planned = (tmp_path / "run" / "config.yaml").exists  # The plan looks at the weights' type.
+    Thread(target=answer_until, args=(stuck / "model.safetensors", is_planned), daemon=True).start()
     settings = [f"output={tmp_path / 'run'}", f"reference.model={stuck}", "cluster.stall_timeout=2"]
     settings.append("cluster.max_restarts=0")
     errors = troupe("run", "configs/ppo_tiny.yaml", *settings, status=1).stderr

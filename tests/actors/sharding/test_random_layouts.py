@@ -139,15 +139,15 @@ def test_layouts_change_only_the_rounding(troupe, tmp_path, seed):
         torch.testing.assert_close(found, wanted, rtol=0, atol=2e-6)  # An update is 1e-3.
 
 
-@needs_emulator
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_emulator)])
 @pytest.mark.parametrize("seed", SEEDS[::3])
-def test_so_too_in_16_bits_over_nccl(troupe, tmp_path, seed):
-    rng = random.Random(seed)
-    precision = rng.choice(["bf16", "fp16"])
+def test_so_too_in_16_bits(troupe, tmp_path, seed, device):
+    rng, on_gpus = random.Random(seed), device == "cuda"
+    precision = rng.choice(["bf16", "fp16" if on_gpus else "bf16"])
     settings = recipe(tmp_path, rng, rng.choice(["sft", "reward_model"]))
     settings |= {"precision": precision, "eval.every": 0, "batch_size": 2}
     settings["policy.offload"] = rng.choice(["none", "optimizer"])
-    train_both(troupe, tmp_path, rng, settings, emulated(gpus=4))
+    train_both(troupe, tmp_path, rng, settings, emulated(gpus=4) if on_gpus else None)
     assert_same_metrics(tmp_path, 8 * {"bf16": 2.0**-8, "fp16": 2.0**-11}[precision])
     last = "checkpoint-3/policy/optimizer/exp_avg.safetensors"
     found, wanted = (load_file(tmp_path / name / last) for name in ("sharded", "alone"))
