@@ -86,14 +86,9 @@ def cost_of(case: Case) -> Cost:
     )
 
 
-def compare(base: Case, **changes: list[int]) -> tuple[list[list[str]], bool]:
-    cases = {
-        f"{key} {getattr(base, key):,} to {value:,}": replace(base, **{key: value})  # type: ignore[arg-type]
-        for key, values in changes.items()
-        for value in values
-    }
+def compare(base: Case, cases: dict[str, Case]) -> tuple[list[list[str]], bool]:
     first = cost_of(base)
-    costs = {"to begin with": first} | {name: cost_of(case) for name, case in cases.items()}
+    costs = {f"length {base.length}": first} | {name: cost_of(case) for name, case in cases.items()}
     rows = [
         [
             name,
@@ -113,10 +108,19 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         base = Case(Path(scratch))
         write_shape(base.folder / "model", SHAPE)
-        sizes, fits = compare(base, batch_size=[80], rows=[200_000], steps=[50])
+        sizes, fits = compare(
+            base,
+            {
+                "10x the batch": replace(base, batch_size=80),
+                "10x the data": replace(base, rows=200_000),
+                "10x the steps": replace(base, steps=50),
+            },
+        )
         # From a length that fills a micro-batch, below which memory does not follow the length.
         long = replace(base, batch_size=2, rows=8, steps=2, length=512)
-        lengths, long_fits = compare(long, length=[2816, 5120])
+        lengths, long_fits = compare(
+            long, {f"length {n}": replace(long, length=n) for n in (2816, 5120)}
+        )
     print(table([["", "Work", "Time", "Start, s", "Peak, MB", "Plan, MB"], *sizes, *lengths]))
     return 0 if fits and long_fits else 1
 

@@ -2,8 +2,8 @@
 
 import json
 import os
+import re
 import subprocess
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,11 +14,11 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
 LLAMA = CACHE / "troupe" / "llama.cpp"
 
 
-def output_of(*command: object) -> str:
+def run(*command: object) -> subprocess.CompletedProcess[str]:
     result = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
     if result.returncode:
         raise BenchmarkError(f"{command[0]} failed:\n{result.stderr[-3000:]}")
-    return result.stdout
+    return result
 
 
 def llama_version() -> str:
@@ -36,24 +36,22 @@ class Sampling:
     def generate_seconds(self, tokens: int) -> float:
         command = [self.program, "generate", self.inputs.model("policy"), "device=cpu"]
         command += ["--input", self.inputs.prompts]
-        start = time.monotonic()
-        text = output_of(*command, f"min_new_tokens={tokens}", f"max_new_tokens={tokens}")
-        seconds = time.monotonic() - start
-        lengths = [len(json.loads(line)["response_ids"]) for line in text.splitlines()]
+        result = run(*command, f"min_new_tokens={tokens}", f"max_new_tokens={tokens}")
+        lengths = [len(json.loads(line)["response_ids"]) for line in result.stdout.splitlines()]
         if lengths != [tokens] * self.workload.batch_size:
             raise BenchmarkError(f"Troupe's replies are not {tokens} tokens long")
-        return seconds
+        return float(re.findall(r"tokens in (\S+) s", result.stderr)[0])
 
     def troupe_seconds(self) -> float:
-        """The first token comes with loading and the prompts, so its time is taken off."""
+        """The first token comes with the prompts, so its time is taken off."""
         return self.generate_seconds(self.workload.new_tokens + 1) - self.generate_seconds(1)
 
     def llama_seconds(self, flash_attention: str) -> float:
         w, threads = self.workload, len(os.sched_getaffinity(0))
-        text = output_of(
+        text = run(
             *(LLAMA / "bin" / "llama-batched-bench", "--model", self.inputs.gguf),
             *("-npp", w.prompt_tokens, "-ntg", w.new_tokens, "-npl", w.batch_size),
             *("--ctx-size", 256 * w.batch_size, "--flash-attn", flash_attention),
             *("--threads", threads, "--threads-batch", threads, "--output-format", "jsonl"),
-        )
+        ).stdout
         return float(json.loads(text[text.index("{") :].splitlines()[0])["t_tg"])

@@ -33,7 +33,7 @@ def find_openblas() -> Path:
     """The OpenMP build, which shares PyTorch's threads where the pthread one would fight them."""
     for path in Path("/usr/lib").glob("*/openblas-openmp/libopenblas.so.0"):
         return path
-    raise BenchmarkError("OpenBLAS is missing: install libopenblas0-openmp, or pass --blas mkl")
+    raise BenchmarkError("OpenBLAS is missing: install libopenblas0-openmp")
 
 
 @dataclass(frozen=True)

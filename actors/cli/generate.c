@@ -3,6 +3,7 @@
 #include "actors/cli/commands.h"
 #include "actors/roles/actor.h"
 #include "actors/telemetry/sample_json.h"
+#include "base/log.h"
 #include "base/random.h"
 
 static const char HELP[] =
@@ -43,9 +44,12 @@ static Status add_prompt(LocalModel *local, const char *text, Error *err)
 
 static Status print_replies(LocalModel *local, Generator *generator, bool as_json, Error *err)
 {
+    double start = clock_seconds();
+    long long tokens = 0;
     for (int first = 0; first < local->rows.n; first += ROWS_AT_ONCE) {
         Batch batch = local_model_rows_from(local, first);
         TRY(generator_run(generator, &batch, &local->config.generator.sampling, err));
+        tokens += (long long)batch_reply_tokens(&batch);
         for (Sample *sample = batch.samples; sample < batch.samples + batch.n; sample++) {
             if (as_json) {
                 TRY(print_json_line(json_add_sample(json_object(), sample), err));
@@ -56,6 +60,8 @@ static Status print_replies(LocalModel *local, Generator *generator, bool as_jso
             sample_free(sample);
         }
     }
+    if (as_json)
+        log_info("%lld tokens in %.3f s", tokens, clock_seconds() - start);
     return OK;
 }
 
