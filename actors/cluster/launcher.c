@@ -116,8 +116,10 @@ Status crew_start(Crew *crew, const Starters *starters, const StartOrder *order,
                   Error *err)
 {
     int n = order->starter == START_DIRECTLY ? order->n_ranks : 1;
-    free(crew->children);
-    *crew = (Crew){order->starter, NEW(Child, n)};
+    Child *earlier = crew->children;
+    *crew = (Crew){.starter = order->starter};
+    crew->children = NEW(Child, n);
+    free(earlier);
     while (crew->n_children < n)
         TRY(start_child(crew, starters, order, log, err));
     return OK;

@@ -20,9 +20,9 @@ typedef struct {
 } Timetable;
 
 /* The last stage runs each backward right after its forward. */
-Timetable timetable_make(Parallel layout, int micro_batches);
+Timetable timetable_make(Parallel, int micro_batches);
 /* The most micro-batches that a stage has run forward and not yet backward. */
-int timetable_in_flight(Parallel layout, int stage);
+int timetable_in_flight(Parallel, int stage);
 
 static inline int stage_count(Parallel layout)
 {

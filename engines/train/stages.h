@@ -20,6 +20,6 @@ typedef struct {
  * whose micro-batch 0 is the largest. Destroy *out even after a failure. */
 Status stages_create(Stages **out, const Model *model, const Work *worst, bool recomputes,
                      Error *err);
-void stages_destroy(Stages *stages); /* Accepts NULL. */
-double stages_flops(const Stages *stages);
-void stages_run(Stages *stages, const Work *work);
+void stages_destroy(Stages *); /* Accepts NULL. */
+double stages_flops(const Stages *);
+void stages_run(Stages *, const Work *work);

@@ -125,23 +125,31 @@ static void post_round(const Job *job, Round *round)
     }
 }
 
+static void add_floats(float *sum, const float *a, const float *b, size_t n)
+{
+#pragma omp simd
+    for (size_t i = 0; i < n; i++)
+        sum[i] = a[i] + b[i];
+}
+
+static void add_halves(uint16_t *sum, const uint16_t *a, const uint16_t *b, size_t n)
+{
+#pragma omp simd
+    for (size_t i = 0; i < n; i++)
+        sum[i] = to_bf16(from_bf16(a[i]) + from_bf16(b[i]));
+}
+
 /* `sum` may be either term. Integers wrap around. */
 static void add(Tensor sum, Tensor a, Tensor b)
 {
-    if (sum.dtype == F32) {
-#pragma omp simd
-        for (size_t i = 0; i < sum.size; i++)
-            ((float *)sum.data)[i] = ((float *)a.data)[i] + ((float *)b.data)[i];
-    } else if (sum.dtype == BF16) {
-        const uint16_t *x = a.data, *y = b.data;
-#pragma omp simd
-        for (size_t i = 0; i < sum.size; i++)
-            ((uint16_t *)sum.data)[i] = to_bf16(from_bf16(x[i]) + from_bf16(y[i]));
-    } else {
-#pragma omp simd
+    assert(!sum.size || (sum.data && a.data && b.data));
+    if (sum.dtype == F32)
+        add_floats(sum.data, a.data, b.data, sum.size);
+    else if (sum.dtype == BF16)
+        add_halves(sum.data, a.data, b.data, sum.size);
+    else
         for (size_t i = 0; i < sum.size; i++)
             ((uint32_t *)sum.data)[i] = ((uint32_t *)a.data)[i] + ((uint32_t *)b.data)[i];
-    }
 }
 
 static void add_terms(const Job *job, const Round *round, size_t index)

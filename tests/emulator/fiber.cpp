@@ -38,7 +38,7 @@ static Fiber *last_left, *last_entered;
 
 static void finish_switch(void *fake_stack)
 {
-    __sanitizer_finish_switch_fiber(fake_stack, &last_left->stack, &left->stack_bytes);
+    __sanitizer_finish_switch_fiber(fake_stack, &last_left->stack, &last_left->stack_bytes);
 }
 
 void switch_fibers(Fiber &from, Fiber &to)

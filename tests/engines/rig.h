@@ -117,7 +117,8 @@ static inline Batch random_prompts(uint64_t seed, int groups, int most, int max_
 
 static inline Loss loss_of_kind(LossKind kind)
 {
-    return (Loss){kind, 20, 0.8, 0.2, 0.2, .entropy_coef = 0.1, .beta = 0.1};
+    return (Loss){kind,       20, 0.8, .clip_low = 0.2, .clip_high = 0.2, .entropy_coef = 0.1,
+                  .beta = 0.1};
 }
 
 static inline ModelUse use_for(LossKind kind)

@@ -126,14 +126,14 @@ INLINE int panel_cols(const Tile *t, int panel, TileKind k)
     return panel + 1 < k.panels ? LANES : t->cols - panel * LANES;
 }
 
-#define FOR_EACH_SUM(r, p, k)                       \
-    UNROLLED for (int r = 0; (r) < (k).rows; (r)++) \
-        UNROLLED for (int p = 0; (p) < (k).panels; (p)++)
+/* Its body has the row in r, and the panel in p. */
+#define FOR_EACH_SUM(k) \
+    UNROLLED for (int r = 0; r < (k).rows; r++) UNROLLED for (int p = 0; p < (k).panels; p++)
 
 INLINE void add_to_sums(TileSums sums, const Tile *t, TileKind k, const float *from,
                         size_t row_stride, size_t panel_stride)
 {
-    FOR_EACH_SUM(r, p, k) {
+    FOR_EACH_SUM(k) {
         const float *term = from + r * row_stride + p * panel_stride;
         sums[r][p] = vadd(sums[r][p], load_some(term, panel_cols(t, p, k)));
     }
@@ -143,7 +143,7 @@ INLINE void tile_of_kind(const Tile *t, TileKind k)
 {
     TileSums sums;
     bool strided = k.layout == STRIDED;
-    FOR_EACH_SUM(r, p, k) {
+    FOR_EACH_SUM(k) {
         const float *c = t->c + r * t->c_row + p * t->c_panel;
         sums[r][p] = splat(0);
         if (!strided)
@@ -170,7 +170,7 @@ INLINE void tile_of_kind(const Tile *t, TileKind k)
         add_to_sums(sums, t, k, t->bias, 0, LANES);
     if (!strided && t->addend)
         add_to_sums(sums, t, k, t->addend, t->c_row, t->c_panel);
-    FOR_EACH_SUM(r, p, k) {
+    FOR_EACH_SUM(k) {
         store_some(t->c + r * t->c_row + p * t->c_panel, sums[r][p], panel_cols(t, p, k));
     }
 }
@@ -198,10 +198,11 @@ INLINE int tile_width(int remaining_cols)
     static __attribute__((noinline)) void name(const Tile *tile) \
     {                                                            \
         const Tile t = *tile;                                    \
-        if (TILE_PANELS > 1 && t.cols > LANES)                   \
+        if (TILE_PANELS > 1 && t.cols > LANES) {                 \
             tile_of_panels(&t, layout, types, TILE_PANELS);      \
-        else                                                     \
-            tile_of_panels(&t, layout, types, 1);                \
+            return;                                              \
+        }                                                        \
+        tile_of_panels(&t, layout, types, 1);                    \
     }
 
 DEFINE_TILE(strided_tile, STRIDED, FLOATS)
