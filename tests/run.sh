@@ -108,6 +108,9 @@ fi
 ! is_asked test || run_tests build '^$'
 if is_asked sanitize; then
     finish build-sanitize
+    # The MPI and NCCL modules export a table of the same name and size.
+    export ASAN_OPTIONS=detect_odr_violation=1
+    export LSAN_OPTIONS="suppressions='$PWD/tests/leaks.supp':print_suppressions=0"
     run_tests build-sanitize "$C_NOT_SANITIZED" "${NOT_SANITIZED[@]}"
 fi
 ! is_asked lint || finish lint

@@ -25,9 +25,9 @@ static bool advance(Cursor *c)
     for (c->stripe++; c->index < c->model->n_params; c->index++, c->segment = 0) {
         const Param *param = c->model->params[c->index];
         for (; c->segment < param->n_segments && !param->frozen; c->segment++, c->stripe = 0) {
-            const Segment *segment = &param->segments[c->segment];
-            c->rows = rows_of(c->model, param, segment);
-            if (c->stripe < segment_stripes(segment))
+            c->rows = rows_of(c->model, param, &param->segments[c->segment]);
+            assert(c->rows.param && c->rows.segment);
+            if (c->stripe < segment_stripes(c->rows.segment))
                 return true;
         }
     }
