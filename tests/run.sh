@@ -20,14 +20,17 @@ TEST_OPTIONS=(-DTROUPE_TESTS=ON -DTROUPE_WERROR=ON -DTROUPE_JOIN_SOURCES=ON)
 
 # Slow tests of figures, scripts and deadlines. Quicker ones take the same C code through the sanitizers.
 C_NOT_SANITIZED='cuda_ops_fp|cuda_cases|cuda_mixed|round_trip|dispatch_cost|parallel_layouts_[^2]'
-NOT_SANITIZED=(-m 'not real_models' -k 'not (lost_actor and (stop or ppo)) and not (killed_scheduler and ppo)'
+SLOW='(lost_actor and (stop or ppo)) or (killed_scheduler and not dpo) or five_layouts or real_text'
+SLOW+=' or seed_alone or tiny_recipe_learns or (stored_bf16 and kernels1)'
+NOT_SANITIZED=(-m 'not real_models' -k "not ($SLOW)"
     --ignore tests/bench --ignore tests/cuda --ignore tests/test_recipes.py
     --ignore tests/actors/algorithms/test_known_optimum.py
     --ignore tests/actors/algorithms/test_losses_follow_trl.py
     --ignore tests/actors/cluster/test_partition.py
     --ignore tests/actors/placement/test_placed_runs.py
     --ignore tests/actors/sharding/test_random_layouts.py
-    --ignore tests/actors/telemetry/test_wandb_client.py)
+    --ignore tests/actors/telemetry/test_wandb_client.py
+    --ignore tests/engines/data/test_real_files.py)
 
 is_asked() {
     [[ " ${stages[*]} " == *" $1 "* ]]

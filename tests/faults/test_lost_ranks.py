@@ -17,7 +17,7 @@ def test_a_lost_rank_restarts_its_actor_and_changes_nothing(scenario):
     def check(case):
         fault, step, cause = case
         role, rank = fault.split()[0].split(":")
-        impatience = [] if fault.endswith("kill") else ["cluster.heartbeat_timeout=3"]
+        impatience = ["cluster.heartbeat_timeout=5"] if fault.endswith("stop") else []
         run = scenario.run(fault, *impatience)
         [loss] = [line for line in run.errors.splitlines() if "restarting it" in line]
         assert f"step {step}: the {role} (rank {rank}, process " in loss and cause in loss, loss
@@ -29,10 +29,10 @@ def test_a_lost_rank_restarts_its_actor_and_changes_nothing(scenario):
 
     cases = [
         ("policy:1 step 7 before kill", 4, "was killed by signal 9"),
-        ("generator:0 generate 2 before stop", 1, "was silent for 3 s"),
+        ("generator:0 generate 2 before stop", 1, "was silent for 5 s"),
         ("policy:1 loss 1 before fail", 1, "failed: struck by a fault"),
     ]
-    for_each(check, cases, 3)
+    for_each(check, cases, 2)  # More, under sanitizers, start too slowly for that timeout.
 
 
 def test_a_load_that_fails_on_one_rank_ends_the_run_with_its_message(scenario):
