@@ -32,7 +32,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--workload", nargs="+", choices=WORKLOADS, default=list(WORKLOADS), help="what to time")
     add("--rounds", type=int, default=3, help="timed runs of each side")
     add("--steps", type=int, default=3, help="steps in a run; the first is not counted")
-    add("--set", nargs="+", default=[], metavar="KEY=VALUE", help="overrides for Troupe's config")
+    add("--set", nargs="+", default=[], metavar="KEY=VALUE", help="overrides for Troupe's training")
     add("--retune", action="store_true", help=f"search again, whatever {TUNINGS.name} has")
     args = parser.parse_args()
     if args.rounds < 1 or args.steps < 2:
@@ -86,17 +86,19 @@ def time_training(workload: Workload, inputs: Inputs, args: argparse.Namespace) 
             say(f"Round {index + 1}, {name}: {median_after_first(rounds[name][-1:]):.2f} s a step")
     results = {name: report.Result(rounds[name], peaks[name]) for name in sides}
     results["plain"] = report.Result([measure(Trl(workload, inputs, None), 2, inputs.folder)])
-    note = f"TRL with {tuning.describe()}"
+    note = f"TRL with {tuning.describe()}" + "".join(f"; Troupe with {x}" for x in args.set)
     return report.Training(workload, results, max(ceilings), update_flops(workload, inputs), note)
 
 
 def time_decoding(workload: Workload, inputs: Inputs, args: argparse.Namespace) -> report.Decoding:
     sampling = Sampling(workload, inputs, BUILD / "troupe")
     version, flash = llama_version(), min(("on", "off"), key=sampling.llama_seconds)
-    rounds = [
-        (sampling.troupe_seconds(), sampling.llama_seconds(flash)) for _ in range(args.rounds)
-    ]
-    own, peer = map(list, zip(*rounds, strict=True))
+    own: list[float] = []
+    peer: list[float] = []
+    sides = [(own, sampling.troupe_seconds), (peer, lambda: sampling.llama_seconds(flash))]
+    for index in range(args.rounds):
+        for times, seconds in reversed(sides) if index % 2 else sides:
+            times.append(seconds())
     return report.Decoding(workload, own, peer, f"{version} with flash attention {flash}")
 
 
@@ -121,7 +123,7 @@ def main() -> None:
         sys.exit(f"error: {error}")
     own = subprocess.check_output([BUILD / "troupe", "--version"], text=True).strip()
     print(report.render(results))
-    print(f"- {report.machine()}; {' '.join([own, *args.set])}; {report.peer_versions()}.")
+    print(f"- {report.machine()}; {own}; {report.peer_versions()}.")
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ class Case:
     folder: Path
     batch_size: int = 8
     rows: int = 20_000
-    steps: int = 5
+    steps: int = 10
     length: int = 32
 
     def prompts(self) -> Path:
@@ -77,9 +77,10 @@ class Cost:
 
 def cost_of(case: Case) -> Cost:
     run = measure(case, case.steps, case.folder)
+    warm, scale = run.steps[1:], case.steps / (case.steps - 1)  # The first pays for allocation.
     return Cost(
-        sum(row["perf/flops_per_second"] * row["time/step"] for row in run.steps),
-        sum(row["time/step"] for row in run.steps),
+        scale * sum(row["perf/flops_per_second"] * row["time/step"] for row in warm),
+        scale * sum(row["time/step"] for row in warm),
         run.seconds_to_first_step,
         measure(case, case.steps, case.folder, memory=True).peak_bytes,
         planned_bytes(case, case.folder, case.steps),
@@ -113,11 +114,11 @@ def main() -> int:
             {
                 "10x the batch": replace(base, batch_size=80),
                 "10x the data": replace(base, rows=200_000),
-                "10x the steps": replace(base, steps=50),
+                "10x the steps": replace(base, steps=100),
             },
         )
         # From a length that fills a micro-batch, below which memory does not follow the length.
-        long = replace(base, batch_size=2, rows=8, steps=2, length=512)
+        long = replace(base, batch_size=2, rows=8, steps=4, length=512)
         lengths, long_fits = compare(
             long, {f"length {n}": replace(long, length=n) for n in (2816, 5120)}
         )

@@ -49,8 +49,7 @@ class Training:
             "By round": self.ratio_range(),
             "Target": f"{self.workload.target:g}",
             "To TRL's defaults": f"{plain.median() / own.median():.2f}",
-            "Of the ceiling: step": f"{own.median('perf/flops_per_second') / self.ceiling:.0%}",
-            "update": f"{self.update_flops / own.median('time/update') / self.ceiling:.0%}",
+            "Update, of ceiling": f"{self.update_flops / own.median('time/update') / self.ceiling:.0%}",
             "Peak GB": f"{own.peak_bytes / 1e9:.2f} / {best.peak_bytes / 1e9:.2f}",
             "To first step, s": f"{own.start_seconds():.1f} / {best.start_seconds():.1f}",
         }

@@ -1,11 +1,14 @@
 """TRL on a workload: as it comes, and with the fastest settings that a search finds."""
 
 import json
+import os
 import sys
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from bench.measure import BenchmarkError
 from bench.workloads import Inputs, Workload
@@ -22,11 +25,13 @@ class Tuning:
     blas: str
     micro_batch: int
     rollout_batch: int = 0  # Only PPO has it.
+    threads: int = 0  # 0: PyTorch chooses, and takes one for each physical core.
 
     def describe(self) -> str:
         rollouts = f", rollout batches of {self.rollout_batch}" if self.rollout_batch else ""
         library = "MKL" if self.blas == "mkl" else "OpenBLAS"
-        return f"{library}, micro-batches of {self.micro_batch}{rollouts}"
+        threads = f", {self.threads} threads" if self.threads else ""
+        return f"{library}, micro-batches of {self.micro_batch}{rollouts}{threads}"
 
 
 def find_openblas() -> Path:
@@ -54,6 +59,10 @@ class Trl:
         environment = {"CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1"}
         if self.tuning:
             environment["GLIBC_TUNABLES"] = GLIBC_TUNABLES
+            if self.tuning.threads:
+                environment |= dict.fromkeys(
+                    ("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(self.tuning.threads)
+                )
             # PyTorch holds MKL but calls sgemm_ through the dynamic linker, so this replaces it.
             if self.tuning.blas == "openblas":
                 environment["LD_PRELOAD"] = str(find_openblas())
@@ -61,8 +70,10 @@ class Trl:
 
 
 def tuning_choices(workload: Workload) -> dict[str, list[Any]]:
-    sizes = [1, 2, 4] if workload.pair_lengths else [16, 8, 4]
+    sizes = [1, 2, 4, 8] if workload.pair_lengths else [16, 8, 4]
     choices: dict[str, list[Any]] = {"blas": ["openblas", "mkl"], "micro_batch": sizes}
+    if psutil.cpu_count(logical=False) != psutil.cpu_count():
+        choices["threads"] = [0, len(os.sched_getaffinity(0))]
     return choices | ({"rollout_batch": [16, 8]} if workload.algorithm == "ppo" else {})
 
 
