@@ -42,6 +42,7 @@ class Training:
 
     def cells(self) -> dict[str, str]:
         own, best, plain = (self.sides[name] for name in ("Troupe", "best", "plain"))
+        update_speed = self.update_flops / own.median("time/update")
         return {
             "Troupe, s": f"{own.median():.2f}",
             "Peer, s": f"{best.median():.2f}",
@@ -49,7 +50,7 @@ class Training:
             "By round": self.ratio_range(),
             "Target": f"{self.workload.target:g}",
             "To TRL's defaults": f"{plain.median() / own.median():.2f}",
-            "Update, of ceiling": f"{self.update_flops / own.median('time/update') / self.ceiling:.0%}",
+            "Update, of ceiling": f"{update_speed / self.ceiling:.0%}",
             "Peak GB": f"{own.peak_bytes / 1e9:.2f} / {best.peak_bytes / 1e9:.2f}",
             "To first step, s": f"{own.start_seconds():.1f} / {best.start_seconds():.1f}",
         }

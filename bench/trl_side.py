@@ -11,6 +11,7 @@ from typing import Any
 import psutil
 
 from bench.measure import BenchmarkError
+from bench.report import cpu_info
 from bench.workloads import Inputs, Workload
 
 # Keep freed memory, on huge pages, so that large tensors are not faulted in afresh every time.
@@ -66,6 +67,9 @@ class Trl:
             # PyTorch holds MKL but calls sgemm_ through the dynamic linker, so this replaces it.
             if self.tuning.blas == "openblas":
                 environment["LD_PRELOAD"] = str(find_openblas())
+                # It takes processors that are newer than itself, such as Zen 5, for AVX2 ones.
+                if " avx512bw" in cpu_info():
+                    environment["OPENBLAS_CORETYPE"] = "SkylakeX"
         return environment
 
 

@@ -66,19 +66,15 @@ def test_the_search_keeps_each_fastest_setting_and_times_none_twice():
 
 def test_the_table_leaves_out_first_steps():
     def result(*rounds):
-        rows = [
-            [{"time/step": s, "time/update": s / 2, "perf/flops_per_second": 80 / s} for s in steps]
-            for steps in rounds
-        ]
+        rows = [[{"time/step": s, "time/update": s / 2} for s in steps] for steps in rounds]
         return report.Result([Run(steps, 0.5, 0) for steps in rows], 2 * 10**9)
 
     sides = {"Troupe": result([90, 1, 2], [90, 2, 3]), "best": result([90, 3], [90, 10])}
     training = report.Training(WORKLOADS["D"], sides | {"plain": result([1, 8])}, 100, 75, "")
     decoding = report.Decoding(WORKLOADS["S1"], [1, 2, 4], [3, 3, 3], "")
     assert report.render([training, decoding]).splitlines()[2:4] == [
-        "| D | 2.00 | 6.50 | 3.25 | 2.00 to 4.00 | 2 | 4.00 | 40% | 75% "
-        "| 2.00 / 2.00 | 0.5 / 0.5 |",
-        "| S1 | 2.00 | 3.00 | 1.50 | 0.75 to 3.00 | 1 |  |  |  |  |  |",
+        "| D | 2.00 | 6.50 | 3.25 | 2.00 to 4.00 | 2 | 4.00 | 75% | 2.00 / 2.00 | 0.5 / 0.5 |",
+        "| S1 | 2.00 | 3.00 | 1.50 | 0.75 to 3.00 | 1 |  |  |  |  |",
     ]
 
 
