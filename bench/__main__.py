@@ -14,7 +14,7 @@ from pathlib import Path
 
 from bench import report
 from bench.measure import BenchmarkError, Run, Side, measure, median_after_first
-from bench.sampling import Sampling, llama_version
+from bench.sampling import CONDA_LLAMA, Sampling, llama_version
 from bench.trl_side import Trl, Tuning, fastest_tuning, tuning_choices
 from bench.troupe_side import Troupe
 from bench.useful_work import update_flops
@@ -33,6 +33,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--rounds", type=int, default=3, help="timed runs of each side")
     add("--steps", type=int, default=3, help="steps in a run; the first is not counted")
     add("--set", nargs="+", default=[], metavar="KEY=VALUE", help="overrides for Troupe's training")
+    add("--llama", type=Path, default=CONDA_LLAMA, help="llama.cpp's llama-batched-bench")
     add("--retune", action="store_true", help=f"search again, whatever {TUNINGS.name} has")
     args = parser.parse_args()
     if args.rounds < 1 or args.steps < 2:
@@ -91,8 +92,8 @@ def time_training(workload: Workload, inputs: Inputs, args: argparse.Namespace) 
 
 
 def time_decoding(workload: Workload, inputs: Inputs, args: argparse.Namespace) -> report.Decoding:
-    sampling = Sampling(workload, inputs, BUILD / "troupe")
-    version, flash = llama_version(), min(("on", "off"), key=sampling.llama_seconds)
+    sampling = Sampling(workload, inputs, BUILD / "troupe", args.llama)
+    version, flash = llama_version(args.llama), min(("on", "off"), key=sampling.llama_seconds)
     own: list[float] = []
     peer: list[float] = []
     sides = [(own, sampling.troupe_seconds), (peer, lambda: sampling.llama_seconds(flash))]

@@ -10,6 +10,7 @@ import sys
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import mean
 
 from bench.measure import measure
 from bench.memory_plan import planned_bytes
@@ -71,37 +72,30 @@ class Cost:
     flops: float
     seconds: float
     start_seconds: float
-    peak: int
-    planned: int
 
 
 def cost_of(case: Case) -> Cost:
     run = measure(case, case.steps, case.folder)
-    warm, scale = run.steps[1:], case.steps / (case.steps - 1)  # The first pays for allocation.
+    warm = run.steps[1:]  # The first pays for allocation.
     return Cost(
-        scale * sum(row["perf/flops_per_second"] * row["time/step"] for row in warm),
-        scale * sum(row["time/step"] for row in warm),
+        case.steps * mean(row["perf/flops_per_second"] * row["time/step"] for row in warm),
+        case.steps * mean(row["time/step"] for row in warm),
         run.seconds_to_first_step,
-        measure(case, case.steps, case.folder, memory=True).peak_bytes,
-        planned_bytes(case, case.folder, case.steps),
     )
 
 
 def compare(base: Case, cases: dict[str, Case]) -> tuple[list[list[str]], bool]:
-    first = cost_of(base)
-    costs = {f"length {base.length}": first} | {name: cost_of(case) for name, case in cases.items()}
-    rows = [
-        [
-            name,
-            f"{cost.flops / first.flops:.1f}x",
-            f"{cost.seconds / first.seconds:.1f}x",
-            f"{cost.start_seconds:.2f}",
-            f"{cost.peak / 1e6:.0f}",
-            f"{cost.planned / 1e6:.0f}",
-        ]
-        for name, cost in costs.items()
-    ]
-    return rows, all(cost.peak <= cost.planned for cost in costs.values())
+    rows, fits = [], True
+    for name, case in ({f"length {base.length}": base} | cases).items():
+        # The base runs on both sides of each case, because a shared machine's speed drifts.
+        before, cost, after = map(cost_of, (base, case, base))
+        peak = measure(case, case.steps, case.folder, memory=True).peak_bytes
+        planned = planned_bytes(case, case.folder, case.steps)
+        fits &= peak <= planned
+        work, time = cost.flops / before.flops, cost.seconds / mean((before.seconds, after.seconds))
+        cells = f"{work:.1f}x", f"{time:.1f}x", f"{cost.start_seconds:.2f}"
+        rows.append([name, *cells, f"{peak / 1e6:.0f}", f"{planned / 1e6:.0f}"])
+    return rows, fits
 
 
 def main() -> int:

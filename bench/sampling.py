@@ -11,7 +11,7 @@ from bench.measure import BenchmarkError
 from bench.workloads import Inputs, Workload
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
-LLAMA = CACHE / "troupe" / "llama.cpp"
+CONDA_LLAMA = CACHE / "troupe" / "llama.cpp" / "bin" / "llama-batched-bench"
 
 
 def run(*command: object) -> subprocess.CompletedProcess[str]:
@@ -21,10 +21,12 @@ def run(*command: object) -> subprocess.CompletedProcess[str]:
     return result
 
 
-def llama_version() -> str:
-    for record in LLAMA.glob("conda-meta/llama.cpp-*.json"):
+def llama_version(program: Path) -> str:
+    if not program.exists():
+        raise BenchmarkError(f"{program} is missing: install micromamba, or give --llama")
+    for record in program.parent.parent.glob("conda-meta/llama.cpp-*.json"):
         return record.stem
-    raise BenchmarkError("llama.cpp is missing; bench/run.sh installs it with micromamba")
+    return f"llama.cpp from {program}"
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Sampling:
     workload: Workload
     inputs: Inputs
     program: Path
+    llama: Path
 
     def generate_seconds(self, tokens: int) -> float:
         command = [self.program, "generate", self.inputs.model("policy"), "device=cpu"]
@@ -49,9 +52,10 @@ class Sampling:
     def llama_seconds(self, flash_attention: str) -> float:
         w, threads = self.workload, len(os.sched_getaffinity(0))
         text = run(
-            *(LLAMA / "bin" / "llama-batched-bench", "--model", self.inputs.gguf),
+            *(self.llama, "--model", self.inputs.gguf),
             *("-npp", w.prompt_tokens, "-ntg", w.new_tokens, "-npl", w.batch_size),
             *("--ctx-size", 256 * w.batch_size, "--flash-attn", flash_attention),
+            *("--cache-type-k", "f32", "--cache-type-v", "f32"),
             *("--threads", threads, "--threads-batch", threads, "--output-format", "jsonl"),
         ).stdout
         return float(json.loads(text[text.index("{") :].splitlines()[0])["t_tg"])
