@@ -34,6 +34,9 @@ set_source_files_properties(actors/rewards/worker.c PROPERTIES
                             OBJECT_DEPENDS ${PROJECT_SOURCE_DIR}/actors/rewards/bridge.py)
 add_library(troupe_core STATIC ${sources})
 target_link_libraries(troupe_core PUBLIC troupe_libraries)
+# One set of objects serves the program and libtroupe. Hidden symbols keep their calls direct.
+set_target_properties(troupe_core troupe_protos PROPERTIES
+                      POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS actors/cli/*.c)
 add_library(troupe_cli OBJECT ${cli_sources})
