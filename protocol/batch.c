@@ -30,6 +30,40 @@ int sample_trained_tokens(const Sample *sample)
     return n;
 }
 
+static bool rise_within(const Tokens *indices, int64_t first, int64_t end)
+{
+    for (int i = 0; i < indices->n; i++) {
+        if (indices->ids[i] < first || indices->ids[i] >= end)
+            return false;
+        first = (int64_t)indices->ids[i] + 1;
+    }
+    return true;
+}
+
+static bool are_finite(const Floats *values)
+{
+    for (int i = 0; i < values->n; i++)
+        if (!isfinite(values->at[i]))
+            return false;
+    return true;
+}
+
+Status sample_check_marks(const Sample *sample, Error *err)
+{
+    const char *fault = NULL;
+    if (sample->places.n && sample->places.n != sample->reply.n)
+        fault = "needs a masked place for each token of its reply";
+    else if (!rise_within(&sample->places, 0, sample->prompt.n))
+        fault = "has masked places that do not rise within its prompt";
+    else if (sample->second_segment < 0 || sample->second_segment > sample->prompt.n)
+        fault = "has a second segment that starts outside its prompt";
+    else if (!rise_within(&sample->documents, 1, sample_length(sample)))
+        fault = "has starts of documents that do not rise within its tokens";
+    else if (!are_finite(&sample->targets))
+        fault = "has a target that is NaN or infinite";
+    return fault ? failure(err, "sample %lld %s", (long long)sample->id, fault) : OK;
+}
+
 void sample_free(Sample *sample)
 {
     tokens_free(&sample->prompt);
@@ -41,6 +75,11 @@ void sample_free(Sample *sample)
     text_free(&sample->conversation);
     for (int column = 0; column < N_COLUMNS; column++)
         free(sample->columns[column].at);
+    tokens_free(&sample->places);
+    free(sample->targets.at);
+    tokens_free(&sample->documents);
+    free(sample->teacher_logprobs.at);
+    tokens_free(&sample->teacher_ids);
     *sample = (Sample){0};
 }
 

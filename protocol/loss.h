@@ -12,6 +12,12 @@ typedef enum {
     LOSS_VALUE,      /* The critic's, a token at a time. */
     LOSS_PREFERENCE, /* DPO and its kin, a pair at a time: chosen, then rejected. */
     LOSS_RANKING,    /* A reward model's, on such a pair. */
+    LOSS_DISTILL,    /* soft_weight T^2 KL(teacher || student) + the rest of LOSS_LIKELIHOOD. */
+    LOSS_MASKED,     /* An encoder's -log-probability of each masked token, and sentence order. */
+    /* A classifier's, a sample at a time. The last two are means over its outputs. */
+    LOSS_CLASS,       /* Cross-entropy. */
+    LOSS_MULTI_LABEL, /* Binary cross-entropy. */
+    LOSS_REGRESSION,  /* Squared error. */
     N_LOSSES,
 } LossKind;
 
@@ -23,6 +29,17 @@ typedef enum {
     PREFERENCE_SIMPO,
     N_PREFERENCES
 } Preference;
+
+/* Which part of its distribution a teacher gives. It sums to 1 over that part. */
+typedef struct {
+    int vocabulary; /* The ids below this, which both models have. 0: there is no teacher. */
+    int top_k;      /* The likeliest of them; 0 for all. */
+} Teaching;
+
+static inline int teaching_width(Teaching teaching)
+{
+    return teaching.top_k ? teaching.top_k : teaching.vocabulary;
+}
 
 typedef struct {
     LossKind kind;
@@ -44,14 +61,23 @@ typedef struct {
     double margin;              /* By which the chosen reply should win. */
     double chosen_token_weight; /* Of each chosen token's -log-probability. */
     double center_coef;
+
+    Teaching teaching;
+    double soft_weight;
+    double sample_weight; /* Of each sample's sentence-order loss. */
 } Loss;
 
-/* Sums, each already over the denominator, but for the last three. */
+/* Sums, each already over the denominator, but for clipped_tokens and the gap's. */
 typedef struct {
     double loss, accuracy;
     double rewards[2], logprobs[2]; /* Of the chosen and the rejected reply. */
     double clipped_tokens;
     double gap, gap_tokens; /* Against the sampler, over tokens that the same weights drew. */
+    double balance;         /* The experts' load-balancing term. */
+    /* Of a mixed loss, unweighted: the tokens' cross-entropy; then the KL from the teacher, or the
+     * sentence order's cross-entropy times sample_weight. */
+    double parts[2];
+    double order_accuracy; /* Times sample_weight. */
 } LossStats;
 
 /* Keeps exp, and so every gradient, finite. */
@@ -76,7 +102,10 @@ static inline void loss_stats_add(LossStats *total, const LossStats *part)
     for (int side = 0; side < 2; side++) {
         total->rewards[side] += part->rewards[side];
         total->logprobs[side] += part->logprobs[side];
+        total->parts[side] += part->parts[side];
     }
+    total->balance += part->balance;
+    total->order_accuracy += part->order_accuracy;
     total->clipped_tokens += part->clipped_tokens;
     total->gap = fmax(total->gap, part->gap);
     total->gap_tokens += part->gap_tokens;

@@ -84,6 +84,13 @@ static const Field message_fields[] = {
     OF_MESSAGE(sampling.top_p, FIELD_DOUBLE),
     OF_MESSAGE(sampling.stop, FIELD_STRINGS),
     OF_MESSAGE(sampling.stop_token_ids, FIELD_TOKENS),
+    OF_MESSAGE(sampling.num_beams, FIELD_INT, .max = MAX_BEAMS),
+    OF_MESSAGE(sampling.length_penalty, FIELD_DOUBLE),
+    OF_MESSAGE(sampling.early_stopping, FIELD_INT, .max = EARLY_STOPPING_NEVER),
+    OF_MESSAGE(sampling.top_p_decay, FIELD_DOUBLE),
+    OF_MESSAGE(sampling.top_p_min, FIELD_DOUBLE),
+    OF_MESSAGE(teaching.vocabulary, FIELD_INT),
+    OF_MESSAGE(teaching.top_k, FIELD_INT),
     OF_MESSAGE(loss.kind, FIELD_INT, .max = N_LOSSES - 1),
     OF_MESSAGE(loss.denominator, FIELD_DOUBLE),
     OF_MESSAGE(loss.temperature, FIELD_DOUBLE),
@@ -99,6 +106,10 @@ static const Field message_fields[] = {
     OF_MESSAGE(loss.margin, FIELD_DOUBLE),
     OF_MESSAGE(loss.chosen_token_weight, FIELD_DOUBLE),
     OF_MESSAGE(loss.center_coef, FIELD_DOUBLE),
+    OF_MESSAGE(loss.teaching.vocabulary, FIELD_INT),
+    OF_MESSAGE(loss.teaching.top_k, FIELD_INT),
+    OF_MESSAGE(loss.soft_weight, FIELD_DOUBLE),
+    OF_MESSAGE(loss.sample_weight, FIELD_DOUBLE),
     OF_MESSAGE(loss.gamma, FIELD_DOUBLE),
     OF_MESSAGE(loss.lambda, FIELD_DOUBLE),
     OF_MESSAGE(loss.finds_values, FIELD_BOOL),
@@ -124,6 +135,10 @@ static const Field message_fields[] = {
     OF_MESSAGE(stats.logprobs[1], FIELD_DOUBLE),
     OF_MESSAGE(stats.gap, FIELD_DOUBLE),
     OF_MESSAGE(stats.gap_tokens, FIELD_DOUBLE),
+    OF_MESSAGE(stats.balance, FIELD_DOUBLE),
+    OF_MESSAGE(stats.parts[0], FIELD_DOUBLE),
+    OF_MESSAGE(stats.parts[1], FIELD_DOUBLE),
+    OF_MESSAGE(stats.order_accuracy, FIELD_DOUBLE),
     OF_MESSAGE(grad_norm, FIELD_DOUBLE),
     OF_MESSAGE(flops, FIELD_DOUBLE),
     OF_MESSAGE(loss_scale, FIELD_DOUBLE),
@@ -156,6 +171,14 @@ static const Field sample_fields[] = {
     OF_SAMPLE(score, FIELD_FLOAT, PART_SCORE),
     OF_SAMPLE(reference_total, FIELD_DOUBLE, PART_PAIR),
     OF_SAMPLE(margin, FIELD_DOUBLE, PART_PAIR),
+    OF_SAMPLE(places, FIELD_TOKENS, PART_REPLY),
+    OF_SAMPLE(second_segment, FIELD_INT, PART_PROMPT),
+    OF_SAMPLE(targets, FIELD_FLOATS, PART_PROMPT),
+    OF_SAMPLE(documents, FIELD_TOKENS, PART_REPLY),
+    OF_SAMPLE(resets_attention, FIELD_BOOL, PART_REPLY),
+    OF_SAMPLE(resets_positions, FIELD_BOOL, PART_REPLY),
+    OF_SAMPLE(teacher_logprobs, FIELD_FLOATS, PART_TEACHER),
+    OF_SAMPLE(teacher_ids, FIELD_TOKENS, PART_TEACHER),
     COLUMN("sampler_logprob", SAMPLER_LOGPROB),
     COLUMN("old_logprob", OLD_LOGPROB),
     COLUMN("reference_logprob", REFERENCE_LOGPROB),
@@ -197,6 +220,22 @@ static Status check_columns(const Sample *sample, Error *err)
     return OK;
 }
 
+static bool is_fraction(double x)
+{
+    return x >= 0 && x <= 1;
+}
+
+static Status check_ranges(const Message *m, Error *err)
+{
+    if (!isfinite(m->sampling.length_penalty) || !is_fraction(m->sampling.top_p_decay) ||
+        !is_fraction(m->sampling.top_p_min))
+        return failure(err, "a sampling setting is out of range");
+    if (m->teaching.top_k > m->teaching.vocabulary ||
+        m->loss.teaching.top_k > m->loss.teaching.vocabulary || !is_fraction(m->loss.soft_weight))
+        return failure(err, "a setting of distillation is out of range");
+    return OK;
+}
+
 static Status read_message(Message *out, const msgpack_object *root, Error *err)
 {
     const msgpack_object *items = root->via.array.ptr;
@@ -211,12 +250,15 @@ static Status read_message(Message *out, const msgpack_object *root, Error *err)
     if (root->via.array.size != 3 || items[2].type != MSGPACK_OBJECT_ARRAY)
         return failure(err, "no list of samples");
     TRY(fields_unpack(out, message_fields, &items[1], err));
+    TRY(check_ranges(out, err));
     for (uint32_t i = 0; i < items[2].via.array.size; i++) {
         Sample *sample = batch_add(&out->batch);
         sample->id = 0;
         TRY(fields_unpack(sample, sample_fields, &items[2].via.array.ptr[i], err));
         if (out->type != MESSAGE_REPLY)
             TRY(check_columns(sample, err));
+        if (out->type != MESSAGE_REPLY && out->type != MESSAGE_FINISHED)
+            TRY(sample_check_marks(sample, err));
     }
     return OK;
 }

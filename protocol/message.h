@@ -37,8 +37,8 @@ typedef enum {
     MESSAGE_CONVENE,      /* rank, on_gpu, patience -> rank 0's world_id. Before a sharded load. */
     MESSAGE_LOAD_FURTHER, /* source, folder, max_length, by_text, planned_bytes: a reward model */
     MESSAGE_GENERATE,     /* version, weights, sampling, streams, batch -> batch */
-    MESSAGE_READ_OUT, /* version, temperature, column, batch -> batch; log-probabilities or values
-                       */
+    MESSAGE_READ_OUT, /* version, temperature, column, batch -> batch; log-probabilities or values.
+                       * With teaching, the teacher's distributions instead of a column. */
     MESSAGE_SCORE,    /* source, batch -> source, batch, cut_samples */
     MESSAGE_LOSS,     /* version, loss, backward, batch -> stats */
     MESSAGE_STEP, /* version, lr_scale, ends_step -> grad_norm, loss_scale, rescaled; makes version
@@ -55,13 +55,14 @@ const char *request_name(MessageType type); /* NULL for a message that is no req
 
 /* Which parts of a batch's samples travel; ids always do. */
 enum {
-    PART_PROMPT = 1 << 0,   /* prompt, key, greedy */
-    PART_REPLY = 1 << 1,    /* reply, truncated, version */
+    PART_PROMPT = 1 << 0,   /* prompt, key, greedy, second_segment, targets */
+    PART_REPLY = 1 << 1,    /* reply, truncated, version, places, documents and their resets */
     PART_RESPONSE = 1 << 2, /* response */
     PART_QUESTION = 1 << 3, /* prompt_text, conversation, label */
     PART_SCORE = 1 << 4,
-    PART_PAIR = 1 << 5, /* reference_total, margin */
-    PART_FIRST_COLUMN = 1 << 6,
+    PART_PAIR = 1 << 5,    /* reference_total, margin */
+    PART_TEACHER = 1 << 6, /* teacher_logprobs, teacher_ids */
+    PART_FIRST_COLUMN = 1 << 7,
     PART_TOKENS = PART_PROMPT | PART_REPLY,
     PART_COLUMNS = (PART_FIRST_COLUMN << N_COLUMNS) - PART_FIRST_COLUMN,
 };
@@ -130,6 +131,7 @@ typedef struct {
     bool streams; /* Asks for MESSAGE_FINISHED. */
     Loss loss;
     Column column;
+    Teaching teaching;
     bool backward;
     double temperature, lr_scale;
     bool ends_step; /* This is the last update of the run's step. */
