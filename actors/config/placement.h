@@ -60,7 +60,8 @@ typedef struct {
 static inline bool parallel_equal(Parallel a, Parallel b)
 {
     return a.data == b.data && a.tensor == b.tensor && a.pipeline == b.pipeline &&
-           a.context == b.context && a.virtual_stages == b.virtual_stages && a.zero == b.zero;
+           a.context == b.context && a.virtual_stages == b.virtual_stages && a.zero == b.zero &&
+           parallel_expert_groups(a) == parallel_expert_groups(b);
 }
 
 /* With only that rank's card. */

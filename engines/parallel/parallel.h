@@ -8,9 +8,10 @@ typedef struct {
     int data, tensor, pipeline, context;
     int virtual_stages; /* Runs of blocks on each pipeline rank. */
     int zero; /* Among data and context ranks: 1 shards moments, 2 gradients too, 3 weights too. */
+    int expert; /* Groups of the tensor ranks, each with its own experts. 0 counts as 1. */
 } Parallel;
 
-#define PARALLEL_ALONE ((Parallel){1, 1, 1, 1, 1, 0})
+#define PARALLEL_ALONE ((Parallel){1, 1, 1, 1, 1, 0, 1})
 
 typedef struct {
     int data, tensor, pipeline, context;
@@ -27,6 +28,11 @@ typedef struct {
 static inline int parallel_ranks(Parallel p)
 {
     return p.data * p.tensor * p.pipeline * p.context;
+}
+
+static inline int parallel_expert_groups(Parallel p)
+{
+    return p.expert > 1 ? p.expert : 1;
 }
 
 static inline Coordinates parallel_coordinates(Parallel p, int rank)
