@@ -78,7 +78,7 @@ void sample_free(Sample *sample)
     tokens_free(&sample->places);
     free(sample->targets.at);
     tokens_free(&sample->documents);
-    free(sample->teacher_logprobs.at);
+    free(sample->teacher_probs.at);
     tokens_free(&sample->teacher_ids);
     *sample = (Sample){0};
 }

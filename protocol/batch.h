@@ -52,8 +52,9 @@ typedef struct {
     Tokens documents; /* Rising indices into prompt + reply, above 0, where a document starts. */
     bool resets_attention, resets_positions; /* At each of them. */
 
-    /* A teacher's distribution for each trained token: [trained tokens, Teaching's width]. */
-    Floats teacher_logprobs;
+    /* A teacher's distribution for each trained token: [trained tokens, teaching_width]. The column
+     * ENTROPY has its entropy. */
+    Floats teacher_probs;
     Tokens teacher_ids; /* Only with a top k. */
 } Sample;
 

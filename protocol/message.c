@@ -177,7 +177,7 @@ static const Field sample_fields[] = {
     OF_SAMPLE(documents, FIELD_TOKENS, PART_REPLY),
     OF_SAMPLE(resets_attention, FIELD_BOOL, PART_REPLY),
     OF_SAMPLE(resets_positions, FIELD_BOOL, PART_REPLY),
-    OF_SAMPLE(teacher_logprobs, FIELD_FLOATS, PART_TEACHER),
+    OF_SAMPLE(teacher_probs, FIELD_FLOATS, PART_TEACHER),
     OF_SAMPLE(teacher_ids, FIELD_TOKENS, PART_TEACHER),
     COLUMN("sampler_logprob", SAMPLER_LOGPROB),
     COLUMN("old_logprob", OLD_LOGPROB),

@@ -61,7 +61,7 @@ enum {
     PART_QUESTION = 1 << 3, /* prompt_text, conversation, label */
     PART_SCORE = 1 << 4,
     PART_PAIR = 1 << 5,    /* reference_total, margin */
-    PART_TEACHER = 1 << 6, /* teacher_logprobs, teacher_ids */
+    PART_TEACHER = 1 << 6, /* teacher_probs, teacher_ids */
     PART_FIRST_COLUMN = 1 << 7,
     PART_TOKENS = PART_PROMPT | PART_REPLY,
     PART_COLUMNS = (PART_FIRST_COLUMN << N_COLUMNS) - PART_FIRST_COLUMN,
