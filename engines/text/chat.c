@@ -98,6 +98,8 @@ Status chat_encode(const Tokenizer *tokenizer, const Conversation *conversation,
     TRY(ending == CHAT_TO_ANSWER ? render_to_answer(tokenizer, conversation, text, err)
                                  : chat_template_render(tokenizer_chat_template(tokenizer),
                                                         conversation, false, text, err));
+    if (tokenizer_is_for_encoder_decoder(tokenizer))
+        return tokenizer_encode_prompt(tokenizer, text, ids, err);
     return tokenizer_encode(tokenizer, text, false, ids, err);
 }
 

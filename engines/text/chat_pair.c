@@ -111,12 +111,26 @@ static Status split_pair(Pair *pair, json_t *const answers[], int n, int32_t eos
     return OK;
 }
 
+/* An encoder reads the conversation, and its decoder writes nothing but an answer. */
+static Status encode_apart(Pair *pair, json_t *const answers[], int n, int32_t eos, Tokens *prompt,
+                           Tokens replies[], Error *err)
+{
+    TRY(chat_encode(pair->tokenizer, pair->history, CHAT_TO_ANSWER, &pair->prompt, prompt, err));
+    for (int i = 0; i < n; i++) {
+        slice_append(&pair->whole[i], message_content(answers[i]));
+        TRY(tokenizer_encode_reply(pair->tokenizer, &pair->whole[i], eos, &replies[i], err));
+    }
+    return OK;
+}
+
 Status chat_encode_answers(const Tokenizer *tokenizer, const Conversation *history,
                            json_t *const answers[], int n, int32_t eos, Tokens *prompt,
                            Tokens replies[], Error *err)
 {
     Pair pair = {tokenizer, history};
-    Status status = split_pair(&pair, answers, n, eos, prompt, replies, err);
+    Status status = tokenizer_is_for_encoder_decoder(tokenizer)
+                        ? encode_apart(&pair, answers, n, eos, prompt, replies, err)
+                        : split_pair(&pair, answers, n, eos, prompt, replies, err);
     text_free(&pair.prompt);
     text_free(&pair.closed);
     text_free(&pair.frame.text);

@@ -118,6 +118,8 @@ static Status mark_turns(Turns *turns, size_t n_answers, uint8_t *trained, Error
 Status chat_mark_answers(const Tokenizer *tokenizer, const Conversation *history, size_t first,
                          const Tokens *ids, uint8_t *trained, Error *err)
 {
+    if (tokenizer_is_for_encoder_decoder(tokenizer)) /* Its prompts predict nothing. */
+        return OK;
     Conversation marked = {json_copy(history->messages), history->variables};
     size_t n_answers = 0;
     for (size_t i = first; i < json_array_size(marked.messages); i++) {

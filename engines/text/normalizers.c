@@ -1,5 +1,5 @@
 #include "engines/text/normal_forms.h"
-#include "engines/text/pipeline.h"
+#include "engines/text/precompiled.h"
 
 static Status normal_form(const Step *step, Slice piece)
 {
@@ -95,6 +95,10 @@ static const StageKind kinds[] = {
     {"Strip", strip, {{"strip_left", OPTION_FLAG}, {"strip_right", OPTION_FLAG}}},
     {"Prepend", prepend, {{"prepend", OPTION_STRING, REQUIRED}}},
     REPLACE_STAGE,
+    {"Precompiled",
+     precompiled_apply,
+     {{"precompiled_charsmap", OPTION_STRING, REQUIRED}},
+     .prepare = precompiled_prepare},
     {"BertNormalizer",
      bert,
      {{"clean_text", OPTION_FLAG},

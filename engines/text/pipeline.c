@@ -95,7 +95,8 @@ static Status add_stage(Pipeline *pipeline, const StageFamily *family, json_t *o
     RESERVE(pipeline->stages, pipeline->capacity, pipeline->n + 1);
     Stage *stage = &pipeline->stages[pipeline->n++];
     *stage = (Stage){kind, json_incref(options)};
-    if (options_check(options, kind->options, err) || compile_pattern(stage, err))
+    if (options_check(options, kind->options, err) || compile_pattern(stage, err) ||
+        (kind->prepare && kind->prepare(options, &stage->table, err)))
         return error_wrap(BAD_INPUT, err, "%s %s", family->member, type);
     return OK;
 }
@@ -115,6 +116,7 @@ void pipeline_free(Pipeline *pipeline)
     for (size_t i = 0; i < pipeline->n; i++) {
         json_decref(pipeline->stages[i].options);
         regex_destroy(pipeline->stages[i].pattern);
+        text_free(&pipeline->stages[i].table);
     }
     free(pipeline->stages);
 }
@@ -122,7 +124,8 @@ void pipeline_free(Pipeline *pipeline)
 static Status run_stage(const Stage *stage, const Pieces *in, Place place, Pieces *out, Error *err)
 {
     for (size_t i = 0; i < in->n; i++) {
-        Step step = {stage->options, stage->pattern, in, i, i ? PLACE_INSIDE : place, out, err};
+        Step step = {stage->options, stage->pattern, in, i, i ? PLACE_INSIDE : place, out, err,
+                     &stage->table};
         TRY(stage->kind->apply(&step, pieces_get(in, i)));
         if (!stage->kind->joins || i + 1 == in->n)
             pieces_cut(out);

@@ -29,6 +29,7 @@ typedef struct {
     Place place;
     Pieces *out;
     Error *err;
+    const Text *table;
 } Step;
 
 enum { MAX_STAGE_OPTIONS = 5 };
@@ -39,6 +40,7 @@ typedef struct {
     Option options[MAX_STAGE_OPTIONS + 1];
     const char *pattern; /* Built in; otherwise compiled from the option of that name. */
     bool joins;          /* No cut is made after each piece. */
+    Status (*prepare)(const json_t *options, Text *table, Error *err); /* Optional, on loading. */
 } StageKind;
 
 typedef struct {
@@ -53,6 +55,7 @@ typedef struct {
     const StageKind *kind;
     json_t *options;
     Regex *pattern;
+    Text table;
 } Stage;
 
 typedef struct {

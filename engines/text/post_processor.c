@@ -11,6 +11,37 @@ static Status push_id(Tokens *out, const json_t *id, int n_ids, Error *err)
     return OK;
 }
 
+/* False unless the template is A, then B, among special tokens, and the token type rises at most
+ * once, from 0 to 1, between the two. */
+static bool read_pair_template(PairLayout *pair, const json_t *options, int n_ids)
+{
+    static const char *const names[] = {"A", "B", NULL};
+    const json_t *items = option_get(options, "pair"),
+                 *tokens = option_get(options, "special_tokens");
+    Tokens *parts[] = {&pair->leading, &pair->middle, &pair->trailing};
+    int n_texts = 0;
+    Error ignored;
+    pair->second_from = -1;
+    for (size_t i = 0; i < json_array_size(items); i++) {
+        const json_t *text = option_get(json_array_get(items, i), "Sequence"),
+                     *item = text ? text : option_get(json_array_get(items, i), "SpecialToken");
+        const char *name = json_member_string(item, "id");
+        int type = option_count(item, "type_id", 0);
+        if (type == 1 && n_texts == 1 && pair->second_from < 0)
+            pair->second_from = pair->middle.n;
+        if (!name || type != (pair->second_from >= 0) || (text && !string_is(name, names[n_texts])))
+            return false;
+        n_texts += text != NULL;
+        const json_t *ids = text ? NULL : option_get(option_get(tokens, name), "ids");
+        if (!text && !json_is_array(ids))
+            return false;
+        for (size_t k = 0; k < json_array_size(ids); k++)
+            if (push_id(parts[n_texts], json_array_get(ids, k), n_ids, &ignored))
+                return false;
+    }
+    return n_texts == 2;
+}
+
 static Status read_template(PostProcessor *processor, const json_t *options, int n_ids, Error *err)
 {
     const json_t *items = option_get(options, "single"),
@@ -30,6 +61,7 @@ static Status read_template(PostProcessor *processor, const json_t *options, int
             TRY(push_id(n_texts ? &processor->trailing : &processor->leading,
                         json_array_get(ids, k), n_ids, err));
     }
+    processor->refuses_pairs = !read_pair_template(&processor->pair, options, n_ids);
     return n_texts == 1 ? OK : bad_input(err, "'single' must hold sequence A exactly once");
 }
 
@@ -37,7 +69,14 @@ static Status read_cls_and_sep(PostProcessor *processor, const json_t *options, 
                                Error *err)
 {
     TRY(push_id(&processor->leading, json_array_get(option_get(options, "cls"), 1), n_ids, err));
-    return push_id(&processor->trailing, json_array_get(option_get(options, "sep"), 1), n_ids, err);
+    TRY(push_id(&processor->trailing, json_array_get(option_get(options, "sep"), 1), n_ids, err));
+    bool is_roberta = string_is(json_member_string(options, "type"), "RobertaProcessing");
+    PairLayout *pair = &processor->pair;
+    *pair = (PairLayout){tokens_copy(&processor->leading), tokens_copy(&processor->trailing),
+                         tokens_copy(&processor->trailing), is_roberta ? -1 : 1};
+    if (is_roberta)
+        tokens_push(&pair->middle, pair->trailing.ids[0]);
+    return OK;
 }
 
 typedef struct {
@@ -69,7 +108,8 @@ static Status read_stage(PostProcessor *processor, const json_t *options, int n_
     for (const ProcessorKind *kind = kinds; kind < kinds + LENGTH(kinds); kind++) {
         if (!string_is(kind->type, type))
             continue;
-        if (kind->read && (processor->leading.n || processor->trailing.n))
+        if (kind->read &&
+            (processor->leading.n || processor->trailing.n || processor->pair.middle.n))
             return bad_input(
                 err, "post_processor '%s' is not supported after another that adds tokens", type);
         if (options_check(options, kind->options, err) ||
@@ -95,4 +135,7 @@ void post_processor_free(PostProcessor *processor)
 {
     tokens_free(&processor->leading);
     tokens_free(&processor->trailing);
+    tokens_free(&processor->pair.leading);
+    tokens_free(&processor->pair.middle);
+    tokens_free(&processor->pair.trailing);
 }

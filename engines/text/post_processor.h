@@ -1,11 +1,13 @@
-/* The special tokens that go around a single text. */
+/* The special tokens that go around a text, or a pair of them. */
 #pragma once
 
 #include "base/json.h"
-#include "base/tokens.h"
+#include "engines/text/tokenizer.h"
 
 typedef struct {
     Tokens leading, trailing;
+    PairLayout pair;
+    bool refuses_pairs;
 } PostProcessor;
 
 /* Every id must be below n_ids. The processor needs freeing even if this fails. */

@@ -1,6 +1,7 @@
 #include "engines/text/tokenizer.h"
 
 #include <assert.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
@@ -20,8 +21,8 @@ struct Tokenizer {
     Pipeline normalizer, pre_tokenizer, decoder;
     WordModel model;
     PostProcessor post_processor;
-    int32_t eos, pad;
-    bool has_decoder;
+    int32_t eos, pad, mask;
+    bool has_decoder, for_encoder_decoder;
     Text leading_text; /* Of the post-processor's leading tokens. */
     ChatTemplate *chat_template;
 };
@@ -95,6 +96,9 @@ static Status read_folder(Tokenizer *tokenizer, TokenizerFiles *files, const cha
         vocabulary_id(&added->vocabulary, token_content(option_get(files->settings, "eos_token")));
     tokenizer->pad =
         vocabulary_id(&added->vocabulary, token_content(option_get(files->settings, "pad_token")));
+    tokenizer->mask =
+        vocabulary_id(&added->vocabulary, token_content(option_get(files->settings, "mask_token")));
+    tokenizer->for_encoder_decoder = tokenizer_files_encoder_decoder(folder);
     load_chat_template(tokenizer, files->settings, folder);
     return OK;
 }
@@ -226,6 +230,9 @@ Status tokenizer_encode_prompt(const Tokenizer *tokenizer, const Text *text, Tok
     tokens_append(out, leading->ids, leading->n);
     if (at < own.n)
         tokens_append(out, own.ids + at, own.n - at);
+    const Tokens *trailing = &tokenizer->post_processor.trailing;
+    if (tokenizer->for_encoder_decoder && !occurs_at(&own, MAX(at, own.n - trailing->n), trailing))
+        tokens_append(out, trailing->ids, trailing->n);
     tokens_free(&own);
     return status;
 }
@@ -240,7 +247,8 @@ Status tokenizer_encode_reply(const Tokenizer *tokenizer, const Text *text, int3
     while (eos_text.length && slice_ends_with(reply, eos_text))
         reply.length -= eos_text.length;
     int start = out->n;
-    TRY(encode_text(tokenizer, reply, PLACE_REPLY_START, out, err));
+    Place place = tokenizer->for_encoder_decoder ? PLACE_TEXT_START : PLACE_REPLY_START;
+    TRY(encode_text(tokenizer, reply, place, out, err));
     while (out->n > start && out->ids[out->n - 1] == eos)
         out->n--;
     tokens_push(out, eos);
@@ -273,8 +281,10 @@ static void decode(const Tokenizer *tokenizer, Slice (*text_of)(const Tokenizer 
     if (pipeline_run(&tokenizer->decoder, &tokens, PLACE_TEXT_START, &err))
         log_warning("a reply was decoded only in part: %s", err.message);
     Slice text = slice_of(&tokens.text);
-    slice_append(
-        out, slice_part(text, slice_starts_with(text, prompt) ? prompt.length : 0, text.length));
+    size_t start = slice_starts_with(text, prompt) ? prompt.length : 0;
+    if (tokenizer->for_encoder_decoder && start < text.length && text.bytes[start] == ' ')
+        start++;
+    slice_append(out, slice_part(text, start, text.length));
     pieces_free(&tokens);
 }
 
@@ -291,6 +301,21 @@ void tokenizer_decode_all(const Tokenizer *tokenizer, const int32_t *ids, int n,
 const Tokens *tokenizer_leading_ids(const Tokenizer *tokenizer)
 {
     return &tokenizer->post_processor.leading;
+}
+
+const Tokens *tokenizer_trailing_ids(const Tokenizer *tokenizer)
+{
+    return &tokenizer->post_processor.trailing;
+}
+
+const PairLayout *tokenizer_pair_layout(const Tokenizer *tokenizer)
+{
+    return tokenizer->post_processor.refuses_pairs ? NULL : &tokenizer->post_processor.pair;
+}
+
+bool tokenizer_is_for_encoder_decoder(const Tokenizer *tokenizer)
+{
+    return tokenizer->for_encoder_decoder;
 }
 
 Slice tokenizer_without_leading(const Tokenizer *tokenizer, Slice text)
@@ -332,9 +357,35 @@ int32_t tokenizer_pad(const Tokenizer *tokenizer)
     return tokenizer->pad;
 }
 
+int32_t tokenizer_mask(const Tokenizer *tokenizer)
+{
+    int32_t id = tokenizer->mask >= 0 ? tokenizer->mask : tokenizer_added_id(tokenizer, "[MASK]");
+    return id >= 0 ? id : tokenizer_added_id(tokenizer, "<mask>");
+}
+
+bool tokenizer_is_special(const Tokenizer *tokenizer, int32_t id)
+{
+    const AddedToken *added = added_token_with_id(&tokenizer->added, id);
+    return added && added->special;
+}
+
 int32_t tokenizer_added_id(const Tokenizer *tokenizer, const char *text)
 {
     return vocabulary_id(&tokenizer->added.vocabulary, slice_from(text));
+}
+
+void tokenizer_sentinels(const Tokenizer *tokenizer, Tokens *out)
+{
+    for (int i = 0;; i++) {
+        char name[32];
+        snprintf(name, sizeof name, "<extra_id_%d>", i);
+        int32_t id = tokenizer_added_id(tokenizer, name);
+        if (id < 0)
+            id = vocabulary_id(&tokenizer->model.vocabulary, slice_from(name));
+        if (id < 0)
+            return;
+        tokens_push(out, id);
+    }
 }
 
 bool tokenizer_has_chat_template(const Tokenizer *tokenizer)

@@ -8,6 +8,12 @@
 
 typedef struct Tokenizer Tokenizer;
 
+/* The post-processor's tokens around two texts A and B: leading A middle B trailing. */
+typedef struct {
+    Tokens leading, middle, trailing;
+    int second_from; /* How many of `middle` have token type 0; -1 if B has that type too. */
+} PairLayout;
+
 /* Reads tokenizer.json, or else a BERT vocab.txt, with tokenizer_config.json and
  * special_tokens_map.json where they exist. A stage that is not implemented is refused by name. */
 Status tokenizer_load(Tokenizer **out, const char *folder, Error *err);
@@ -23,14 +29,16 @@ Status tokenizer_encode_truncated(const Tokenizer *tokenizer, const Text *text, 
 /* In plain text, these two own BOS, EOS and the boundary between a prompt and its reply; chat.h
  * does in a conversation. A prompt gets the post-processor's leading tokens exactly once, even if
  * its text starts with them, and none of the trailing ones. A reply continues a prompt: it gains no
- * leading space, and ends in one EOS. */
+ * leading space, and ends in one EOS. For an encoder-decoder, which the folder's config.json tells,
+ * both are whole texts: the prompt also gets the trailing tokens once, and the reply starts anew.
+ */
 Status tokenizer_encode_prompt(const Tokenizer *tokenizer, const Text *text, Tokens *out,
                                Error *err);
 Status tokenizer_encode_reply(const Tokenizer *tokenizer, const Text *text, int32_t eos,
                               Tokens *out, Error *err);
 
 /* Valid UTF-8 without special tokens; ids that the tokenizer lacks decode to nothing. The ids
- * continue a prompt, so a leading space is kept. */
+ * continue a prompt, so a leading space is kept, except in an encoder-decoder's reply. */
 void tokenizer_decode_reply(const Tokenizer *tokenizer, const int32_t *ids, int n, Text *out);
 /* The same with the special tokens. */
 void tokenizer_decode_all(const Tokenizer *tokenizer, const int32_t *ids, int n, Text *out);
@@ -38,16 +46,23 @@ void tokenizer_decode_all(const Tokenizer *tokenizer, const int32_t *ids, int n,
 /* As the vocabulary spells it. */
 Slice tokenizer_token_text(const Tokenizer *tokenizer, int32_t id);
 const Tokens *tokenizer_leading_ids(const Tokenizer *tokenizer); /* The post-processor's. */
+const Tokens *tokenizer_trailing_ids(const Tokenizer *tokenizer);
+const PairLayout *tokenizer_pair_layout(const Tokenizer *tokenizer); /* NULL if it has none. */
+bool tokenizer_is_for_encoder_decoder(const Tokenizer *tokenizer);
 /* The text after any copies of the post-processor's leading tokens. */
 Slice tokenizer_without_leading(const Tokenizer *tokenizer, Slice text);
 /* The first special token that is written in the text, and where; -1 if there is none. */
 int32_t tokenizer_find_special(const Tokenizer *tokenizer, Slice text, Slice *found);
 
-int tokenizer_size(const Tokenizer *tokenizer);    /* The largest id plus one. */
-int32_t tokenizer_eos(const Tokenizer *tokenizer); /* -1 if its files name none. */
-int32_t tokenizer_pad(const Tokenizer *tokenizer); /* The same. */
+int tokenizer_size(const Tokenizer *tokenizer);     /* The largest id plus one. */
+int32_t tokenizer_eos(const Tokenizer *tokenizer);  /* -1 if its files name none. */
+int32_t tokenizer_pad(const Tokenizer *tokenizer);  /* The same. */
+int32_t tokenizer_mask(const Tokenizer *tokenizer); /* Or else [MASK] or <mask>; or -1. */
+bool tokenizer_is_special(const Tokenizer *tokenizer, int32_t id);
 /* The id of the token with exactly this text, if it is an added token; else -1. */
 int32_t tokenizer_added_id(const Tokenizer *tokenizer, const char *text);
+/* Appends the ids of <extra_id_0>, <extra_id_1> and so on, for as long as it has them. */
+void tokenizer_sentinels(const Tokenizer *tokenizer, Tokens *out);
 bool tokenizer_has_chat_template(const Tokenizer *tokenizer); /* Other than the plain one. */
 ChatTemplate *tokenizer_chat_template(const Tokenizer *tokenizer);
 /* Equal for two tokenizers if they give every id the same meaning. */

@@ -153,6 +153,18 @@ int32_t tokenizer_files_model_eos(const char *folder)
     return number >= 0 && number < INT32_MAX ? (int32_t)number : -1;
 }
 
+bool tokenizer_files_encoder_decoder(const char *folder)
+{
+    json_t *config;
+    Error ignored; /* Whoever loads the model reports it. */
+    if (read_if_present(folder, "config.json", &config, &ignored))
+        return false;
+    bool is = option_flag(config, "is_encoder_decoder",
+                          string_is(json_member_string(config, "model_type"), "t5"));
+    json_decref(config);
+    return is;
+}
+
 void tokenizer_files_free(TokenizerFiles *files)
 {
     json_decref(files->description);
@@ -193,6 +205,7 @@ Status tokenizer_copy_files(const char *from_folder, const char *to_folder, Erro
                                         "vocab.json",
                                         "merges.txt",
                                         "tokenizer.model",
+                                        "spiece.model",
                                         "chat_template.jinja"};
     for (size_t i = 0; i < LENGTH(names); i++)
         TRY(copy_if_present(from_folder, to_folder, names[i], err));

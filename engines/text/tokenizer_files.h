@@ -15,4 +15,6 @@ typedef struct {
 Status tokenizer_files_read(TokenizerFiles *files, const char *folder, Error *err);
 /* The first EOS id in the folder's config.json, or -1. */
 int32_t tokenizer_files_model_eos(const char *folder);
+/* Whether the folder's config.json is an encoder-decoder's. */
+bool tokenizer_files_encoder_decoder(const char *folder);
 void tokenizer_files_free(TokenizerFiles *files);

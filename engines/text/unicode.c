@@ -91,6 +91,19 @@ int32_t utf8_previous(Slice text, size_t *at)
     return utf8_next(text, &start);
 }
 
+size_t grapheme_end(Slice text, size_t at)
+{
+    utf8proc_int32_t state = 0;
+    int32_t last = utf8_next(text, &at);
+    for (size_t next = at; at < text.length; at = next) {
+        int32_t code = utf8_next(text, &next);
+        if (utf8proc_grapheme_break_stateful(last, code, &state))
+            break;
+        last = code;
+    }
+    return at;
+}
+
 void utf8_append(Text *out, int32_t code)
 {
     utf8proc_uint8_t bytes[4];

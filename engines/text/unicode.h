@@ -25,6 +25,7 @@ size_t utf8_valid_length(Slice text); /* Where the first invalid byte is, or the
 /* The character after or before *at, which moves across it. */
 int32_t utf8_next(Slice text, size_t *at);
 int32_t utf8_previous(Slice text, size_t *at);
+size_t grapheme_end(Slice text, size_t at); /* Of the extended cluster that starts at `at`. */
 void utf8_append(Text *out, int32_t code);
 void utf8_append_lowercase(Text *out, int32_t code);
 

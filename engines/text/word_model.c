@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "engines/text/options.h"
+#include "engines/text/unigram.h"
 
 /* Files whose unknown token is missing from the vocabulary work until a text needs it. */
 static Status push_unknown(const WordModel *model, Tokens *out, Error *err)
@@ -74,7 +75,7 @@ static Status encode_word_piece(const WordModel *model, Slice word, Tokens *out,
     return OK;
 }
 
-static bool push_bytes(const WordModel *model, Slice symbol, Tokens *out)
+bool word_model_push_bytes(const WordModel *model, Slice symbol, Tokens *out)
 {
     int n_before = out->n;
     for (size_t i = 0; i < symbol.length; i++) {
@@ -98,7 +99,7 @@ static Status push_symbols(const WordModel *model, Slice word, Text *scratch, To
         utf8_next(word, &end);
         Slice symbol = spell(model, word, start, end, scratch);
         int32_t id = vocabulary_id(&model->vocabulary, symbol);
-        if (id < 0 && model->byte_fallback && push_bytes(model, symbol, out))
+        if (id < 0 && model->byte_fallback && word_model_push_bytes(model, symbol, out))
             continue;
         if (unknown_waits && (id >= 0 || !model->fuse_unknown))
             TRY(push_unknown(model, out, err));
@@ -148,6 +149,9 @@ static const ModelKind kinds[] = {
     {"WordLevel",
      encode_word_level,
      {{"vocab", OPTION_OBJECT, REQUIRED}, {"unk_token", OPTION_STRING, REQUIRED}}},
+    {"Unigram",
+     unigram_encode,
+     {{"vocab", OPTION_LIST, REQUIRED}, {"unk_id", OPTION_COUNT}, {"byte_fallback", OPTION_FLAG}}},
 };
 
 /* Old files leave out the type. */
@@ -176,6 +180,8 @@ static Status load_kind(WordModel *model, const ModelKind *kind, const json_t *o
     model->fuse_unknown = option_flag(options, "fuse_unk", false);
     model->byte_fallback = option_flag(options, "byte_fallback", false);
     model->ignore_merges = option_flag(options, "ignore_merges", false);
+    if (kind->encode == unigram_encode)
+        return unigram_load(model, options, err);
     const char *text;
     json_t *id;
     json_object_foreach(option_get(options, "vocab"), text, id)
@@ -202,6 +208,7 @@ void word_model_free(WordModel *model)
 {
     vocabulary_free(&model->vocabulary);
     merges_free(&model->merges);
+    free(model->unigram.scores);
     free(model->unknown);
     text_free(&model->prefix);
     text_free(&model->suffix);

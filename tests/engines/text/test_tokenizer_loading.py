@@ -85,7 +85,7 @@ TINY_BPE = {"type": "BPE", "vocab": {"a": 0, "b": 1, "ab": 2}, "merges": ["a b"]
 @pytest.mark.parametrize(
     ("member", "value", "message"),
     [
-        ("normalizer", sequence("normalizers", {"type": "Precompiled"}), "'Precompiled' is not"),
+        ("normalizer", sequence("normalizers", {"type": "Nmt"}), "'Nmt' is not"),
         ("normalizer", {"type": "NFC", "strict": True}, "NFC: option 'strict' is not supported"),
         ("normalizer", {"lowercase": True}, "normalizer: a stage has no 'type'"),
         ("normalizer", {"type": "Prepend"}, "'prepend' is missing"),
@@ -101,7 +101,10 @@ TINY_BPE = {"type": "BPE", "vocab": {"a": 0, "b": 1, "ab": 2}, "merges": ["a b"]
         ("post_processor", {**MARKERS, "sep": ["b", 3]}, "an id from 0 to 2"),
         ("post_processor", sequence("processors", MARKERS, MARKERS), "after another that adds"),
         ("post_processor", {"type": "TemplateProcessing", "single": []}, "exactly once"),
-        ("model", {"vocab": [["a", -1.0]]}, "model 'Unigram' is not supported"),
+        ("model", {"type": "Trigram"}, "model 'Trigram' is not supported"),
+        ("model", {"vocab": [["a", -1.0], ["b"]]}, "vocab[1] is not a token with its score"),
+        ("model", {"vocab": [["a", -1.0]], "unk_id": 1}, "'unk_id' is 1, but"),
+        ("normalizer", {"type": "Precompiled", "precompiled_charsmap": "////AA=="}, "is damaged"),
         ("model", {**TINY_BPE, "dropout": 0.1}, "'dropout' is not supported"),
         ("model", {**TINY_BPE, "merges": ["b a"]}, "merge 1 needs 'ba'"),
         ("model", {**TINY_BPE, "merges": [["a"]]}, "merge 1 is not a pair"),
