@@ -12,6 +12,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "kernels/dropout.h"
 #include "kernels/tensor.h"
 
 typedef struct Device Device;
@@ -39,8 +40,6 @@ typedef struct {
 } Span;
 
 enum { PAGE_TOKENS = 16 };
-/* From a multiple of this on, rows of a packed matrix are a packed matrix, at rows x cols. */
-enum { PACKED_ROWS = 64 };
 
 typedef struct {
     Heads heads;
@@ -53,6 +52,9 @@ typedef struct {
     Tensor scratch; /* For the backward; shaped as log_sum. */
 } Attention;
 
+/* From a multiple of this on, rows of a packed matrix are a packed matrix, at rows x cols. */
+enum { PACKED_ROWS = 64 };
+
 /* What `logprobs` gives for a row; the last two serve its backward. */
 typedef struct {
     float logprob, entropy, max, log_sum;
@@ -61,6 +63,8 @@ typedef struct {
 typedef struct {
     float logprob, entropy;
 } TokenGradient;
+
+enum { MAX_TOP_K = 4096, MAX_EXPERTS = 1024, MAX_CHOSEN_EXPERTS = 64 };
 
 /* How `sample` picks a row's token. Tokens tied at a top_k or top_p threshold all stay. */
 typedef struct {
@@ -139,6 +143,9 @@ typedef struct {
     void (*add)(Device *, Tensor to, Tensor from);
     /* x *= factor, and by each element of `mask` if there is one: F32, in x's layout. */
     void (*multiply)(Device *, Tensor x, float factor, Tensor mask);
+    /* y = x / (1 - rate) where it is kept and 0 elsewhere, + residual if there is one. y may be x
+     * or the residual. It is its own backward. */
+    void (*dropout)(Device *, Tensor y, Tensor x, Tensor residual, Dropout);
 
     /* y[i] = table[ids[i]], or += that. The table may be packed. The backward accumulates.
      * An id of -1 is a row that another rank holds: it reads as zeros, and gets no gradient. */
@@ -180,6 +187,34 @@ typedef struct {
                               Tensor targets, Tensor stats, Tensor dstats);
     void (*sample)(Device *, Tensor ids, Tensor stats, Tensor logits, Tensor scales, Tensor draws,
                    Tensor banned);
+    /* Each row's ids.cols largest logits, largest first, and the lowest id first among equals.
+     * ids.cols is at most logits.cols and MAX_TOP_K. A NaN counts as the smallest. */
+    void (*top_k)(Device *, Tensor ids, Tensor values, Tensor logits);
+
+    /* Soft targets: probs[i, j], F32, belongs to token ids[i, j], or to token j without ids. A
+     * row's ids are distinct, or -1 for no token of this rank's. dots[i] is the sum of the probs
+     * times their logits. With p = softmax(logits[i] * scales[i]), from the stats of `logprobs`,
+     * dlogits[i] += weights[i] * scales[i] * (p - probs[i]); dlogits may not be the logits. */
+    void (*soft_dots)(Device *, Tensor dots, Tensor logits, Tensor ids, Tensor probs);
+    void (*add_soft_gradient)(Device *, Tensor dlogits, Tensor logits, Tensor scales, Tensor stats,
+                              Tensor ids, Tensor probs, Tensor weights);
+
+    /* With p = softmax(logits[i]), F32 and not padded: chosen[i] are the experts that `top_k`
+     * gives, and weights[i], F32, their p, over its sum if `renormalizes`. `tally`, F32
+     * [2, experts], is optional: the sums of uses[i], I32, over the rows that chose each expert,
+     * and of uses[i] * p over all rows. */
+    void (*route)(Device *, Tensor chosen, Tensor weights, Tensor tally, Tensor logits, Tensor uses,
+                  bool renormalizes);
+    /* dlogits is overwritten. With the optional `slopes`, F32 [1, experts], row i's p also has the
+     * gradient uses[i] * slopes. */
+    void (*route_backward)(Device *, Tensor dlogits, Tensor dweights, Tensor slopes, Tensor logits,
+                           Tensor chosen, Tensor uses, bool renormalizes);
+    /* y[i] = the sum over j, in order, of weights[i, j] * z[places[i, j]], + residual[i]. A place
+     * of -1 adds nothing. The weights, F32, and the residual, which may be y, are optional. The
+     * backward needs weights, and each row of z named once; it overwrites, and dz may be z. */
+    void (*mix)(Device *, Tensor y, Tensor z, Tensor places, Tensor weights, Tensor residual);
+    void (*mix_backward)(Device *, Tensor dz, Tensor dweights, Tensor dy, Tensor z, Tensor places,
+                         Tensor weights);
 
     void (*add_squares)(Device *, Tensor total, Tensor x); /* total is one F64. */
     void (*adamw)(Device *, Tensor w, Tensor dw, Tensor mean, Tensor variance, const Update *);

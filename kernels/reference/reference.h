@@ -4,6 +4,7 @@
 #include "kernels/host.h"
 
 #define AT(tensor, row, col) (row_of(tensor, row)[col])
+#define ID_AT(tensor, row, col) (((int32_t *)tensor_rows(tensor, row, 1).data)[col])
 
 static inline void put_gradient(Gradient to, int row, int col, double value)
 {
@@ -33,3 +34,15 @@ void reference_logprobs_backward(Device *, Tensor dlogits, Tensor logits, Tensor
                                  Tensor targets, Tensor stats, Tensor dstats);
 void reference_sample(Device *, Tensor ids, Tensor stats, Tensor logits, Tensor scales,
                       Tensor draws, Tensor banned);
+void reference_top_k(Device *, Tensor ids, Tensor values, Tensor logits);
+void reference_soft_dots(Device *, Tensor dots, Tensor logits, Tensor ids, Tensor probs);
+void reference_add_soft_gradient(Device *, Tensor dlogits, Tensor logits, Tensor scales,
+                                 Tensor stats, Tensor ids, Tensor probs, Tensor weights);
+
+void reference_route(Device *, Tensor chosen, Tensor weights, Tensor tally, Tensor logits,
+                     Tensor uses, bool renormalizes);
+void reference_route_backward(Device *, Tensor dlogits, Tensor dweights, Tensor slopes,
+                              Tensor logits, Tensor chosen, Tensor uses, bool renormalizes);
+void reference_mix(Device *, Tensor y, Tensor z, Tensor places, Tensor weights, Tensor residual);
+void reference_mix_backward(Device *, Tensor dz, Tensor dweights, Tensor dy, Tensor z,
+                            Tensor places, Tensor weights);

@@ -36,6 +36,18 @@ static void multiply(Device *device UNUSED, Tensor x, float factor, Tensor mask)
         AT(x, 0, i) *= mask.data ? factor * AT(mask, 0, i) : factor;
 }
 
+static void dropout(Device *device UNUSED, Tensor y, Tensor x, Tensor residual, Dropout d)
+{
+    for (int row = 0; row < y.rows; row++) {
+        DropStream stream = drop_stream(d.rate > 0 ? ((uint64_t *)d.keys.data)[row] : 0, d.site, 0);
+        for (int i = 0; i < y.cols; i++) {
+            bool stays = drop_keeps(stream, (uint32_t)(d.first_col + i), drop_threshold(d.rate));
+            double kept = stays ? AT(x, row, i) / (1 - (double)d.rate) : 0;
+            AT(y, row, i) = (float)(kept + (residual.data ? AT(residual, row, i) : 0));
+        }
+    }
+}
+
 static void add_squares(Device *device UNUSED, Tensor total, Tensor x)
 {
     for (size_t i = 0; i < x.size; i++)
@@ -73,6 +85,7 @@ const Kernels reference_kernels = {
     .export_rows = export_rows,
     .add = add,
     .multiply = multiply,
+    .dropout = dropout,
     .gather = reference_gather,
     .gather_backward = reference_gather_backward,
     .linear = reference_linear,
@@ -87,6 +100,13 @@ const Kernels reference_kernels = {
     .logprobs = reference_logprobs,
     .logprobs_backward = reference_logprobs_backward,
     .sample = reference_sample,
+    .top_k = reference_top_k,
+    .soft_dots = reference_soft_dots,
+    .add_soft_gradient = reference_add_soft_gradient,
+    .route = reference_route,
+    .route_backward = reference_route_backward,
+    .mix = reference_mix,
+    .mix_backward = reference_mix_backward,
     .add_squares = add_squares,
     .adamw = adamw,
     .sgd = sgd,

@@ -3,10 +3,14 @@
 
 #include "kernels/cpu/simd/activation.h"
 #include "kernels/cpu/simd/attention_backward.h"
+#include "kernels/cpu/simd/dropout.h"
+#include "kernels/cpu/simd/experts.h"
 #include "kernels/cpu/simd/flat.h"
 #include "kernels/cpu/simd/linear.h"
 #include "kernels/cpu/simd/norm.h"
+#include "kernels/cpu/simd/soft_targets.h"
 #include "kernels/cpu/simd/softmax.h"
+#include "kernels/cpu/top_k.h"
 
 /* Gradients of unlikely tokens are often subnormal, which slows some x86 processors a hundredfold,
  * so every thread flushes them to zero. Threads made later inherit the setting. */
@@ -32,6 +36,7 @@ const Kernels KERNELS = {
     .copy = copy_elements,
     .add = add,
     .multiply = multiply_elements,
+    .dropout = drop_elements,
     .gather = gather,
     .gather_backward = gather_backward,
     .linear = linear,
@@ -46,6 +51,13 @@ const Kernels KERNELS = {
     .logprobs = logprobs,
     .logprobs_backward = logprobs_backward,
     .sample = sample,
+    .top_k = cpu_top_k,
+    .soft_dots = soft_dots,
+    .add_soft_gradient = add_soft_gradient,
+    .route = route,
+    .route_backward = route_backward,
+    .mix = mix,
+    .mix_backward = mix_backward,
     .add_squares = add_squares,
     .adamw = adamw,
     .sgd = sgd,
