@@ -24,7 +24,7 @@ typedef struct {
     double margin;
     int32_t text_lengths[N_TEXTS]; /* -1 for no text at all. */
     int32_t list_lengths[N_LISTS];
-    int32_t is_chat, has_messages, label_is_json, n_bytes;
+    int32_t is_chat, has_messages, label_is_json, second_segment, n_bytes;
 } RowHeader;
 
 /* One source as it is read. */
@@ -47,7 +47,8 @@ static void pack(const Row *row, Text *out)
     RowHeader header = {.margin = row->margin,
                         .is_chat = row->is_chat,
                         .has_messages = row->has_messages,
-                        .label_is_json = row->label_is_json};
+                        .label_is_json = row->label_is_json,
+                        .second_segment = row->second_segment};
     text_truncate(out, 0);
     text_append(out, (const char *)&header, sizeof header);
     for (int i = 0; i < N_LISTS; i++) {
@@ -67,7 +68,8 @@ static void unpack(const RowHeader *header, const int32_t *body, Row *row)
     *row = (Row){.is_chat = header->is_chat,
                  .has_messages = header->has_messages,
                  .label_is_json = header->label_is_json,
-                 .margin = header->margin};
+                 .margin = header->margin,
+                 .second_segment = header->second_segment};
     Text *texts[] = TEXTS_OF(row);
     Tokens *lists[] = LISTS_OF(row);
     for (int i = 0; i < N_LISTS; body += header->list_lengths[i++])

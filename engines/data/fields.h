@@ -6,7 +6,7 @@
 
 /* NULL means the usual names. */
 typedef struct {
-    char *prompt, *label, *chosen, *rejected, *completion, *messages, *text, *score, *margin;
+    char *prompt, *label, *chosen, *rejected, *completion, *messages, *text, *score, *margin, *pair;
 } FieldNames;
 
 typedef struct {

@@ -1,10 +1,12 @@
 /* One row of training data, from JSON to ids. */
 #pragma once
 
+#include "engines/data/labels.h"
 #include "engines/data/prompt.h"
 
-/* What an algorithm reads: a prompt alone, with two replies, or with a reply to imitate. */
-typedef enum { ROWS_PROMPTS, ROWS_PAIRS, ROWS_EXAMPLES } RowKind;
+/* What an algorithm reads: a prompt alone, with two replies, with a reply to imitate, or a text
+ * with its label. */
+typedef enum { ROWS_PROMPTS, ROWS_PAIRS, ROWS_EXAMPLES, ROWS_LABELLED } RowKind;
 typedef enum { OVERLONG_DROP, OVERLONG_KEEP_START, OVERLONG_KEEP_END, OVERLONG_ERROR } Overlong;
 typedef enum { INVALID_ERROR, INVALID_SKIP } OnInvalid;
 
@@ -21,6 +23,8 @@ typedef struct {
     OnInvalid on_invalid;
     bool needs_label;
     Status (*check_label)(const Text *label, Error *err); /* May be NULL. */
+    LabelSet *labels; /* Of labelled rows, which it learns from or checks. */
+    bool has_encoder; /* The model reads a prompt apart from its reply. */
 } DataOptions;
 
 typedef struct {
@@ -32,9 +36,10 @@ typedef struct {
     Text label;         /* data is NULL if the row has none; other JSON values are serialized. */
     Tokens prompt_ids;  /* Never empty. */
     Tokens chosen, rejected; /* An example has only the first. */
-    Tokens trained; /* An example's 0 or 1 for each of `chosen`; empty if all are trained. */
-    Text extra;     /* A prompt's other fields, as a JSON object; may be empty. */
-    double margin;  /* By which a pair's chosen reply should win. */
+    Tokens trained;     /* An example's 0 or 1 for each of `chosen`; empty if all are trained. */
+    Text extra;         /* A prompt's other fields, as a JSON object; may be empty. */
+    double margin;      /* By which a pair's chosen reply should win. */
+    int second_segment; /* Where token type 1 starts in `prompt_ids`; 0 if nowhere. */
 } Row;
 
 void row_free(Row *row);
