@@ -5,8 +5,6 @@
 
 #include "engines/tensor/ops.h"
 
-enum { MAX_EXPERTS = 1024, MAX_CHOSEN_EXPERTS = 64 };
-
 typedef struct {
     int count; /* In a block; 0 for a dense model. */
     int chosen, width;
