@@ -65,6 +65,11 @@ typedef struct {
     Teaching teaching;
     double soft_weight;
     double sample_weight; /* Of each sample's sentence-order loss. */
+
+    /* Of a mixture of experts' load-balancing term. The trainer sets it, from its own settings. */
+    double balance_coef;
+    double
+        share; /* Of the update's tokens that this batch has, which weighs that term; 0 is all. */
 } Loss;
 
 /* Sums, each already over the denominator, but for clipped_tokens and the gap's. */

@@ -110,6 +110,7 @@ static const Field message_fields[] = {
     OF_MESSAGE(loss.teaching.top_k, FIELD_INT),
     OF_MESSAGE(loss.soft_weight, FIELD_DOUBLE),
     OF_MESSAGE(loss.sample_weight, FIELD_DOUBLE),
+    OF_MESSAGE(loss.share, FIELD_DOUBLE),
     OF_MESSAGE(loss.gamma, FIELD_DOUBLE),
     OF_MESSAGE(loss.lambda, FIELD_DOUBLE),
     OF_MESSAGE(loss.finds_values, FIELD_BOOL),
@@ -230,6 +231,8 @@ static Status check_ranges(const Message *m, Error *err)
     if (!isfinite(m->sampling.length_penalty) || !is_fraction(m->sampling.top_p_decay) ||
         !is_fraction(m->sampling.top_p_min))
         return failure(err, "a sampling setting is out of range");
+    if (!is_fraction(m->loss.share))
+        return failure(err, "the loss's share of its update is out of range");
     if (m->teaching.top_k > m->teaching.vocabulary ||
         m->loss.teaching.top_k > m->loss.teaching.vocabulary || !is_fraction(m->loss.soft_weight))
         return failure(err, "a setting of distillation is out of range");
