@@ -41,8 +41,9 @@ static Status encode_plain_reply(const Draft *draft, Slice reply, bool is_separa
     Slice prompt = slice_of(&draft->prompt.text);
     bool touches = skip_spaces_back(prompt, prompt.length) == prompt.length &&
                    !skip_spaces(reply, 0) && !is_transcript(prompt) && !draft->prompt.is_rendered;
+    bool continues = !tokenizer_is_for_encoder_decoder(draft->prompt.tokenizer);
     Text text = {0};
-    slice_append(&text, slice_from(is_separate && touches ? "\n" : ""));
+    slice_append(&text, slice_from(is_separate && touches && continues ? "\n" : ""));
     slice_append(&text, reply);
     if (draft->prompt.is_rendered)
         stop_at_eos(draft, &text);

@@ -22,9 +22,12 @@ static const struct {
     [DROPPED_SAME_AFTER_CUT] = {"dropped", "whose replies differ only past the limit", true},
     [DROPPED_NO_ANSWER] = {"dropped", "with nothing to train"},
     [DROPPED_UNWANTED] = {"dropped", "whose label is false"},
+    [DROPPED_NO_TEXT] = {"dropped", "with no text"},
+    [DROPPED_TEXT_LOST] = {"dropped", "of which a cut would leave only special tokens", true},
     [LOST_PAIRS] = {"left out some pairs of", "as tied, identical, unrelated or too long"},
     [CUT_PROMPT] = {"cut the prompt of", "to the limit", true},
     [CUT_REPLY] = {"cut a reply of", "to the limit", true},
+    [CUT_TEXT] = {"cut the text of", "to the limit", true},
     [SPLIT_TEXT] = {"split the text of", "into windows"},
     [REPEATS_PROMPT] = {"found", "whose replies both repeat the prompt, which is then read twice"},
     [ALREADY_RENDERED] =

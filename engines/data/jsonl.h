@@ -38,9 +38,10 @@ void row_reader_filter(RowReader *reader, bool (*is_wanted)(void *context), void
 Status row_reader_next(RowReader *reader, const json_t **row, Error *err);
 /* Whether the rows after a failed one can still be read. */
 bool row_reader_can_continue(const RowReader *reader);
-bool row_reader_has_ended(const RowReader *reader);  /* Having given all its rows. */
-bool row_reader_has_cells(const RowReader *reader);  /* CSV or TSV: every field is a string. */
-double row_reader_progress(const RowReader *reader); /* From 0 to 1; 0 if it is not known. */
+bool row_reader_has_ended(const RowReader *reader);    /* Having given all its rows. */
+bool row_reader_has_cells(const RowReader *reader);    /* CSV or TSV: every field is a string. */
+bool row_reader_lacks_header(const RowReader *reader); /* Such a table's columns have numbers. */
+double row_reader_progress(const RowReader *reader);   /* From 0 to 1; 0 if it is not known. */
 /* The line where the latest row starts; in Parquet, the row's number from 1. */
 int64_t row_reader_line(const RowReader *reader);
 const char *row_reader_unit(const RowReader *reader); /* "line" or "row". */

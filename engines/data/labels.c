@@ -52,13 +52,20 @@ static bool has_numeric_name(const StringList *names)
     return false;
 }
 
-static Status refuse_class(const StringList *names, const char *name, Error *err)
+Text label_names_describe(const StringList *names)
 {
     Text known = {0};
     for (int i = 0; i < MIN(names->n, NAMES_SHOWN); i++)
-        text_appendf(&known, "%s%.40s", i ? ", " : "", names->items[i]);
-    error_set(err, "label %.60s is not among the %d labels (%s%s); classify.labels can list them",
-              name, names->n, known.data, names->n > NAMES_SHOWN ? ", ..." : "");
+        text_appendf(&known, "%s%s", i ? ", " : "", names->items[i]);
+    text_appendf(&known, "%s", names->n > NAMES_SHOWN ? ", ..." : "");
+    return known;
+}
+
+static Status refuse_class(const StringList *names, const char *name, Error *err)
+{
+    Text known = label_names_describe(names);
+    error_set(err, "label %.60s is not among the %d labels (%.400s); classify.labels can list them",
+              name, names->n, known.data);
     text_free(&known);
     return BAD_INPUT;
 }

@@ -22,3 +22,4 @@ Status label_set_settle(LabelSet *set, const Task *stored, Error *err);
 /* A class's index, or a number for each output. The caller frees them, even after a failure. */
 Status label_set_targets(const LabelSet *set, const json_t *label, Floats *out, Error *err);
 void label_set_free(LabelSet *set);
+Text label_names_describe(const StringList *names); /* The first few. */

@@ -19,6 +19,10 @@ int prompt_limit(const DataOptions *options)
 Text describe_limit(const DataOptions *options)
 {
     Text out = {0};
+    if (options->kind == ROWS_LABELLED) {
+        text_appendf(&out, "data.max_length %d", options->max_length);
+        return out;
+    }
     bool own_limit = prompt_limit(options) == options->max_prompt_length;
     if (options->kind != ROWS_PROMPTS)
         text_appendf(&out, "data.max_length %d for prompt plus reply%s", options->max_length,
@@ -68,6 +72,8 @@ static Status measure_margins(const Draft *draft, int limit, Margins *out, Error
     if (status == OK)
         status = count_tokens(tokenizer, frame.after, &out->n_closing, err);
     out->n_opening += draft->row.is_chat ? 0 : out->n_leading;
+    if (tokenizer_is_for_encoder_decoder(tokenizer))
+        out->n_closing += tokenizer_trailing_ids(tokenizer)->n;
     text_free(&frame.text);
     return status;
 }

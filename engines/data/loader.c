@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "engines/data/draft.h"
+#include "engines/data/labelled.h"
 #include "engines/text/jinja/jinja.h"
 
 enum { MAX_ROWS = 100000000 };
@@ -75,6 +76,10 @@ static void add_windows(Loader *loader, const Tokens *ids)
 
 static Status read_text(Loader *loader, Slice words, Error *err)
 {
+    if (tokenizer_is_for_encoder_decoder(loader->tokenizer))
+        return refuse_row(loader->reader, err,
+                          "an encoder-decoder needs a prompt and a completion, and this row is one "
+                          "text; the algorithm pretrain learns from such");
     Text text = text_from(words.bytes, words.length);
     Tokens ids = {0};
     Status status = tokenizer_encode_prompt(loader->tokenizer, &text, &ids, err);
@@ -127,9 +132,22 @@ static Status read_prompt(Loader *loader, const Shape *shape, const json_t *obje
     return row_read_label(loader->reader, loader->options, &loader->rows[0], err);
 }
 
+static Status read_labelled(Loader *loader, Error *err)
+{
+    Row row = {0};
+    Status status =
+        labelled_read(loader->reader, loader->options, loader->tokenizer, &row, &loader->fate, err);
+    if (status == OK && !loader->fate.dropped)
+        add_row(loader, &row);
+    row_free(&row);
+    return status;
+}
+
 static Status read_object(Loader *loader, const json_t *object, Error *err)
 {
     const DataOptions *options = loader->options;
+    if (options->kind == ROWS_LABELLED)
+        return read_labelled(loader, err);
     Shape shape = {0};
     Status status = shape_read(&shape, loader->reader, options->kind, &options->fields,
                                options->format.prompt_template, loader->tokenizer, err);

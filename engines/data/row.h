@@ -24,7 +24,6 @@ typedef struct {
     bool needs_label;
     Status (*check_label)(const Text *label, Error *err); /* May be NULL. */
     LabelSet *labels; /* Of labelled rows, which it learns from or checks. */
-    bool has_encoder; /* The model reads a prompt apart from its reply. */
 } DataOptions;
 
 typedef struct {

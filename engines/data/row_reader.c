@@ -199,6 +199,11 @@ bool row_reader_has_cells(const RowReader *reader)
     return reader->format == &TABLE_ROWS;
 }
 
+bool row_reader_lacks_header(const RowReader *reader)
+{
+    return row_reader_has_cells(reader) && !reader->options.header;
+}
+
 double row_reader_progress(const RowReader *reader)
 {
     return reader->format == &PARQUET_ROWS ? 0 : stream_progress(&reader->stream);
