@@ -3,5 +3,5 @@
 
 typedef struct {
     double temperature, weight;
-    int top_k;
+    int top_k, piece_tokens;
 } DistillConfig;

@@ -40,57 +40,80 @@ int head_next_chunk(const Head *head, int remaining)
     return CEIL_DIV(remaining, CEIL_DIV(remaining, head->logits.rows));
 }
 
-static Tensor logits_of(Head *head, int first, int count)
-{
-    Tensor logits = tensor_rows(head->logits, 0, count);
-    if (head->held_first != first || head->held_count != count)
-        device_linear(head->pass->device, logits, tensor_rows(head->hidden->value, first, count),
-                      head->weight->value, (Tensor){0}, (Tensor){0});
-    head->held_first = first;
-    head->held_count = count;
-    return logits;
-}
-
 static double flops_per_row(const Head *head)
 {
     return 2.0 * head->weight->value.rows * head->weight->value.cols;
 }
 
-void head_logprobs(Head *head, int first, int count, TokenStats *stats)
+Tensor head_logits(Head *head, int first, int count)
+{
+    Tensor logits = tensor_rows(head->logits, 0, count);
+    if (head->held_first != first || head->held_count != count)
+        device_linear(head->pass->device, logits, tensor_rows(head->hidden->value, first, count),
+                      head->weight->value, value_of(head->bias), (Tensor){0});
+    head->held_first = first;
+    head->held_count = count;
+    return logits;
+}
+
+void head_count_forward(const Head *head, int rows)
+{
+    head->pass->flops += rows * flops_per_row(head);
+}
+
+void head_softmax(Head *head, int first, int count, Tensor scales, Tensor kept, TokenStats *stats)
 {
     Device *device = head->pass->device;
     for (int row = first, n; row < first + count; row += n) {
         n = head_next_chunk(head, first + count - row);
-        Tensor logits = logits_of(head, row, n);
-        LAUNCH(device, logprobs, tensor_rows(head->stats, row, n), logits,
-               tensor_rows(head->scales, row, n), tensor_rows(head->targets, row, n));
+        Tensor logits = head_logits(head, row, n);
+        LAUNCH(device, logprobs, tensor_rows(kept, row, n), logits, tensor_rows(scales, row, n),
+               tensor_rows(head->targets, row, n));
     }
-    LAUNCH(device, download, stats + first, tensor_rows(head->stats, first, count));
-    head->pass->flops += count * flops_per_row(head);
+    LAUNCH(device, download, stats + first, tensor_rows(kept, first, count));
     if (ranks_of(head)->size == 1)
         return;
     merge_token_stats(ranks_of(head), head->vocabulary, head->whole_targets + first, stats + first,
                       count);
-    LAUNCH(device, upload, tensor_rows(head->stats, first, count), stats + first);
+    LAUNCH(device, upload, tensor_rows(kept, first, count), stats + first);
+}
+
+void head_logprobs(Head *head, int first, int count, TokenStats *stats)
+{
+    head_softmax(head, first, count, head->scales, head->stats, stats);
+    head_count_forward(head, count);
+}
+
+Tensor head_logits_gradient(Head *head, int first, int count, const TokenGradient *gradients)
+{
+    Device *device = head->pass->device;
+    Tensor dstats = tensor_rows(head->dstats, first, count);
+    LAUNCH(device, upload, dstats, gradients + first);
+    Tensor logits = head_logits(head, first, count), dlogits = tensor_rows(head->dlogits, 0, count);
+    LAUNCH(device, logprobs_backward, dlogits, logits, tensor_rows(head->scales, first, count),
+           tensor_rows(head->targets, first, count), tensor_rows(head->stats, first, count),
+           dstats);
+    return dlogits;
+}
+
+void head_propagate(Head *head, int first, Tensor dlogits)
+{
+    Pass *pass = head->pass;
+    int n = dlogits.rows;
+    Gradient dhidden = {tensor_rows(head->dhidden.tensor, first, n), head->dhidden.accumulate};
+    Gradient dweight = pass_gradient(pass, head->weight), dbias = pass_gradient(pass, head->bias);
+    LAUNCH(pass->device, linear_backward, dhidden, dweight, dbias, dlogits,
+           tensor_rows(head->hidden->value, first, n), head->weight->value);
+    head->held_count = 0;
+    pass->flops += (head->weight->needs_grad ? 2 : 1) * n * flops_per_row(head);
 }
 
 void head_backward(Head *head, int first, int count, const TokenGradient *gradients)
 {
-    Device *device = head->pass->device;
-    LAUNCH(device, upload, tensor_rows(head->dstats, first, count), gradients + first);
     for (int row = first, n; row < first + count; row += n) {
         n = head_next_chunk(head, first + count - row);
-        Tensor logits = logits_of(head, row, n), dlogits = tensor_rows(head->dlogits, 0, n);
-        Gradient dhidden = {tensor_rows(head->dhidden.tensor, row, n), head->dhidden.accumulate};
-        Gradient dweight = pass_gradient(head->pass, head->weight);
-        LAUNCH(device, logprobs_backward, dlogits, logits, tensor_rows(head->scales, row, n),
-               tensor_rows(head->targets, row, n), tensor_rows(head->stats, row, n),
-               tensor_rows(head->dstats, row, n));
-        LAUNCH(device, linear_backward, dhidden, dweight, (Gradient){0}, dlogits,
-               tensor_rows(head->hidden->value, row, n), head->weight->value);
-        head->held_count = 0;
+        head_propagate(head, row, head_logits_gradient(head, row, n, gradients));
     }
-    head->pass->flops += (head->weight->needs_grad ? 2 : 1) * count * flops_per_row(head);
 }
 
 /* The drawn tokens are scored as training scores them, so that the bits are the same. */
@@ -117,14 +140,14 @@ void head_sample(Head *head, const Draw *draws, Tensor banned)
     head->drawn = is_split ? pass_lasting(pass, head->targets) : head->targets;
     for (int row = 0, n; row < rows; row += n) {
         n = head_next_chunk(head, rows - row);
-        Tensor own = logits_of(head, row, n), logits = join_logits(&joiner, own);
+        Tensor own = head_logits(head, row, n), logits = join_logits(&joiner, own);
         LAUNCH(pass->device, sample, tensor_rows(head->drawn, row, n),
                tensor_rows(head->stats, row, n), logits, tensor_rows(head->scales, row, n),
                tensor_rows(plans, row, n), banned);
         if (is_split)
             score_own_part(head, own, row);
     }
-    pass->flops += rows * flops_per_row(head);
+    head_count_forward(head, rows);
 }
 
 void head_read_samples(const Head *head, int32_t *ids, TokenStats *stats)

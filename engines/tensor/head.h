@@ -15,6 +15,7 @@ typedef struct {
     Tensor drawn; /* The ids that head_sample chose. */
     Gradient dhidden;
     int held_first, held_count; /* The rows whose logits are in place. */
+    Var *bias;                  /* Optional; set it after head_begin. */
 } Head;
 
 /* Row i has the distribution softmax(hidden[i] weight' * scales[i]). `targets` is NULL if
@@ -30,6 +31,14 @@ void head_logprobs(Head *head, int first, int count, TokenStats *stats);
 /* Reuses the logits if the rows are one chunk that head_logprobs has just seen. Call it once for
  * every row before pass_backward. */
 void head_backward(Head *head, int first, int count, const TokenGradient *gradients);
+
+/* The steps of those two, for rows that fit in one chunk. head_softmax takes other scales, and
+ * leaves their stats in `kept` too; both are over all rows. */
+Tensor head_logits(Head *head, int first, int count); /* This rank's; computed unless in place. */
+void head_count_forward(const Head *head, int rows);  /* In the pass's flops. */
+void head_softmax(Head *head, int first, int count, Tensor scales, Tensor kept, TokenStats *stats);
+Tensor head_logits_gradient(Head *head, int first, int count, const TokenGradient *gradients);
+void head_propagate(Head *head, int first, Tensor dlogits);
 
 /* Draws a token for every row. `banned` lists I32 ids. */
 void head_sample(Head *head, const Draw *draws, Tensor banned);
