@@ -13,6 +13,9 @@ typedef enum {
     STREAM_WEIGHTS = 5,
     STREAM_DATA_SPLIT = 6,
     STREAM_ADAPTERS = 7,
+    STREAM_DROPOUT = 8,
+    STREAM_MASKING = 9,
+    STREAM_NOISE = 10,
 } RandomStream;
 
 /* The key of one step's, or one epoch's, numbers. */

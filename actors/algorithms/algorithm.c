@@ -3,7 +3,15 @@
 Algorithm algorithm_for(const Config *config)
 {
     static const Algorithm *const algorithms[N_ALGORITHMS] = {
-        &ppo, &remax, &grpo, &rloo, &reinforce_pp, &dpo, &sft, &reward_model};
+        [ALGORITHM_PPO] = &ppo,
+        [ALGORITHM_REMAX] = &remax,
+        [ALGORITHM_GRPO] = &grpo,
+        [ALGORITHM_RLOO] = &rloo,
+        [ALGORITHM_REINFORCE_PP] = &reinforce_pp,
+        [ALGORITHM_DPO] = &dpo,
+        [ALGORITHM_SFT] = &sft,
+        [ALGORITHM_REWARD_MODEL] = &reward_model,
+    };
     Algorithm algorithm = *algorithms[config->algorithm];
     algorithm.roles[POLICY] = true;
     algorithm.roles[REFERENCE] = config_has_reference(config);

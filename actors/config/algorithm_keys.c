@@ -7,7 +7,7 @@ enum { CLIPPED = ONLINE & ~REMAX, GROUPED = GRPO | RLOO | REINFORCE_PP };
 const KeySpec RL_KEYS[] = {
     {"samples_per_prompt", TYPE_INT, IN_CONFIG(rl.samples_per_prompt), "1",
      "Replies sampled for each prompt.", .range = {1, 4096},
-     .fallback_for = {[ALGORITHM_GRPO] = "8", [ALGORITHM_RLOO] = "4"}},
+     .fallback_for = {[ALGORITHM_GRPO] = "8", [ALGORITHM_RLOO] = "4"}, .algorithms = DRAWING},
     {"passes", TYPE_INT, IN_CONFIG(rl.passes), "1", "Passes over each rollout.",
      .range = {1, 1000}, .algorithms = CLIPPED},
     {"minibatch_size", TYPE_INT, IN_CONFIG(rl.minibatch_size), "all", "Samples an update.",
@@ -120,6 +120,17 @@ const KeySpec RANKING_KEYS[] = {
      "By which the chosen reply's score should win, beyond the row's own margin.", AT_LEAST(0)},
     {"center_coef", TYPE_NUMBER, IN_CONFIG(reward_model.center_coef), "0",
      "The weight of the squared sum of a pair's scores, which keeps scores around 0.", AT_LEAST(0)},
+    {0},
+};
+
+const KeySpec CUSTOM_KEYS[] = {
+    {"rows", TYPE_CHOICE, IN_CONFIG(custom.rows), "prompts",
+     "How data rows are read: as for ppo, sft or dpo. Only `prompts` runs a generator.",
+     .choices = WORDS("prompts", "examples", "pairs")},
+    {"reference", TYPE_BOOL, IN_CONFIG(custom.reference), "false", "Runs a reference."},
+    {"critic", TYPE_BOOL, IN_CONFIG(custom.critic), "false", "Runs a critic."},
+    {"args", TYPE_VARIABLES, IN_CONFIG(custom.args), NULL,
+     "The algorithm's own settings, as in `{beta: 0.1}`."},
     {0},
 };
 /* clang-format on */

@@ -29,7 +29,7 @@ static const struct {
     Effect effect;
     const char *patterns;
 } EFFECTS[] = {
-    {IS_FREE, "output|resume|steps|epochs|logging.*|cluster.*|checkpoint.@(every|minutes|keep)|"
+    {IS_FREE, "output|resume|steps|epochs|tokens|logging.*|cluster.*|checkpoint.@(every|minutes|keep)|"
               "eval.@(every|at_start)|critic.save"},
     {ALTERS_ROUNDING, "?(*.)@(device|precision)|@(policy|critic).micro_batch_tokens|"
                       "*.parallel.*|rl.recompute_logprobs"},
@@ -38,7 +38,7 @@ static const struct {
     {IS_FREE, "reward.?(sources.)@(name|token_env|headers_env|query_env|interpreter|timeout|"
               "concurrency|batch_size|max_attempts|max_reply_bytes|max_failed)"},
     {NAMES_FILES, "*.@(model|revision|lora.adapter)|data.chat_template|"
-                  "data.@(train|eval|lm)?(.@(path|hub|subset|split))"},
+                  "data.@(train|eval|lm)?(.@(path|hub|subset|split|chosen|rejected))"},
     {NAMES_SERVICES, "reward.?(sources.)url"},
     {NAMES_FUNCTION, "reward.?(sources.)python"},
     {NAMES_COMMAND, "reward.?(sources.)command"},

@@ -5,6 +5,7 @@
 
 #include "actors/config/cluster_checks.h"
 #include "actors/config/reward_checks.h"
+#include "actors/config/sampling_checks.h"
 #include "base/memory.h"
 #include "base/spelling.h"
 
@@ -118,20 +119,6 @@ Status check_names(const KeyTable *table, const Settings *settings, Error *err)
     return OK;
 }
 
-static Status check_sampling(const Context *context, const char *section, const Sampling *sampling,
-                             int max_length)
-{
-    if (sampling->min_new_tokens > sampling->max_new_tokens)
-        return conflict(context, section, "min_new_tokens",
-                        "%smin_new_tokens (%d) exceeds %smax_new_tokens (%d)", section,
-                        sampling->min_new_tokens, section, sampling->max_new_tokens);
-    if (sampling->max_new_tokens >= max_length)
-        return conflict(context, section, "max_new_tokens",
-                        "%smax_new_tokens (%d) leaves no room for a prompt in data.max_length (%d)",
-                        section, sampling->max_new_tokens, max_length);
-    return OK;
-}
-
 static Status check_schedule(const Context *context, const char *section,
                              const TrainerConfig *trainer)
 {
@@ -189,18 +176,24 @@ static Status check_best(const Context *context, const Config *config)
         return conflict(
             context, "checkpoint.", "best.metric",
             "checkpoint.best needs held-out rows to evaluate on; set data.eval or data.split");
+    if (config->algorithm == ALGORITHM_CUSTOM && starts_with(metric, "eval/"))
+        return OK;
     bool offline = !config_is_online(config), pairs = config_row_kind(config) == ROWS_PAIRS;
     bool generates = config_generates(config), anchored = generates && config_has_reference(config);
+    bool labels = config->algorithm == ALGORITHM_CLASSIFY,
+         masks = config->algorithm == ALGORITHM_MLM;
     const struct {
         const char *name;
         bool measured;
     } metrics[] = {
         {"eval/reward", reward_is_set(&config->reward)},
         {"eval/loss", offline},
-        {"eval/accuracy", pairs},
+        {"eval/accuracy", pairs || labels || masks},
+        {"eval/order_accuracy", masks},
         {"eval/margin", pairs},
-        {"eval/perplexity", offline ? config->algorithm != ALGORITHM_REWARD_MODEL : anchored},
-        {"eval/kl", anchored},
+        {"eval/perplexity",
+         offline ? config->algorithm != ALGORITHM_REWARD_MODEL && !labels : anchored},
+        {"eval/kl", anchored || config->algorithm == ALGORITHM_DISTILL},
         {"eval/entropy", generates},
         {"eval/length", generates},
         {"eval/truncated", generates},
@@ -234,6 +227,17 @@ static Status check_split(const Context *context, const DataConfig *data)
     return OK;
 }
 
+static Status check_room_for_beams(const Context *context, const char *section,
+                                   const Config *config, const Sampling *sampling)
+{
+    int sequences = config->generator.max_sequences;
+    if (sequences == AUTO || sequences >= sampling->num_beams)
+        return OK;
+    return conflict(context, section, "max_sequences",
+                    "%smax_sequences (%d) is below num_beams (%d)", section, sequences,
+                    sampling->num_beams);
+}
+
 Status check_run(Config *config, const Settings *settings, const char *source, Error *err)
 {
     const Context *context = &(Context){settings, source, err};
@@ -246,26 +250,40 @@ Status check_run(Config *config, const Settings *settings, const char *source, E
     if (config->eval.answers && !config_evaluates(config))
         return conflict(context, "eval.", "answers",
                         "eval.answers needs held-out rows; set data.eval or data.split");
+    if (config->algorithm == ALGORITHM_DISTILL && !settings_find(settings, "reference.model"))
+        return conflict(context, "", "algorithm", "distill needs its teacher in reference.model");
+    bool makes_head = config->algorithm == ALGORITHM_MLM || config->algorithm == ALGORITHM_CLASSIFY;
+    if (makes_head && (config->policy.lora.rank || config->policy.model.adapter))
+        return conflict(context, "policy.", config->policy.lora.rank ? "lora.rank" : "lora.adapter",
+                        "%s trains whole models, so it takes no policy.lora",
+                        algorithm_name(config->algorithm));
     Preference loss = config->dpo.loss;
     if (config->dpo.label_smoothing > 0 && (loss == PREFERENCE_IPO || loss == PREFERENCE_HINGE))
         return conflict(context, "dpo.", "label_smoothing",
                         "dpo.label_smoothing needs dpo.loss sigmoid or simpo");
     if (!config_generates(config))
         return OK;
-    if (!reward_is_set(&config->reward) && config_is_online(config))
+    bool is_built_in = config_is_online(config) && config->algorithm != ALGORITHM_CUSTOM;
+    if (!reward_is_set(&config->reward) && is_built_in)
         return conflict(context, "", "reward",
                         "%s needs a reward: reward.model, rule, url, command, python or sources",
                         algorithm_name(config->algorithm));
+    if (config_is_online(config) && config->generator.sampling.num_beams > 1)
+        return conflict(context, "generator.", "num_beams",
+                        "training needs sampled replies, which beams are not; for evaluation, set "
+                        "eval.generator.num_beams");
     TRY(check_sampling(context, "generator.", &config->generator.sampling,
                        config->data.max_length));
     TRY(check_sampling(context, "eval.generator.", &config->eval.generator,
                        config->data.max_length));
+    TRY(check_room_for_beams(context, "generator.", config, &config->eval.generator));
     return config_is_online(config) ? check_rl(context, config) : OK;
 }
 
-Status check_generate(const Config *config, const Settings *settings, Error *err)
+Status check_generate(Config *config, const Settings *settings, Error *err)
 {
     const Context *context = &(Context){settings, "overrides", err};
     TRY(check_one_gpu(context, &config->generator.placement));
+    TRY(check_room_for_beams(context, "", config, &config->generator.sampling));
     return check_sampling(context, "", &config->generator.sampling, ALL);
 }

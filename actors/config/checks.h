@@ -8,4 +8,4 @@ Status check_names(const KeyTable *table, const Settings *settings, Error *err);
 /* The values agree with each other. Errors start with the place of a setting, or else `source`.
  * Resets what it finds to be unused. */
 Status check_run(Config *config, const Settings *settings, const char *source, Error *err);
-Status check_generate(const Config *config, const Settings *settings, Error *err);
+Status check_generate(Config *config, const Settings *settings, Error *err);

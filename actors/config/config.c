@@ -154,7 +154,7 @@ static Status build(Config *out, KeyScope scope, const char *source, const Text 
     if (status == OK)
         status = resolve(table, scope, &settings, source, out, err);
     default_lora_rate(&out->policy, settings_find(&settings, "policy.lr"));
-    if (out->algorithm == ALGORITHM_PPO)
+    if (config_has_critic(out))
         default_lora_rate(&out->critic, settings_find(&settings, "critic.lr"));
     if (status)
         config_free(out);

@@ -6,7 +6,10 @@
 
 #include "actors/config/algorithm_keys.h"
 #include "actors/config/data_keys.h"
+#include "actors/config/distill_keys.h"
+#include "actors/config/encoder_keys.h"
 #include "actors/config/logging_keys.h"
+#include "actors/config/pretrain_keys.h"
 #include "actors/config/reward_keys.h"
 #include "protocol/batch.h"
 
@@ -19,8 +22,14 @@ typedef enum {
     ALGORITHM_DPO,
     ALGORITHM_SFT,
     ALGORITHM_REWARD_MODEL,
+    ALGORITHM_PRETRAIN,
+    ALGORITHM_DISTILL,
+    ALGORITHM_MLM,
+    ALGORITHM_CLASSIFY,
+    ALGORITHM_CUSTOM, /* That of a program which uses the library. */
 } AlgorithmKind;
-enum { N_ALGORITHMS = ALGORITHM_REWARD_MODEL + 1 };
+enum { N_ALGORITHMS = ALGORITHM_CUSTOM + 1 };
+typedef enum { CUSTOM_PROMPTS, CUSTOM_EXAMPLES, CUSTOM_PAIRS } CustomRows;
 typedef enum { BEST_AUTO, BEST_MAX, BEST_MIN } BestMode;
 typedef enum { LAUNCHER_LOCAL, LAUNCHER_SLURM, LAUNCHER_EXTERNAL } Launcher;
 
@@ -28,8 +37,9 @@ typedef struct {
     AlgorithmKind algorithm;
     char *output;
     int64_t seed;
-    int steps;     /* 0: not set. */
-    double epochs; /* 0: not set. */
+    int steps;      /* 0: not set. */
+    double epochs;  /* 0: not set. */
+    int64_t tokens; /* 0: not set. */
     int batch_size;
     DeviceChoice device;
     Precision precision;
@@ -48,12 +58,22 @@ typedef struct {
         Sampling sampling;
         Placement placement;
         int max_sequences, cache_tokens; /* Or AUTO. */
+        Switch add_bos;                  /* Only for commands. */
     } generator;
     RewardConfig reward;
 
     RlConfig rl;
     DpoConfig dpo;
     RewardModelConfig reward_model;
+    PretrainConfig pretrain;
+    DistillConfig distill;
+    MlmConfig mlm;
+    ClassifyConfig classify;
+    struct {
+        CustomRows rows;
+        bool reference, critic;
+        char *args; /* JSON. */
+    } custom;
 
     struct {
         int every, max_rows;
@@ -79,7 +99,13 @@ typedef struct {
 
 static inline bool config_is_online(const Config *config)
 {
-    return config->algorithm < ALGORITHM_DPO;
+    return config->algorithm < ALGORITHM_DPO ||
+           (config->algorithm == ALGORITHM_CUSTOM && config->custom.rows == CUSTOM_PROMPTS);
+}
+
+static inline bool config_has_critic(const Config *config)
+{
+    return config->algorithm == ALGORITHM_PPO || config->custom.critic;
 }
 
 /* Whether a reply's baseline is made of the other replies to its prompt. */
@@ -101,16 +127,25 @@ static inline bool config_generates(const Config *config)
 
 static inline bool config_has_reference(const Config *config)
 {
+    if (config->algorithm == ALGORITHM_CUSTOM)
+        return config->custom.reference;
     if (config_is_online(config))
         return config->rl.kl_coef > 0 || config->rl.kl_stop > 0;
-    return config->algorithm == ALGORITHM_DPO && config->dpo.loss != PREFERENCE_SIMPO;
+    return config->algorithm == ALGORITHM_DISTILL ||
+           (config->algorithm == ALGORITHM_DPO && config->dpo.loss != PREFERENCE_SIMPO);
 }
 
 static inline RowKind config_row_kind(const Config *config)
 {
-    return config_is_online(config)             ? ROWS_PROMPTS
-           : config->algorithm == ALGORITHM_SFT ? ROWS_EXAMPLES
-                                                : ROWS_PAIRS;
+    if (config_is_online(config))
+        return ROWS_PROMPTS;
+    switch (config->algorithm) {
+    case ALGORITHM_DPO:
+    case ALGORITHM_REWARD_MODEL: return ROWS_PAIRS;
+    case ALGORITHM_CLASSIFY: return ROWS_LABELLED;
+    case ALGORITHM_CUSTOM: return config->custom.rows == CUSTOM_PAIRS ? ROWS_PAIRS : ROWS_EXAMPLES;
+    default: return ROWS_EXAMPLES;
+    }
 }
 
 /* Reads a YAML file, applies `key=value` overrides, fills defaults and checks the whole. Warns of

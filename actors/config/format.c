@@ -75,13 +75,19 @@ static bool is_unset(const KeySpec *spec, const void *field)
     return is_zero && !spec->fallback && !(spec->choices && spec->choices[0][0]);
 }
 
+static bool holds_word(const KeySpec *spec, const void *field)
+{
+    return spec->word && (spec->type == TYPE_NUMBER ? *(const double *)field == FROM_MODEL
+                                                    : *(const int *)field == word_value(spec));
+}
+
 void value_format(const Key *key, const Config *config, Text *out)
 {
     const KeySpec *spec = key->spec;
     const void *field = field_of(key, config);
     if (is_unset(spec, field))
         text_appendf(out, "null");
-    else if (spec->word && *(const int *)field == word_value(spec))
+    else if (holds_word(spec, field))
         text_appendf(out, "%s", spec->word);
     else if (spec->type == TYPE_INT)
         text_appendf(out, "%d", *(const int *)field);
@@ -123,7 +129,7 @@ void value_describe(const KeySpec *spec, Text *out)
         text_appendf(out, "%s or ", spec->word);
     switch (spec->type) {
     case TYPE_INT: describe_range("an integer", &spec->range, out); break;
-    case TYPE_INT64: text_appendf(out, "an integer from 0 to 2^63 - 1"); break;
+    case TYPE_INT64: text_appendf(out, "an integer from %g to 2^63 - 1", spec->range.min); break;
     case TYPE_NUMBER: describe_range("a number", &spec->range, out); break;
     case TYPE_NUMBER_PAIR: describe_range("a list of two numbers", &spec->range, out); break;
     case TYPE_BOOL: text_appendf(out, "true or false"); break;

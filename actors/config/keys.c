@@ -8,12 +8,16 @@
 /* The keys that decide whether a reference runs come before its own. */
 static const KeyGroup RUN_GROUPS[] = {
     {"", RUN_KEYS}, {"", SEED_KEYS}, {"", HARDWARE_KEYS},
+    {"custom.", CUSTOM_KEYS, 0, CUSTOM},
     {"data.", DATA_KEYS}, {"data.", READING_KEYS, IN_CONFIG(data.reading)},
     {"data.", ROW_KEYS}, {"data.", TEMPLATE_KEYS},
     {"rl.", RL_KEYS, 0, ONLINE},
     {"rl.", MIXING_KEYS, 0, ONLINE, .unused_if = {"data.lm", "null"}},
     {"dpo.", PREFERENCE_KEYS, 0, DPO},
     {"reward_model.", RANKING_KEYS, 0, REWARD_MODEL},
+    {"pretrain.", PRETRAIN_KEYS, IN_CONFIG(pretrain), PRETRAIN | DISTILL},
+    {"mlm.", MLM_KEYS, IN_CONFIG(mlm), MLM},
+    {"classify.", CLASSIFY_KEYS, IN_CONFIG(classify), CLASSIFY},
     {"policy.", POLICY_MODEL_KEYS, IN_CONFIG(policy.model)},
     {"policy.", WEIGHTS_KEYS, IN_CONFIG(policy.model)},
     {"policy.", POLICY_KEYS, IN_CONFIG(policy)},
@@ -26,12 +30,12 @@ static const KeyGroup RUN_GROUPS[] = {
     {"reference.", OFFLOAD_KEYS, IN_CONFIG(reference.placement), ANCHORED},
     {"reference.", SCORER_LAYOUT_KEYS, IN_CONFIG(reference.placement), ANCHORED},
     {"reference.", REPLICA_KEYS, IN_CONFIG(reference.placement), ANCHORED},
-    {"critic.", MODEL_KEYS, IN_CONFIG(critic.model), PPO, .inherits = "policy."},
-    {"critic.", WEIGHTS_KEYS, IN_CONFIG(critic.model), PPO, "policy.", "critic.model"},
-    {"critic.", CRITIC_KEYS, IN_CONFIG(critic), PPO},
-    {"critic.", TRAINER_KEYS, IN_CONFIG(critic), PPO},
-    {"critic.", PLACEMENT_KEYS, IN_CONFIG(critic.placement), PPO, .inherits = ""},
-    {"critic.", TRAINER_LAYOUT_KEYS, IN_CONFIG(critic.placement), PPO},
+    {"critic.", MODEL_KEYS, IN_CONFIG(critic.model), CRITICIZED, .inherits = "policy."},
+    {"critic.", WEIGHTS_KEYS, IN_CONFIG(critic.model), CRITICIZED, "policy.", "critic.model"},
+    {"critic.", CRITIC_KEYS, IN_CONFIG(critic), CRITICIZED},
+    {"critic.", TRAINER_KEYS, IN_CONFIG(critic), CRITICIZED},
+    {"critic.", PLACEMENT_KEYS, IN_CONFIG(critic.placement), CRITICIZED, .inherits = ""},
+    {"critic.", TRAINER_LAYOUT_KEYS, IN_CONFIG(critic.placement), CRITICIZED},
     {"generator.", SAMPLING_KEYS, IN_CONFIG(generator.sampling), GENERATING},
     {"generator.", GENERATOR_KEYS, 0, GENERATING},
     {"generator.", PLACEMENT_KEYS, IN_CONFIG(generator.placement), GENERATING, .inherits = ""},
@@ -59,7 +63,8 @@ static const KeyGroup RUN_GROUPS[] = {
 #define INPUT_GROUPS {"", INPUT_KEYS}, {"", READING_KEYS, IN_CONFIG(data.reading)}
 
 static const KeyGroup GENERATE_GROUPS[] = {
-    {"", SAMPLING_KEYS, IN_CONFIG(generator.sampling)}, {"", SEED_KEYS}, {"", TEMPLATE_KEYS}, {"", GENERATOR_KEYS},
+    {"", SAMPLING_KEYS, IN_CONFIG(generator.sampling)}, {"", SEED_KEYS}, {"", PROMPT_KEYS}, {"", TEMPLATE_KEYS},
+    {"", GENERATOR_KEYS},
     {"", PLACEMENT_KEYS, IN_CONFIG(generator.placement)}, {"", UNSHARDED_KEYS}, INPUT_GROUPS,
     {0},
 };

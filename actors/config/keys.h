@@ -5,7 +5,7 @@
 
 enum { MAX_KEYS = 512, MAX_KEY_NAME = 48 };
 
-/* The runs that use a key: a bit for each algorithm, and two that other settings decide. */
+/* The runs that use a key: a bit for each algorithm, and some that other settings decide. */
 enum {
     PPO = 1 << ALGORITHM_PPO,
     REMAX = 1 << ALGORITHM_REMAX,
@@ -15,16 +15,24 @@ enum {
     DPO = 1 << ALGORITHM_DPO,
     SFT = 1 << ALGORITHM_SFT,
     REWARD_MODEL = 1 << ALGORITHM_REWARD_MODEL,
+    PRETRAIN = 1 << ALGORITHM_PRETRAIN,
+    DISTILL = 1 << ALGORITHM_DISTILL,
+    MLM = 1 << ALGORITHM_MLM,
+    CLASSIFY = 1 << ALGORITHM_CLASSIFY,
+    CUSTOM = 1 << ALGORITHM_CUSTOM,
     EVERY_ALGORITHM = (1 << N_ALGORITHMS) - 1,
     ONLINE = PPO | REMAX | GRPO | RLOO | REINFORCE_PP,
     GENERATING = 1 << N_ALGORITHMS,
     ANCHORED = 2 << N_ALGORITHMS, /* Has a reference. */
+    CRITICIZED = 4 << N_ALGORITHMS,
+    DRAWING = 8 << N_ALGORITHMS, /* Trains on replies that it draws. */
 };
 
 static inline unsigned run_bits(const Config *config)
 {
     return 1U << config->algorithm | (config_generates(config) ? GENERATING : 0) |
-           (config_has_reference(config) ? ANCHORED : 0);
+           (config_has_reference(config) ? ANCHORED : 0) |
+           (config_has_critic(config) ? CRITICIZED : 0) | (config_is_online(config) ? DRAWING : 0);
 }
 
 typedef enum {
@@ -68,7 +76,7 @@ typedef struct {
     const char *same_as; /* The key whose value is the default. */
     bool required;
     Range range;
-    const char *word;           /* "auto" or "all", which an integer key takes too. */
+    const char *word;           /* Such as "auto" or "all", which a numeric key takes too. */
     const char *const *choices; /* In the enum's order, to a NULL; "" stands for not set. */
     const char *const *unsupported_choices;
     const char *unsupported_forms; /* Said when a value is refused. */

@@ -7,7 +7,7 @@
 const KeySpec LOGGING_KEYS[] = {
     {"logging.samples", TYPE_INT, IN_CONFIG(logging.samples), "4",
      "Samples written to samples.jsonl each step.", .range = {0, MAX_COUNT}, .word = "all",
-     .algorithms = ONLINE},
+     .algorithms = DRAWING | PRETRAIN, .fallback_for = {[ALGORITHM_PRETRAIN] = "0"}},
     {"logging.tensorboard", TYPE_BOOL, IN_CONFIG(logging.tensorboard), "false",
      "Writes the metrics to tensorboard/ as well."},
     {"logging.trace", TYPE_BOOL, IN_CONFIG(logging.trace), "false",

@@ -49,7 +49,18 @@ const KeySpec POLICY_KEYS[] = {
      .range = {0, 1, .below_max = true}},
     {"lr", TYPE_NUMBER, IN_TRAINER(lr), "1e-6", LR_HELP, AT_LEAST(0),
      .fallback_for = {[ALGORITHM_PPO] = "3e-6", [ALGORITHM_SFT] = "2e-5",
-                      [ALGORITHM_REWARD_MODEL] = "1e-5"}},
+                      [ALGORITHM_REWARD_MODEL] = "1e-5", [ALGORITHM_PRETRAIN] = "3e-4",
+                      [ALGORITHM_DISTILL] = "1e-4", [ALGORITHM_MLM] = "1e-4",
+                      [ALGORITHM_CLASSIFY] = "2e-5"}},
+    {"dropout", TYPE_NUMBER, IN_TRAINER(dropout), "0",
+     "The share of embeddings, attention weights and layer outputs that training zeroes; `model` takes "
+     "the rates in config.json.", .range = {0, 1, .below_max = true}, .word = "model",
+     .algorithms = SFT | REWARD_MODEL | PRETRAIN | DISTILL | MLM | CLASSIFY},
+    {"balance_coef", TYPE_NUMBER, IN_TRAINER(balance_coef), "0",
+     "The weight of the loss that spreads tokens over a model's experts; `model` takes "
+     "router_aux_loss_coef in config.json.", AT_LEAST(0), .word = "model",
+     .fallback_for = {[ALGORITHM_SFT] = "model", [ALGORITHM_PRETRAIN] = "model",
+                      [ALGORITHM_DISTILL] = "model"}},
     {0},
 };
 

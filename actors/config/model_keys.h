@@ -6,6 +6,8 @@
 #include "actors/config/placement.h"
 #include "base/text.h"
 
+enum { FROM_MODEL = -1 }; /* What a number's word stands for: config.json decides. */
+
 typedef enum { INIT_PRETRAINED, INIT_RANDOM } Init;
 typedef enum { OPTIMIZER_ADAMW, OPTIMIZER_SGD } OptimizerKind;
 typedef enum { SCHEDULE_CONSTANT, SCHEDULE_LINEAR, SCHEDULE_COSINE } ScheduleKind;
@@ -38,7 +40,8 @@ typedef struct {
         double warmup, min_ratio;
     } schedule;
     LoraConfig lora;
-    double ema; /* Policy only; 0 is off. */
+    double ema;                   /* Policy only; 0 is off. */
+    double dropout, balance_coef; /* Policy only; or FROM_MODEL. */
     bool recompute;
     bool save; /* Critic only: also write critic/. */
 } TrainerConfig;

@@ -68,11 +68,18 @@ static void describe_default(const Key *key, Text *out)
 static void describe_meaning(const Key *key, Text *out)
 {
     text_appendf(out, "%s", key->spec->help);
-    if (key->algorithms == GENERATING || key->algorithms == ANCHORED) {
+    if (key->algorithms == GENERATING || key->algorithms == ANCHORED ||
+        key->algorithms == CRITICIZED) {
         text_appendf(out, " Only for runs with a %s.",
-                     key->algorithms == ANCHORED ? "reference" : "generator");
-    } else if (key->algorithms == ONLINE) {
+                     key->algorithms == ANCHORED     ? "reference"
+                     : key->algorithms == CRITICIZED ? "critic"
+                                                     : "generator");
+    } else if (key->algorithms == ONLINE || key->algorithms == DRAWING) {
         text_appendf(out, " Only for online algorithms.");
+    } else if (key->algorithms == (DRAWING | PRETRAIN)) {
+        text_appendf(out, " Only for online algorithms and pretrain.");
+    } else if (key->algorithms == (GENERATING | CLASSIFY)) {
+        text_appendf(out, " Only for runs with a generator, and classify.");
     } else if (key->algorithms != EVERY_ALGORITHM) {
         const char *joint = " Only for ";
         for (AlgorithmKind algorithm = 0; (int)algorithm < N_ALGORITHMS; algorithm++)

@@ -3,25 +3,27 @@
 
 /* clang-format off */
 static const char *const ALGORITHMS[] = {"ppo", "remax", "grpo", "rloo", "reinforce_pp", "dpo", "sft",
-                                         "reward_model", NULL};
+                                         "reward_model", "pretrain", "distill", "mlm", "classify", "custom",
+                                         NULL};
 static const char *const PRECISIONS[] = {"auto", "fp32", "bf16", "fp16", NULL};
 
 const KeySpec RUN_KEYS[] = {
     {"algorithm", TYPE_CHOICE, IN_CONFIG(algorithm), NULL, "The training algorithm.",
-     .required = true, .choices = ALGORITHMS,
-     .unsupported_choices = WORDS("pretrain", "distill", "mlm", "classify")},
+     .required = true, .choices = ALGORITHMS},
     {"output", TYPE_PATH, IN_CONFIG(output), NULL, "The run folder.", .required = true},
     {"resume", TYPE_PATH, IN_CONFIG(resume), "auto",
      "`auto` continues from the folder's newest good checkpoint, `force` does so though settings or "
      "files have changed, `never` moves the folder aside, and a checkpoint's path forks from it."},
     {"steps", TYPE_INT, IN_CONFIG(steps), NULL,
-     "Ends the run after this many steps. With neither steps nor epochs, it runs one epoch.",
+     "Ends the run after this many steps. With no steps, epochs or tokens, it runs one epoch.",
      .range = {1, MAX_COUNT}},
     {"epochs", TYPE_NUMBER, IN_CONFIG(epochs), NULL,
      "Ends the run after this many passes over the data; may be fractional.",
      .range = {0, 1000000, .above_min = true}},
+    {"tokens", TYPE_INT64, IN_CONFIG(tokens), NULL,
+     "Ends the run with the step that reaches this many tokens.", AT_LEAST(1),
+     .algorithms = DPO | SFT | REWARD_MODEL | PRETRAIN | DISTILL | MLM | CLASSIFY},
     {"batch_size", TYPE_INT, IN_CONFIG(batch_size), "16", "Data rows a step.", .range = {1, 65536}},
-    UNSUPPORTED("tokens", NULL),
     {0},
 };
 
@@ -59,6 +61,10 @@ const KeySpec PLACEMENT_KEYS[] = {
 #define TENSOR_KEY \
     {"parallel.tensor", TYPE_INT, IN_LAYOUT(tensor), "1", \
      "Ranks that split each block's heads and MLP, and the vocabulary.", .range = {1, MAX_RANKS}}
+#define EXPERT_KEY \
+    {"parallel.expert", TYPE_INT, IN_LAYOUT(expert), "1", \
+     "Groups of the tensor ranks that each hold a share of a model's experts; it divides `tensor`.", \
+     .range = {1, MAX_RANKS}}
 #define SPREAD_KEYS \
     {"parallel.data", TYPE_INT, IN_LAYOUT(data), "1", "Ranks that split the batch.", \
      .range = {1, MAX_RANKS}}, \
@@ -69,7 +75,7 @@ const KeySpec PLACEMENT_KEYS[] = {
      "Runs of blocks on each pipeline rank; more shorten its idle time.", .range = {1, 1024}}, \
     {"parallel.context", TYPE_INT, IN_LAYOUT(context), "1", \
      "Ranks that split the tokens of each pass, for long sequences.", .range = {1, MAX_RANKS}}, \
-    UNSUPPORTED("parallel.expert", "1")
+    EXPERT_KEY
 
 const KeySpec TRAINER_LAYOUT_KEYS[] = {
     {"offload", TYPE_CHOICE, offsetof(Placement, offload), "auto",
@@ -97,10 +103,10 @@ const KeySpec SCORER_LAYOUT_KEYS[] = {
                           "the batch by generator.replicas=N"}
 
 const KeySpec GENERATOR_LAYOUT_KEYS[] = {
-    TENSOR_KEY,
+    TENSOR_KEY, EXPERT_KEY,
     TENSOR_ONLY("parallel.data", "1"), TENSOR_ONLY("parallel.pipeline", "1"),
     TENSOR_ONLY("parallel.virtual_stages", "1"), TENSOR_ONLY("parallel.context", "1"),
-    UNSUPPORTED("parallel.expert", "1"), TENSOR_ONLY("parallel.zero", "0"),
+    TENSOR_ONLY("parallel.zero", "0"),
     {0},
 };
 
@@ -135,9 +141,28 @@ const KeySpec SAMPLING_KEYS[] = {
     {"top_p", TYPE_NUMBER, IN_SAMPLING(top_p), "1",
      "Samples among the fewest tokens that hold this much probability; 1 is off.",
      .range = {0, 1, .above_min = true}},
+    {"top_p_decay", TYPE_NUMBER, IN_SAMPLING(top_p_decay), "0",
+     "Multiplies top_p after each token; 0 is off.", .range = {0, 1}},
+    {"top_p_min", TYPE_NUMBER, IN_SAMPLING(top_p_min), "0",
+     "The value below which top_p does not decay.", .range = {0, 1}},
+    {"num_beams", TYPE_INT, IN_SAMPLING(num_beams), "1",
+     "Above 1, searches for the likeliest reply with this many beams. Not for rollouts.",
+     .range = {1, MAX_BEAMS}},
+    {"length_penalty", TYPE_NUMBER, IN_SAMPLING(length_penalty), "1",
+     "A finished beam's log-probability is divided by its length to this power.", .range = {-10, 10}},
+    {"early_stopping", TYPE_CHOICE, IN_SAMPLING(early_stopping), "false",
+     "A search ends, as in transformers, once num_beams have finished (`true`), once a better one is "
+     "unlikely (`false`), or once it is impossible (`never`).", .choices = WORDS("false", "true", "never")},
     {"stop", TYPE_STRINGS, IN_SAMPLING(stop), "", "Strings that end a reply."},
     {"stop_token_ids", TYPE_TOKENS, IN_SAMPLING(stop_token_ids), "",
      "Tokens that end a reply, besides the model's EOS.", .range = {0, MAX_COUNT}},
+    {0},
+};
+
+const KeySpec PROMPT_KEYS[] = {
+    {"add_bos", TYPE_CHOICE, IN_CONFIG(generator.add_bos), "auto",
+     "Whether the prompt starts with the BOS token; `auto` leaves it to the tokenizer or template.",
+     .choices = WORDS("auto", "false", "true")},
     {0},
 };
 

@@ -56,6 +56,10 @@ static bool in_range(const Range *range, double number)
 
 static bool parse_real(const KeySpec *spec, const char *text, double *out)
 {
+    if (spec->word && strcasecmp(text, spec->word) == 0) {
+        *out = FROM_MODEL;
+        return true;
+    }
     int64_t whole;
     return parse_number(text, out, &whole) && in_range(&spec->range, *out);
 }

@@ -17,7 +17,7 @@ static bool is_in_reward_map(const char *key)
 bool is_variable(const char *key)
 {
     return key_is_beneath(key, "data.template_args") || key_is_beneath(key, "template_args") ||
-           is_in_reward_map(key);
+           key_is_beneath(key, "custom.args") || is_in_reward_map(key);
 }
 
 json_t *variable_from_scalar(const char *text, bool is_plain)

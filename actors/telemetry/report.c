@@ -107,10 +107,11 @@ Status report_samples(FILE *file, const Run *run, const Rollout *rollout, int li
     bool written = true;
     for (int i = 0; i < MIN(limit, rollout->batch.n) && written; i++) {
         const Sample *sample = &rollout->batch.samples[i];
-        json_t *row =
-            json_pack("{sIsoso}", "step", (json_int_t)rollout->step, "reward",
-                      reward_is_set(&run->config->reward) ? json_score(sample->score) : json_null(),
-                      "label", sample->label.data ? json_from_text(&sample->label) : json_null());
+        bool scores =
+            reward_is_set(&run->config->reward) || run->config->algorithm == ALGORITHM_CUSTOM;
+        json_t *row = json_pack("{sIsoso}", "step", (json_int_t)rollout->step, "reward",
+                                scores ? json_score(sample->score) : json_null(), "label",
+                                sample->label.data ? json_from_text(&sample->label) : json_null());
         json_add_sample(row, sample);
         if (sample->score_parts.n)
             json_object_set_new(row, "rewards",

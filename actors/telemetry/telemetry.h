@@ -12,8 +12,8 @@ Status telemetry_create(Telemetry **out, const Config *config, Error *err);
 Status telemetry_check(const Config *config, Error *err); /* That alone. */
 /* `step` is the last whose row in metrics.jsonl stands from an earlier start, or -1. */
 void telemetry_resume(Telemetry *telemetry, int64_t step);
-/* Call once the run folder is open, the actors are launched and the stop signals are caught: the
- * threads read the environment, and W&B's Stop button raises SIGTERM. */
+/* Call once the run folder is open and the actors are launched: the threads read the
+ * environment. */
 void telemetry_start(Telemetry *telemetry, int64_t parameters);
 /* Copies the rest, reports how the run ended, and frees `telemetry`. Accepts NULL. */
 void telemetry_finish(Telemetry *telemetry, Status status, const Error *cause);

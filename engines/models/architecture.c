@@ -10,30 +10,6 @@
 
 enum { MAX_BLOCKS = 4096, MAX_ATTENTION_WIDTH = 1 << 20 };
 
-static const Family *const families[] = {&gpt2_family,       &llama_family,  &mistral_family,
-                                         &qwen2_family,      &qwen3_family,  &bert_family,
-                                         &distilbert_family, &roberta_family};
-
-static Status find_family(Architecture *shape, Error *err)
-{
-    const char *type = json_member_string(shape->config, "model_type");
-    for (size_t i = 0; i < LENGTH(families); i++) {
-        if (string_is(type, families[i]->model_type)) {
-            shape->family = families[i];
-            return OK;
-        }
-    }
-    Text known = {0};
-    for (size_t i = 0; i < LENGTH(families); i++)
-        text_appendf(&known, "%s%s", i ? ", " : "", families[i]->model_type);
-    if (type)
-        error_set(err, "model_type \"%s\" is not supported; use %s", type, known.data);
-    else
-        error_set(err, "model_type is missing; it must be one of %s", known.data);
-    text_free(&known);
-    return BAD_INPUT;
-}
-
 static void read_head(Settings *settings, Architecture *shape, ModelUse use)
 {
     const Family *family = shape->family;
@@ -163,6 +139,9 @@ Status architecture_read(Architecture *out, const char *folder, ModelUse use, Er
     TRY(json_read_object(path.text, &out->config, err));
     if (read_config(out, use, adapter_labels, err))
         return error_wrap(BAD_INPUT, err, "%s", path.text);
+
+    if (out->family->inspect)
+        TRY(out->family->inspect(out, base.text, err));
 
     /* Only the end tokens: no sampling setting is inherited from a model folder. */
     path = path_join(base.text, "generation_config.json");

@@ -3,6 +3,7 @@
 
 #include "base/json.h"
 #include "base/tokens.h"
+#include "engines/models/experts.h"
 #include "kernels/kernels.h"
 
 typedef struct Family Family;
@@ -14,9 +15,27 @@ typedef enum {
     USE_AS_CLASSIFIER,
     USE_AS_CRITIC,       /* One output a token: a stored one, or a new head of zeros. */
     USE_AS_REWARD_MODEL, /* One output a sequence: a stored one, or a new random head. */
+    USE_AS_MASKED_MODEL,
+    USE_AS_NEW_CLASSIFIER,
 } ModelUse;
 
-typedef enum { HEAD_STORED, HEAD_OF_ZEROS, HEAD_RANDOM } HeadStart;
+typedef enum { HEAD_STORED, HEAD_OF_ZEROS, HEAD_RANDOM, HEAD_FOR_TASK } HeadStart;
+
+/* The share of elements that training zeroes, by where. */
+typedef enum {
+    DROP_EMBEDDING,
+    DROP_ATTENTION, /* Its probabilities. */
+    DROP_ATTENTION_OUT,
+    DROP_MLP_INNER,
+    DROP_MLP_OUT,
+    DROP_FINAL, /* The last block's result, or its norm. */
+    DROP_POOLED,
+    N_DROP_PLACES
+} DropPlace;
+
+typedef struct {
+    float at[N_DROP_PLACES];
+} DropRates;
 
 typedef struct {
     const Family *family;
@@ -29,6 +48,17 @@ typedef struct {
     Activation activation;
     float *frequencies; /* Rotary, heads.width / 2 of them; NULL if positions are learned. */
     bool tied, qkv_bias, attention_out_bias, mlp_bias, head_norms;
+    DropRates dropout;  /* As config.json has them. */
+    int encoder_blocks; /* If not 0, these first blocks read the prompt, and the rest the reply. */
+    int32_t decoder_start; /* The token that then precedes the reply. */
+    struct {
+        int buckets, reach;
+    } distances;           /* For a bias of attention by distance; see t5.c. */
+    float output_scale;    /* Of what the head takes; 0 is none. */
+    bool gated_mlp;        /* Where a family has both kinds. */
+    bool orders_sentences; /* A masked language model also tells which of two came first. */
+    bool trains_head;      /* Parts of it that the files lack start at random. */
+    ExpertShape experts;
     int labels; /* 0 for a language model. */
     HeadStart new_head;
     int32_t pad; /* -1 if none. */
@@ -39,7 +69,8 @@ typedef struct {
 Status architecture_read(Architecture *out, const char *folder, ModelUse use, Error *err);
 void architecture_release(Architecture *shape);
 
-bool architecture_is_causal(const Architecture *shape);
+bool architecture_is_causal(
+    const Architecture *shape); /* Its replies are; only encoders' are not. */
 /* Follows the number in a message about max_positions; may be empty. */
 const char *architecture_limit_note(const Architecture *shape);
 Status architecture_check_ids(const Architecture *shape, const Tokens *ids, Error *err);

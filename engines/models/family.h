@@ -8,7 +8,7 @@
 typedef struct {
     const Model *model;
     Tensor ids, angles; /* Of this context rank's rows. Angles are rotary, if the model has any. */
-    Tensor positions;   /* Of this rank's own rows. */
+    Tensor positions, types; /* Of this rank's own rows; the second if the model has token types. */
     Tensor outputs, own_outputs; /* The second counts in those, and is -1 for another rank's. */
     Attention attention;
     double attended_pairs;
@@ -18,15 +18,28 @@ typedef struct {
 struct Family {
     const char *model_type;
     const char *prefix; /* Of the body's tensor names; files may leave it out. */
-    const char *language_model, *classifier; /* Class names; an encoder has no language model. */
+    const char *language_model,
+        *classifier;    /* Class names, or NULL; an encoder has no language model. */
     const char *unused; /* A module of the body that files may hold and nothing reads, or NULL. */
     void (*read)(Settings *, Architecture *);
+    /* Optional: settles from the folder's weights, if it has any, what config.json leaves open. */
+    Status (*inspect)(Architecture *, const char *folder, Error *err);
     void (*declare)(Model *);
     /* The forward pass: before the blocks, each block, and on to what the head takes. */
+    /* A family with a `forward` of its own needs none of the three. */
+    Var *(*forward)(Pass *, const Model *, const Packed *, const Tensor *caches);
     Var *(*embed)(Pass *, const Model *, const Inputs *);
     Var *(*block)(Pass *, const Model *, int index, Var *x, const Inputs *);
     Var *(*finish)(Pass *, const Model *, Var *x);
+    /* An encoder's language model skips `finish`. These lead from the last block to what its head
+     * and its order_head take. */
+    Var *(*predict)(Pass *, const Model *, Var *x);
+    Var *(*pool)(Pass *, const Model *, Var *x);
+    const char *masked_model, *ordering_model; /* Its class names; the second has an order_head. */
+    const char *tied_head; /* The stored name of that matrix, if not lm_head.weight. */
 };
+
+Status find_family(Architecture *shape, Error *err); /* By its config's model_type. */
 
 extern const Family gpt2_family, llama_family, mistral_family, qwen2_family, qwen3_family,
     bert_family, distilbert_family, roberta_family;
@@ -39,6 +52,7 @@ typedef struct {
     struct {
         const char *name;
         int outputs;
+        float deviation; /* Of random weights, if not the architecture's. */
     } parts[MAX_SEGMENTS];
     int inputs;
     bool bias;
@@ -58,3 +72,18 @@ Var *embed_tokens(Pass *pass, const Model *model, const Inputs *inputs);
  * the head reads go on. */
 Var *attention_sublayer(Pass *pass, const Model *model, int block, Var *qkv, Var *residual,
                         const Inputs *inputs);
+bool keeps_only_outputs(const Pass *pass, const Model *model, int block);
+/* The MLP's last layer, plus the residual. */
+Var *mlp_output(Pass *pass, const Model *model, int block, Var *x, Var *residual);
+
+/* Dropout, which only passes that record have. `block` is 0 for a place outside the blocks. */
+void upload_dropout_keys(Pass *pass, const Model *model, const Packed *batch);
+bool drops(const Pass *pass, const Model *model, DropPlace place);
+Dropout dropout_at(const Pass *pass, const Model *model, DropPlace place, int block, Tensor keys);
+Var *drop(Pass *pass, const Model *model, DropPlace place, int block, Var *x); /* In place. */
+/* residual + dropout(y), in y's place, where `drops` holds. */
+Var *drop_and_add(Pass *pass, const Model *model, DropPlace place, int block, Var *y,
+                  Var *residual);
+/* residual + dropout(layer(x)). */
+Var *project_and_add(Pass *pass, const Model *model, DropPlace place, int block, Var *x,
+                     Layer layer, Var *residual);

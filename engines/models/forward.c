@@ -15,6 +15,12 @@ Var *embed_tokens(Pass *pass, const Model *model, const Inputs *inputs)
     return gather_across(pass, &pass->mesh->tensor, model->tokens, inputs->ids);
 }
 
+/* The balance of the experts is over all rows. */
+bool keeps_only_outputs(const Pass *pass, const Model *model, int block)
+{
+    return block == model->shape.blocks - 1 && !pass->balance;
+}
+
 Var *attention_sublayer(Pass *pass, const Model *model, int block, Var *qkv, Var *residual,
                         const Inputs *inputs)
 {
@@ -23,12 +29,19 @@ Var *attention_sublayer(Pass *pass, const Model *model, int block, Var *qkv, Var
         spec.cache = inputs->caches[block];
     Var *mixed =
         attention(pass, split_heads(pass, qkv, model->heads), &spec, inputs->attended_pairs);
-    if (block == model->shape.blocks - 1) {
+    if (keeps_only_outputs(pass, model, block)) {
         mixed = gather(pass, mixed, inputs->outputs);
         residual = gather_across(pass, row_sharers(pass), residual, inputs->own_outputs);
     }
     mixed = join_heads(pass, mixed, (Heads){model->heads.queries, 0, model->heads.width});
-    return linear(pass, mixed, model->blocks[block].attention_out, residual);
+    return project_and_add(pass, model, DROP_ATTENTION_OUT, block, mixed,
+                           model->blocks[block].attention_out, residual);
+}
+
+Var *mlp_output(Pass *pass, const Model *model, int block, Var *x, Var *residual)
+{
+    return project_and_add(pass, model, DROP_MLP_OUT, block, x, model->blocks[block].down,
+                           residual);
 }
 
 /* Some of the ids, as upload_own_ids numbers them. */
@@ -81,6 +94,12 @@ static void upload_rows(Pass *pass, const Packed *batch, Inputs *inputs)
         upload_within(pass, &batch->ids, shared, group_share(&mesh->tensor, shape->vocabulary));
     Tensor positions = upload_positions(pass, shape, batch, shared);
     inputs->positions = tensor_rows(positions, own.first - shared.first, own.count);
+    if (shape->token_types && batch->types.n) {
+        inputs->types = upload_some(pass, &batch->types, own);
+    } else if (shape->token_types) {
+        inputs->types = pass_lasting(pass, inputs->positions);
+        LAUNCH(pass->device, zero, inputs->types);
+    }
     inputs->outputs = inputs->own_outputs = upload_some(pass, &batch->outputs, outputs);
     if (row_sharers(pass)->size > 1)
         inputs->own_outputs = upload_within(pass, &batch->outputs, outputs, own);
@@ -116,13 +135,21 @@ Var *model_forward(Pass *pass, const Model *model, const Packed *batch, const Te
                    int stage, Var *x)
 {
     const Family *family = model->shape.family;
+    if (family->forward)
+        return family->forward(pass, model, batch, caches);
     Parallel layout = model->mesh->layout;
     Inputs inputs = {.model = model, .caches = caches};
     upload_rows(pass, batch, &inputs);
     upload_spans(pass, batch, &inputs);
+    upload_dropout_keys(pass, model, batch);
     if (stage == 0)
-        x = family->embed(pass, model, &inputs);
+        x = drop(pass, model, DROP_EMBEDDING, 0, family->embed(pass, model, &inputs));
     x = pass_blocks(pass, one_block, &inputs, sizeof inputs,
                     stage_blocks(&model->shape, layout, stage), x);
-    return stage == stage_count(layout) - 1 ? family->finish(pass, model, x) : x;
+    if (stage < stage_count(layout) - 1)
+        return x;
+    if (pass->balance)
+        x = gather_across(pass, row_sharers(pass), x, inputs.own_outputs);
+    bool is_masked = !architecture_is_causal(&model->shape) && !model->shape.labels;
+    return is_masked ? x : family->finish(pass, model, x);
 }

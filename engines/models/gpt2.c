@@ -13,6 +13,10 @@ static void read(Settings *s, Architecture *a)
     a->norm_eps = (float)setting_positive(s, "layer_norm_epsilon", 1e-5);
     a->activation = setting_activation(s, "activation_function", "gelu_new");
     a->tied = setting_flag(s, "tie_word_embeddings", true);
+    float *rates = a->dropout.at;
+    rates[DROP_EMBEDDING] = setting_rate(s, "embd_pdrop", 0.1);
+    rates[DROP_ATTENTION] = setting_rate(s, "attn_pdrop", 0.1);
+    rates[DROP_ATTENTION_OUT] = rates[DROP_MLP_OUT] = setting_rate(s, "resid_pdrop", 0.1);
     if (!setting_flag(s, "scale_attn_weights", true))
         a->attention_scale = 1;
     setting_must_be_off(s, "scale_attn_by_inverse_layer_idx");
@@ -51,7 +55,7 @@ static Var *block(Pass *p, const Model *m, int i, Var *x, const Inputs *in)
     Var *qkv = linear(p, layer_norm(p, x, b->attention_norm, eps), b->qkv, NULL);
     x = attention_sublayer(p, m, i, qkv, x, in);
     Var *up = linear(p, layer_norm(p, x, b->mlp_norm, eps), b->up, NULL);
-    return linear(p, activate(p, up, m->shape.activation), b->down, x);
+    return mlp_output(p, m, i, activate(p, up, m->shape.activation), x);
 }
 
 static Var *embed(Pass *p, const Model *m, const Inputs *in)

@@ -55,6 +55,8 @@ void model_destroy(Model *model)
         free(model->params[i]);
     }
     free(model->params);
+    for (int i = 0; model->blocks && i < model->shape.blocks; i++)
+        experts_release(&model->blocks[i].experts);
     free(model->blocks);
     architecture_release(&model->shape);
     free(model);
@@ -84,7 +86,8 @@ static Var *declare_param(Model *model, const char *scope, const LayerSpec *spec
         char *name = string_format("%s%s.%s", scope, spec->parts[i].name,
                                    kind == PARAM_BIAS ? "bias" : "weight");
         param->segments[param->n_segments++] =
-            (Segment){name, spec->parts[i].outputs, kind == PARAM_MATRIX ? spec->inputs : 1};
+            (Segment){name, spec->parts[i].outputs, kind == PARAM_MATRIX ? spec->inputs : 1,
+                      .deviation = spec->parts[i].deviation};
     }
     param->kind = kind;
     param->transposed = kind == PARAM_MATRIX && spec->transposed;
@@ -135,6 +138,20 @@ int64_t model_parameter_count(const Model *model)
 int64_t model_unfrozen_count(const Model *model)
 {
     return count_parameters(model, false);
+}
+
+void model_set_dropout(Model *model, double rate)
+{
+    for (int place = 0; place < N_DROP_PLACES; place++)
+        model->dropout.at[place] = rate < 0 ? model->shape.dropout.at[place] : (float)rate;
+}
+
+bool model_has_dropout(const Model *model)
+{
+    for (int place = 0; place < N_DROP_PLACES; place++)
+        if (model->dropout.at[place] > 0)
+            return true;
+    return false;
 }
 
 const char *model_overflow_advice(const Model *model)

@@ -18,6 +18,7 @@ typedef struct {
     int first, outputs;          /* The rows of the parameter that are this rank's share of it. */
     int first_input, inputs;     /* If it is only these columns; the others are zeros. */
     int stripes; /* If not 0, the tensor is so many modules end to end, each split on its own. */
+    float deviation; /* Of random weights, if not the architecture's. */
 } Segment;
 
 typedef struct Param {
@@ -34,10 +35,16 @@ typedef struct Param {
     size_t offset;            /* In elements, in a whole buffer; see flat.h. */
     Segment segments[MAX_SEGMENTS];
     int n_segments;
+    bool is_new;         /* Drawn, not read from the files. */
+    bool may_be_new;     /* It is, if they lack it. */
+    int expert, experts; /* Which of how many it belongs to; the second is 0 for any other. */
 } Param;
 
 typedef struct {
     Layer attention_norm, qkv, query_norm, key_norm, attention_out, mlp_norm, up, down;
+    Layer cross_norm, cross_query, cross_kv, cross_out; /* A decoder's attention to its encoder. */
+    Layer last_norm;                                    /* Ends that encoder. */
+    Experts experts;                                    /* In place of `up` and `down`. */
 } Block;
 
 typedef struct {
@@ -80,8 +87,13 @@ typedef struct {
     Gradients *gradients; /* The optimizer's, as is the next. */
     float loss_scale;     /* Multiplies the gradients, to keep F16's in range. */
 
+    DropRates dropout; /* In passes that record. */
+
     Var *tokens, *positions, *token_types;
+    Var *distance_biases[2]; /* The encoder's and the decoder's: [buckets, heads]. */
     Layer embedding_norm, final_norm, pooler, head;
+    Layer transform, transform_norm; /* Before a masked language model's head. */
+    Layer order_head;
     Block *blocks;
 } Model;
 
@@ -115,6 +127,9 @@ void model_spread_update(const Model *model);
 Model model_with_values(const Model *model, Tensor values);
 int64_t model_parameter_count(const Model *model);
 int64_t model_unfrozen_count(const Model *model);
+/* Before any memory is planned. A negative rate takes those of config.json. */
+void model_set_dropout(Model *model, double rate);
+bool model_has_dropout(const Model *model);
 /* Ends a message about outputs that are not finite; may be empty. */
 const char *model_overflow_advice(const Model *model);
 

@@ -6,6 +6,10 @@
 
 typedef struct {
     Tokens ids, positions;
+    Tokens types;   /* Of the tokens; may be empty for all zeros. */
+    Tokens uses;    /* Of each row: how many samples it belongs to; 0 for padding. */
+    uint64_t *keys; /* Of each row's dropout, if the model has any. */
+    size_t key_capacity;
     Tokens outputs; /* The rows that the head reads; they may repeat. */
     Tokens pages;
     int page_room; /* At least pages.n. Passes of one shape keep their addresses if it is fixed. */
@@ -16,6 +20,9 @@ typedef struct {
 
 /* Starts a span, whose `past` and `source` are as in Span. */
 void packed_open_span(Packed *packed, int past, int source);
+/* The same for a reply from its start, after a prompt of that many tokens. */
+void packed_open_reply(Packed *packed, int prompt, int source);
+int packed_reply_rows(const Packed *packed); /* In spans that have a past. */
 void packed_extend(Packed *packed, const int32_t *ids, int n);
 void packed_clear(Packed *packed);
 void packed_free(Packed *packed);

@@ -29,6 +29,16 @@ int setting_size(Settings *settings, const char *key, int fallback)
     return 1;
 }
 
+float setting_rate(Settings *settings, const char *key, double fallback)
+{
+    const json_t *value = find(settings, key);
+    double rate = !value ? fallback : json_is_number(value) ? json_number_value(value) : -1;
+    if (rate >= 0 && rate < 1)
+        return (float)rate;
+    settings_refuse(settings, "%s must be a number from 0 to below 1", key);
+    return 0;
+}
+
 bool setting_flag(Settings *settings, const char *key, bool fallback)
 {
     const json_t *value = find(settings, key);

@@ -15,6 +15,7 @@ enum { REQUIRED = 0 };
 /* An absent or null key gives the fallback. After an error, a harmless value comes back. */
 int setting_size(Settings *settings, const char *key, int fallback);
 double setting_positive(Settings *settings, const char *key, double fallback);
+float setting_rate(Settings *settings, const char *key, double fallback); /* From 0 to below 1. */
 bool setting_flag(Settings *settings, const char *key, bool fallback);
 const char *setting_string(Settings *settings, const char *key, const char *fallback);
 Activation setting_activation(Settings *settings, const char *key, const char *fallback);

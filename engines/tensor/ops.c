@@ -40,7 +40,7 @@ void add_gathered(Pass *pass, Var *x, Var *table, Tensor ids)
 }
 
 /* The residual may take over dy, which nothing reads once more is added to it. */
-static void pass_to_residual(Pass *pass, Var *residual, Tensor dy)
+void pass_to_residual(Pass *pass, Var *residual, Tensor dy)
 {
     if (residual->grad_written)
         LAUNCH(pass->device, add, residual->grad, dy);
@@ -77,6 +77,30 @@ static void scale_backward(Pass *pass, const Node *node)
     LAUNCH(pass->device, multiply, node->out->grad, node->factor, (Tensor){0});
 }
 
+void scale_by(Pass *pass, Var *x, float factor)
+{
+    LAUNCH(pass->device, multiply, x->value, factor, (Tensor){0});
+    pass_record(pass, (Node){.backward = scale_backward, .out = x, .factor = factor});
+}
+
+static void dropout_backward(Pass *pass, const Node *node)
+{
+    Var *x = node->out, *residual = node->in[0];
+    Tensor dy = x->grad;
+    x->grad = pass_scratch(pass, dy); /* A residual further on may share dy. */
+    LAUNCH(pass->device, dropout, x->grad, dy, (Tensor){0}, node->dropout);
+    if (residual)
+        pass_to_residual(pass, residual, dy);
+}
+
+void dropout(Pass *pass, Var *x, Dropout spec, Var *residual)
+{
+    assert(spec.keys.rows == x->value.rows);
+    LAUNCH(pass->device, dropout, x->value, x->value, value_of(residual), spec);
+    pass_record(pass,
+                (Node){.backward = dropout_backward, .out = x, .in = {residual}, .dropout = spec});
+}
+
 typedef Var *NewVar(Pass *, int rows, int cols);
 
 static Var *plain_linear(Pass *pass, NewVar *new_var, Var *x, Layer layer, Var *residual)
@@ -91,8 +115,7 @@ static Var *adapted_linear(Pass *pass, NewVar *new_var, Var *x, Layer layer, Var
     if (!layer.a)
         return plain_linear(pass, new_var, x, layer, residual);
     Var *narrow = plain_linear(pass, pass_var, x, (Layer){layer.a}, NULL);
-    LAUNCH(pass->device, multiply, narrow->value, layer.scale, (Tensor){0});
-    pass_record(pass, (Node){.backward = scale_backward, .out = narrow, .factor = layer.scale});
+    scale_by(pass, narrow, layer.scale);
     Var *base = plain_linear(pass, pass_passing_var, x, layer, residual);
     return plain_linear(pass, new_var, narrow, (Layer){layer.b}, base);
 }
@@ -111,20 +134,26 @@ static void add_residual_backward(Pass *pass, const Node *node)
     pass_to_residual(pass, node->in[0], node->out->grad);
 }
 
+void add_residual(Pass *pass, Var *y, Var *residual)
+{
+    LAUNCH(pass->device, add, y->value, residual->value);
+    pass_record(pass, (Node){.backward = add_residual_backward, .out = y, .in = {residual}});
+}
+
 static Var *linear_of_own_inputs(Pass *pass, Var *x, Layer layer, Var *residual)
 {
     const Group *ranks = &pass->mesh->tensor;
     if (ranks->rank > 0)
         layer.bias = NULL; /* The sum is to have it once. */
     Var *y = sum_partials(pass, ranks, adapted_linear(pass, pass_passing_var, x, layer, NULL));
-    LAUNCH(pass->device, add, y->value, residual->value);
-    pass_record(pass, (Node){.backward = add_residual_backward, .out = y, .in = {residual}});
+    if (residual)
+        add_residual(pass, y, residual);
     return y;
 }
 
 Var *linear(Pass *pass, Var *x, Layer layer, Var *residual)
 {
-    assert(!layer.split || (layer.split == SPLIT_INPUTS) == (residual != NULL));
+    assert(layer.split != SPLIT_OUTPUTS || !residual);
     return layer.split == SPLIT_OUTPUTS  ? linear_of_own_outputs(pass, x, layer)
            : layer.split == SPLIT_INPUTS ? linear_of_own_inputs(pass, x, layer, residual)
                                          : adapted_linear(pass, pass_var, x, layer, residual);

@@ -20,7 +20,7 @@ void add_gathered(Pass *pass, Var *x, Var *table, Tensor ids);
 
 /* x w' + bias + residual; the residual may be NULL. A layer split by outputs gives this rank's
  * columns for the rows of all tensor ranks, and one split by inputs takes those (Korthikanti et al.
- * 2022). Only the second has a residual. */
+ * 2022). Only the second may have a residual. */
 Var *linear(Pass *pass, Var *x, Layer layer, Var *residual);
 /* The same with an F32 result, for values and scores. */
 Var *scalar_head(Pass *pass, Var *x, Layer layer);
@@ -31,7 +31,15 @@ Var *head_norm(Pass *pass, Var *qkv, Layer queries, Layer keys, Heads heads, flo
 Var *activate(Pass *pass, Var *x, Activation activation);
 /* f(gate) * up, of x = [gate, up]. */
 Var *gate(Pass *pass, Var *x, Activation activation);
+/* residual + dropout(x), in place, so nothing may have read x yet. The residual may be NULL. */
+void dropout(Pass *pass, Var *x, Dropout spec, Var *residual);
+/* These two are in place too. */
+void add_residual(Pass *pass, Var *y, Var *residual);
+void scale_by(Pass *pass, Var *x, float factor);
 /* Rotary position embedding, in place. */
 void rotate(Pass *pass, Var *qkv, Tensor angles, Heads heads);
 /* `pairs` counts the (query, key) positions that meet, for the pass's flops. */
 Var *attention(Pass *pass, Var *qkv, const Attention *spec, double pairs);
+
+/* For ops: adds dy to the residual's gradient, which may take it over. */
+void pass_to_residual(Pass *pass, Var *residual, Tensor dy);

@@ -1,6 +1,7 @@
 #include "engines/tensor/pass.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 PassSizes pass_measure(Device *device, const Mesh *mesh, void (*worst_case)(Pass *, void *),
                        void *context)
@@ -48,6 +49,9 @@ void pass_begin(Pass *pass, bool recording)
     pass->recording = recording;
     pass->n_nodes = pass->n_vars = 0;
     pass->turn = 0;
+    pass->balance = NULL;
+    pass->row_uses = (Tensor){0};
+    memset(&pass->dropout_keys, 0, sizeof pass->dropout_keys);
     arena_rewind(&pass->lasting, 0);
     arena_rewind(&pass->scratch[0], 0);
     arena_rewind(&pass->scratch[1], 0);

@@ -27,7 +27,10 @@ struct Node {
         float factor;
         Activation activation;
         Attention attention;
+        Dropout dropout;
         const Group *group;
+        Share rows;
+        bool renormalizes;
         struct {
             BlockForward forward;
             int index;
@@ -56,6 +59,11 @@ struct Pass {
     EdgeWatcher watcher;
     bool recording;
     bool recomputes; /* Keeps only each block's input, and runs the block again going backward. */
+    struct {
+        Tensor all, own, outputs; /* Of all rows, this rank's, and its outputs. */
+    } dropout_keys;               /* "None" in a pass without dropout. */
+    struct Balance *balance;      /* NULL unless the load-balancing loss is taken. */
+    Tensor row_uses;
     void *block_context;
     double flops; /* Of products and attention, since the pass was made. */
     Arena lasting, scratch[SCRATCH_ARENAS];

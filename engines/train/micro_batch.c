@@ -1,19 +1,17 @@
 #include "engines/train/micro_batch.h"
 
+#include "engines/train/packing.h"
+
 /* A pipeline of P ranks is idle for P - 1 micro-batches, so it gets at least this many a rank. */
 enum { MICRO_BATCHES_A_STAGE = 2 };
-
-static bool shares_prompt(const MicroBatches *micro, const Sample *first, const Sample *sample)
-{
-    return architecture_is_causal(&micro->model->shape) && sample > first &&
-           tokens_equal(&sample->prompt, &sample[-1].prompt);
-}
 
 /* Bounds both the rows and the outputs that the sample adds to those from `first` on. */
 static int cost(const MicroBatches *micro, int first, int index)
 {
     const Sample *samples = micro->batch->samples, *sample = &samples[index];
-    return MAX(1, (shares_prompt(micro, samples + first, sample) ? 0 : sample->prompt.n) +
+    if (sample->places.n)
+        return MAX(sample->prompt.n, sample->places.n + micro->model->shape.orders_sentences);
+    return MAX(1, (shares_prompt(micro->model, samples + first, sample) ? 0 : sample->prompt.n) +
                       sample->reply.n);
 }
 
@@ -95,87 +93,13 @@ void micro_batches_cut(MicroBatches *micro)
     }
 }
 
-/* As in transformers: an encoder's first token, a decoder's last that is not its pad token. */
-static int classifier_position(const Architecture *shape, const Sample *sample)
-{
-    int n_prompt = sample->prompt.n;
-    for (int at = n_prompt + sample->reply.n - 1; at > 0 && architecture_is_causal(shape); at--)
-        if ((at < n_prompt ? sample->prompt.ids[at] : sample->reply.ids[at - n_prompt]) !=
-            shape->pad)
-            return at;
-    return 0;
-}
-
-static void pack_reply(MicroBatches *micro, const Sample *sample, int prompt_row, bool shared)
-{
-    Packed *packed = &micro->packed;
-    int n_prompt = sample->prompt.n, reply_row = packed->ids.n;
-    int first = n_prompt - 1, last = n_prompt + sample->reply.n - 2;
-    if (micro->reading == READ_SEQUENCE)
-        first = last = classifier_position(&micro->model->shape, sample);
-    while (micro->reading == READ_REPLY && last > first && !sample_trains(sample, last - first))
-        last--;
-
-    /* A decoder needs nothing past its last output. */
-    int needed =
-        architecture_is_causal(&micro->model->shape) ? last + 1 - n_prompt : sample->reply.n;
-    if (needed > 0 && shared)
-        packed_open_span(packed, n_prompt, prompt_row);
-    if (needed > 0)
-        packed_extend(packed, sample->reply.ids, needed);
-    for (int at = first; at <= last; at++) {
-        if (micro->reading == READ_REPLY) {
-            if (!sample_trains(sample, at - first))
-                continue;
-            tokens_push(&micro->targets, sample->reply.ids[at - first]);
-            tokens_push(&micro->owners, (int)(sample - micro->samples));
-            tokens_push(&micro->places, at - first);
-        }
-        tokens_push(&packed->outputs, at < n_prompt ? prompt_row + at : reply_row + at - n_prompt);
-    }
-}
-
-static void pack(MicroBatches *micro)
-{
-    packed_clear(&micro->packed);
-    micro->targets.n = micro->owners.n = micro->places.n = 0;
-    for (int i = 0, prompt_row = 0; i < micro->n; i++) {
-        const Sample *sample = &micro->samples[i];
-        bool follows = shares_prompt(micro, micro->samples, sample);
-        bool leads = i + 1 < micro->n && shares_prompt(micro, micro->samples, sample + 1);
-        if (!follows) {
-            prompt_row = micro->packed.ids.n;
-            packed_open_span(&micro->packed, 0, 0);
-            packed_extend(&micro->packed, sample->prompt.ids, sample->prompt.n);
-        }
-        pack_reply(micro, sample, prompt_row, follows || leads);
-    }
-}
-
-/* With tokens that stand alone, and outputs that get no gradient. */
-static void pad(MicroBatches *micro)
-{
-    Packed *packed = &micro->packed;
-    int ranks = micro->model->mesh->sequence.size;
-    micro->n_outputs = packed->outputs.n;
-    while (!packed->ids.n || packed->ids.n % ranks) {
-        packed_open_span(packed, 0, 0);
-        packed_extend(packed, &(int32_t){0}, 1);
-    }
-    while (!packed->outputs.n || packed->outputs.n % ranks) {
-        tokens_push(&packed->outputs, 0);
-        tokens_push(&micro->targets, 0);
-    }
-}
-
 void micro_batches_pack(MicroBatches *micro, int index)
 {
     const int32_t *cuts = micro->cuts.ids;
     bool is_empty = index >= micro->cuts.n - 1;
     micro->samples = is_empty ? micro->batch->samples : micro->batch->samples + cuts[index];
     micro->n = is_empty ? 0 : cuts[index + 1] - cuts[index];
-    pack(micro);
-    pad(micro);
+    pack_samples(micro);
 }
 
 void micro_batches_free(MicroBatches *micro)

@@ -24,7 +24,7 @@ typedef struct {
     Packed packed; /* Padded so that its rows and outputs divide among the sequence ranks. */
     int n_outputs; /* Without that padding. */
     /* For READ_REPLY, of each output: the token that it predicts, its sample, and its place in the
-     * reply. */
+     * reply. A masked sample with a sentence order ends with its first row, whose place is -1. */
     Tokens targets, owners, places;
 } MicroBatches;
 

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <math.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -92,7 +91,7 @@ static Status stream(Upload *u, json_t *request, Error *err)
     json_decref(request);
     if (stopped && !u->worker.closing && !stop_requested()) {
         log_info("the run was stopped from W&B");
-        kill(getpid(), SIGTERM);
+        request_stop();
     }
     return status;
 }

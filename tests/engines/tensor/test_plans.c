@@ -28,7 +28,7 @@ static void check_runner(uint64_t seed, Kernels kernels, DType dtype)
     Error err;
     kernels.allocate = host_allocate;
     kernels.release = host_release;
-    LossKind kind = (LossKind)between(seed, 1006, 0, N_LOSSES - 1);
+    LossKind kind = (LossKind)between(seed, 1006, 0, LOSS_RANKING);
     RunnerLimits limits = {between(seed, 1007, 1, 150), between(seed, 1008, 2, 64),
                            loss_unit_samples(kind), between(seed, 1009, 0, 3) > 0,
                            between(seed, 1010, 0, 1)};

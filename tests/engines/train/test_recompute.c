@@ -40,7 +40,7 @@ static void check_same_training(const char *folder, LossKind kind, int micro_bat
 static void gradients_and_useful_flops_are_those_of_stored_activations(void **state UNUSED)
 {
     for (size_t family = 0; family < LENGTH(DECODERS); family++) {
-        for (LossKind kind = 0; kind < N_LOSSES; kind++) {
+        for (LossKind kind = 0; kind <= LOSS_RANKING; kind++) {
             check_same_training(family_folder(DECODERS[family], 3, 32, 48), kind, 70);
             check_same_training(family_folder(DECODERS[family], 1, 32, 48), kind, 1000);
         }

@@ -1,0 +1,84 @@
+#include "actors/config/sampling_checks.h"
+
+#include "actors/config/keys.h"
+#include "base/memory.h"
+
+static bool is_set(const Context *context, const char *section, const char *key)
+{
+    char name[MAX_KEY_NAME];
+    snprintf(name, sizeof name, "%s%s", section, key);
+    return settings_find(context->settings, name);
+}
+
+static Status check_beams(const Context *context, const char *section, Sampling *s)
+{
+    const struct {
+        const char *key;
+        bool is_on, needs_beams;
+    } uses[] = {
+        {"temperature", s->temperature > 0},
+        {"top_k", s->top_k > 0},
+        {"top_p", s->top_p < 1},
+        {"top_p_decay", s->top_p_decay > 0},
+        {"top_p_min", s->top_p_min > 0},
+        {"length_penalty", s->length_penalty != 1, true},
+        {"early_stopping", s->early_stopping != EARLY_STOPPING_FALSE, true},
+    };
+    bool searches = s->num_beams > 1;
+    for (size_t i = 0; i < LENGTH(uses); i++) {
+        const char *key = uses[i].key;
+        if (!uses[i].is_on || uses[i].needs_beams == searches || !is_set(context, section, key))
+            continue;
+        return searches
+                   ? conflict(context, section, key,
+                              "%s%s is for sampling, and %snum_beams=%d searches instead; leave "
+                              "out one of them",
+                              section, key, section, s->num_beams)
+                   : conflict(context, section, key, "%s%s needs %snum_beams above 1", section, key,
+                              section);
+    }
+    if (searches) {
+        s->temperature = s->top_p_decay = s->top_p_min = s->top_k = 0;
+        s->top_p = 1;
+    } else {
+        s->length_penalty = 1;
+        s->early_stopping = EARLY_STOPPING_FALSE;
+    }
+    return OK;
+}
+
+static Status check_decay(const Context *context, const char *section, Sampling *s)
+{
+    if (s->top_p_decay > 0 && s->temperature == 0) {
+        if (is_set(context, section, "top_p_decay"))
+            return conflict(context, section, "top_p_decay",
+                            "%stop_p_decay is for sampling, and %stemperature=0 is greedy", section,
+                            section);
+        s->top_p_decay = 0;
+    }
+    if (s->top_p_min > 0 && s->top_p_decay == 0) {
+        if (is_set(context, section, "top_p_min"))
+            return conflict(context, section, "top_p_min", "%stop_p_min needs %stop_p_decay",
+                            section, section);
+        s->top_p_min = 0;
+    }
+    if (s->top_p_min > s->top_p)
+        return conflict(context, section, "top_p_min", "%stop_p_min (%g) exceeds %stop_p (%g)",
+                        section, s->top_p_min, section, s->top_p);
+    return OK;
+}
+
+Status check_sampling(const Context *context, const char *section, Sampling *sampling,
+                      int max_length)
+{
+    if (sampling->min_new_tokens > sampling->max_new_tokens)
+        return conflict(context, section, "min_new_tokens",
+                        "%smin_new_tokens (%d) exceeds %smax_new_tokens (%d)", section,
+                        sampling->min_new_tokens, section, sampling->max_new_tokens);
+    if (sampling->max_new_tokens >= max_length)
+        return conflict(context, section, "max_new_tokens",
+                        "%smax_new_tokens (%d) leaves no room for a prompt in data.max_length (%d)",
+                        section, sampling->max_new_tokens, max_length);
+    TRY(check_beams(context, section, sampling));
+    return check_decay(context, section, sampling);
+}

@@ -1,0 +1,9 @@
+/* Sampling settings that contradict each other. */
+#pragma once
+
+#include "actors/config/config.h"
+#include "actors/config/conflict.h"
+
+/* A search turns off whatever sampling its section did not set itself, and the reverse. */
+Status check_sampling(const Context *context, const char *section, Sampling *sampling,
+                      int max_length);
