@@ -12,6 +12,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "kernels/attention.h"
 #include "kernels/dropout.h"
 #include "kernels/tensor.h"
 
@@ -26,31 +27,6 @@ typedef struct {
     float eps;
     int first_col, groups;
 } Norm;
-
-/* A row of qkv holds `queries` query heads, then `keys` key heads, then as many value heads. */
-typedef struct {
-    int queries, keys, width;
-} Heads;
-
-/* Consecutive rows of one sequence, at positions past, past + 1, ... The earlier positions are in
- * the cache if there is one, and `source` indexes the span's first page in `pages`. Otherwise they
- * are the rows from `source` on: a shared prompt, whose span is the nearest before with no past. */
-typedef struct {
-    int32_t row, length, past, source;
-} Span;
-
-enum { PAGE_TOKENS = 16 };
-
-typedef struct {
-    Heads heads;
-    float scale;
-    bool causal;
-    int longest;    /* At least the largest past + length. */
-    Tensor spans;   /* A Span a row. */
-    Tensor pages;   /* I32 page numbers. */
-    Tensor cache;   /* A page a row; the kernel adds the spans' keys and values. */
-    Tensor scratch; /* For the backward; shaped as log_sum. */
-} Attention;
 
 /* From a multiple of this on, rows of a packed matrix are a packed matrix, at rows x cols. */
 enum { PACKED_ROWS = 64 };
