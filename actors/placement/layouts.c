@@ -3,14 +3,14 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { N_NEAREST = 3, N_AXES = 6 };
+enum { N_NEAREST = 3, N_AXES = 7 };
 
 static const char *const AXES[N_AXES] = {"data",           "tensor",  "pipeline",
-                                         "virtual_stages", "context", "zero"};
+                                         "virtual_stages", "context", "expert", "zero"};
 
 static int axis_of(Parallel p, int axis)
 {
-    return (int[N_AXES]){p.data, p.tensor, p.pipeline, p.virtual_stages, p.context, p.zero}[axis];
+    return (int[N_AXES]){p.data, p.tensor, p.pipeline, p.virtual_stages, p.context, parallel_expert_groups(p), p.zero}[axis];
 }
 
 void layout_append_overrides(Text *out, Role role, Parallel from, Parallel to)
@@ -36,12 +36,16 @@ typedef struct {
     int key_heads, mlp_width, vocabulary, blocks;
     bool trains, only_tensor;
     int most_ranks;
+    int experts; /* 1 for a dense model. */
 } Limits;
 
 typedef enum {
     SUITS,
     SPLITS_A_HEAD,
     TOO_NARROW,
+    WITHOUT_EXPERTS,
+    SPLITS_AN_EXPERT,
+    EXPERTS_WITHOUT_RANKS,
     TOO_SHALLOW,
     STAGES_WITHOUT_PIPELINE,
     ZERO_WITHOUT_TRAINING,
@@ -54,6 +58,11 @@ static Fault fault_of(const Limits *limits, Parallel p)
 {
     if (limits->key_heads % (p.tensor * p.context))
         return SPLITS_A_HEAD;
+    int groups = parallel_expert_groups(p);
+    if (limits->experts % groups)
+        return limits->experts == 1 ? WITHOUT_EXPERTS : SPLITS_AN_EXPERT;
+    if (p.tensor % groups)
+        return EXPERTS_WITHOUT_RANKS;
     if (p.tensor > MIN(limits->mlp_width, limits->vocabulary))
         return TOO_NARROW;
     if (p.virtual_stages > 1 && p.pipeline == 1)
@@ -80,6 +89,14 @@ static void explain(const Limits *limits, Parallel p, Text *out)
     case TOO_NARROW:
         text_appendf(out, "tensor exceeds the model's MLP width (%d) or vocabulary (%d)",
                      limits->mlp_width, limits->vocabulary);
+        break;
+    case WITHOUT_EXPERTS: text_appendf(out, "the model has no experts to divide"); break;
+    case SPLITS_AN_EXPERT:
+        text_appendf(out, "expert is %d, which does not divide the model's %d experts", p.expert,
+                     limits->experts);
+        break;
+    case EXPERTS_WITHOUT_RANKS:
+        text_appendf(out, "experts are divided among the tensor ranks, so tensor must be a multiple of expert");
         break;
     case TOO_SHALLOW:
         text_appendf(out, "pipeline x virtual_stages is %d, and the model has only %d block%s",
@@ -116,6 +133,9 @@ static void narrow_to(Limits *limits, const Architecture *shape)
 {
     limits->key_heads = greatest_divisor(limits->key_heads, shape->heads.keys);
     limits->mlp_width = MIN(limits->mlp_width, shape->mlp_width);
+    if (shape->experts.count)
+        limits->mlp_width = MIN(limits->mlp_width, shape->experts.width);
+    limits->experts = greatest_divisor(limits->experts, MAX(shape->experts.count, 1));
     limits->vocabulary = MIN(limits->vocabulary, shape->vocabulary);
     limits->blocks = MIN(limits->blocks, shape->blocks);
 }
@@ -201,6 +221,7 @@ static void offer(Nearest *n, Parallel p)
     int others = p.tensor * p.context * p.pipeline;
     const int data[] = {n->asked.data, parallel_ranks(n->asked) / others,
                         n->limits->most_ranks / others, 2, 1};
+    p.expert = greatest_divisor(greatest_divisor(n->limits->experts, p.tensor), parallel_expert_groups(n->asked));
     p.virtual_stages =
         p.pipeline > 1 ? MIN(n->asked.virtual_stages, n->limits->blocks / p.pipeline) : 1;
     for (size_t i = 0; i < LENGTH(data); i++) {

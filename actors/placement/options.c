@@ -91,7 +91,7 @@ static void add_savings(Listing *l, Parallel layout, int replicas)
 /* Fills the cards with copies of a split model: data ranks, or replicas where it has them. */
 static void add_copies(Listing *l, Parallel split)
 {
-    int most = l->cards / parallel_ranks(split);
+    int most = layout_suits(&l->trial, l->role, split) ? l->cards / parallel_ranks(split) : 0;
     for (int copies = most; copies > 0; copies /= 2) {
         Parallel spread = split;
         spread.data = copies;
@@ -111,9 +111,7 @@ static void add_splits(Listing *l)
             int rest = only_tensor ? 1 : l->cards / (tensor * context);
             for (int pipeline = 1; pipeline <= MIN(rest, MAX_PIPELINE); pipeline++)
                 for (int runs = 1; runs <= MIN(2, pipeline) && rest % pipeline == 0; runs++)
-                    if (layout_suits(&l->trial, l->role,
-                                     (Parallel){1, tensor, pipeline, context, runs}))
-                        add_copies(l, (Parallel){1, tensor, pipeline, context, runs});
+                    add_copies(l, (Parallel){1, tensor, pipeline, context, runs, .expert = 1});
         }
     }
 }

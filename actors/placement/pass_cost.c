@@ -44,7 +44,8 @@ typedef struct {
     Speeds speeds;
     int ranks_a_node;
     double element;
-    double in_blocks, in_head; /* Parameters that a token is multiplied by. */
+    double in_blocks, in_head; /* Parameters. */
+    double unchosen;           /* Those in the blocks that a token is not multiplied by. */
     double blocks;             /* Of the fullest pipeline rank. */
     Workload work;             /* Of the fullest data rank. */
     double micro_batches;
@@ -87,6 +88,8 @@ static Job job_of(Cost *cost, const Plan *plan, Role role)
     job.in_head = shape->labels ? 0 : embedding;
     job.in_blocks =
         (double)plan->actors[role].memory.parameters - embedding - (shape->tied ? 0 : job.in_head);
+    ExpertShape experts = shape->experts;
+    job.unchosen = 3.0 * shape->width * experts.width * (experts.count - experts.chosen) * experts.blocks;
     job.blocks = ceil((double)shape->blocks / job.layout.pipeline);
     double units = job.work.samples / job.work.requests / plan->actors[role].unit_samples;
     double share = ceil(units / job.layout.data / MAX(1, plan_replicas(plan, role))) / units;
@@ -156,7 +159,7 @@ static double compute_seconds(const Job *job, Effort effort)
     const Workload *w = &job->work;
     double replies = w->samples * w->reply;
     double pairs = (w->tokens - replies) * w->prompt / 2 + replies * (w->prompt + w->reply / 2);
-    double flops = effort.blocks * 2 * job->in_blocks * block_share(job) * w->tokens +
+    double flops = effort.blocks * 2 * (job->in_blocks - job->unchosen) * block_share(job) * w->tokens +
                    effort.attention * 4 * pairs * job->blocks * job->shape->heads.queries *
                        job->shape->heads.width +
                    effort.head * 2 * job->in_head * replies;

@@ -4,7 +4,8 @@
 
 enum { PARAM_ALIGNMENT = 64 }; /* In elements. */
 
-/* The same on every tensor rank, so that ZeRO cuts their common parameters at the same places. */
+/* The same on every tensor rank, so that ZeRO cuts their common parameters at the same places.
+ * Where they hold different experts, each has as many, side by side. */
 static size_t room_for(const Model *model, const Param *param)
 {
     size_t size = param->kind == PARAM_MATRIX
@@ -28,7 +29,7 @@ static void lay_out(Model *model, bool frozen)
         Param *param = model->params[i];
         if (param->frozen != frozen)
             continue;
-        param->is_held = unit_is_held(model, param->unit);
+        param->is_held = param_is_held(model, param);
         param->offset = flat->units[param->unit].count;
         flat->units[param->unit].count += room_for(model, param);
     }

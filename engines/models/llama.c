@@ -1,12 +1,27 @@
 /* Llama (Touvron et al. 2023), and Mistral, Qwen2 and Qwen3, which differ in windows, biases and
- * head norms. */
+ * head norms. Mixtral and Qwen3-MoE have experts in place of the MLP. */
 #include "engines/models/family.h"
+#include "engines/models/mixture.h"
 #include "engines/models/rotary.h"
+#include "engines/models/routing.h"
 
 /* The keys whose defaults differ between these families. */
 typedef struct {
     int max_positions, key_heads, head_width; /* 0: derived from the others. */
+    double norm_eps, theta;                   /* 0: Llama's. */
 } Defaults;
+
+static float *read_frequencies(Settings *s, int head_width, double theta)
+{
+    json_t *config = json_copy((json_t *)s->json);
+    if (theta && !json_object_get(config, "rope_theta"))
+        json_object_set_new(config, "rope_theta", json_real(theta));
+    Settings completed = {config, s->err, s->status};
+    float *frequencies = rotary_frequencies(&completed, head_width);
+    s->status = completed.status;
+    json_decref(config);
+    return frequencies;
+}
 
 static void read_shared(Settings *s, Architecture *a, Defaults defaults)
 {
@@ -22,11 +37,11 @@ static void read_shared(Settings *s, Architecture *a, Defaults defaults)
     h->width = setting_size(s, "head_dim",
                             defaults.head_width ? defaults.head_width : a->width / h->queries);
     setting_quotient(s, "num_attention_heads", h->queries, "num_key_value_heads", h->keys);
-    a->norm_eps = (float)setting_positive(s, "rms_norm_eps", 1e-6);
+    a->norm_eps = (float)setting_positive(s, "rms_norm_eps", defaults.norm_eps ? defaults.norm_eps : 1e-6);
     a->activation = setting_activation(s, "hidden_act", "silu");
     a->tied = setting_flag(s, "tie_word_embeddings", false);
     a->qkv_bias = a->attention_out_bias = setting_flag(s, "attention_bias", false);
-    a->frequencies = rotary_frequencies(s, h->width);
+    a->frequencies = read_frequencies(s, h->width, defaults.theta);
 
     setting_must_be_off(s, "use_sliding_window");
     const json_t *types = json_object_get(s->json, "layer_types");
@@ -44,15 +59,28 @@ static void read_llama(Settings *s, Architecture *a)
 }
 
 /* A sequence that fits in the sliding window gets full attention, so the window is the limit. */
+static void read_window(Settings *s, Architecture *a, int fallback)
+{
+    if (setting_is_null(s, "sliding_window"))
+        return;
+    int window = setting_size(s, "sliding_window", fallback);
+    a->windowed = window < a->max_positions;
+    a->max_positions = MIN(window, a->max_positions);
+}
+
 static void read_mistral(Settings *s, Architecture *a)
 {
     read_shared(s, a, (Defaults){.max_positions = 131072, .key_heads = 8});
     a->qkv_bias = a->attention_out_bias = false;
-    if (setting_is_null(s, "sliding_window"))
-        return;
-    int window = setting_size(s, "sliding_window", 4096);
-    a->windowed = window < a->max_positions;
-    a->max_positions = MIN(window, a->max_positions);
+    read_window(s, a, 4096);
+}
+
+static void read_mixtral(Settings *s, Architecture *a)
+{
+    read_shared(s, a, (Defaults){.max_positions = 131072, .key_heads = 8, .norm_eps = 1e-5, .theta = 1e6});
+    a->qkv_bias = a->attention_out_bias = false;
+    read_window(s, a, a->max_positions);
+    mixture_read_mixtral(s, a);
 }
 
 static void read_qwen2(Settings *s, Architecture *a)
@@ -66,6 +94,13 @@ static void read_qwen3(Settings *s, Architecture *a)
 {
     read_shared(s, a, (Defaults){.max_positions = 32768, .key_heads = 32, .head_width = 128});
     a->head_norms = true;
+}
+
+static void read_qwen3_moe(Settings *s, Architecture *a)
+{
+    read_shared(s, a, (Defaults){.max_positions = 32768, .key_heads = 4});
+    a->head_norms = true;
+    mixture_read_qwen3(s, a);
 }
 
 static void declare(Model *m)
@@ -95,8 +130,12 @@ static void declare(Model *m)
         }
         b->attention_out = declare_layer(m, scope, out);
         b->mlp_norm = declare_norm(m, scope, "post_attention_layernorm", width, false);
-        b->up = declare_layer(m, scope, up);
-        b->down = declare_layer(m, scope, down);
+        if (block_has_experts(a, i)) {
+            b->experts = declare_experts(m, scope);
+        } else {
+            b->up = declare_layer(m, scope, up);
+            b->down = declare_layer(m, scope, down);
+        }
     }
     m->final_norm = declare_norm(m, "model.", "norm", width, false);
     declare_decoder_head(m);
@@ -111,8 +150,10 @@ static Var *block(Pass *p, const Model *m, int i, Var *x, const Inputs *in)
         qkv = head_norm(p, qkv, b->query_norm, b->key_norm, m->heads, a->norm_eps);
     rotate(p, qkv, in->angles, m->heads);
     x = attention_sublayer(p, m, i, qkv, x, in);
-    Var *up = linear(p, rms_norm(p, x, b->mlp_norm, a->norm_eps), b->up, NULL);
-    return linear(p, gate(p, up, a->activation), b->down, x);
+    Var *normed = rms_norm(p, x, b->mlp_norm, a->norm_eps);
+    if (b->experts.router.weight)
+        return mixture_of_experts(p, m, &b->experts, normed, x);
+    return linear(p, gate(p, linear(p, normed, b->up, NULL), a->activation), b->down, x);
 }
 
 static Var *finish(Pass *p, const Model *m, Var *x)
@@ -135,3 +176,5 @@ LLAMA_LIKE(llama, "Llama");
 LLAMA_LIKE(mistral, "Mistral");
 LLAMA_LIKE(qwen2, "Qwen2");
 LLAMA_LIKE(qwen3, "Qwen3");
+LLAMA_LIKE(mixtral, "Mixtral");
+LLAMA_LIKE(qwen3_moe, "Qwen3Moe");

@@ -48,10 +48,13 @@ static void add_once(json_t *list, json_t *name)
 
 enum { LAYERS_A_BLOCK = 4 };
 
+/* NULL if it can take no factors. Where a model has experts, only its attention can. */
 static Layer *linear_layer(const Model *model, int index)
 {
     Block *b = &model->blocks[index / LAYERS_A_BLOCK];
-    return (Layer *[]){&b->qkv, &b->attention_out, &b->up, &b->down}[index % LAYERS_A_BLOCK];
+    Layer *layer = (Layer *[]){&b->qkv, &b->attention_out, &b->up, &b->down}[index % LAYERS_A_BLOCK];
+    bool is_mlp = layer == &b->up || layer == &b->down;
+    return layer->weight && !(is_mlp && model->shape.experts.count) ? layer : NULL;
 }
 
 /* The weights' names of every module that can take factors. */
@@ -59,8 +62,9 @@ static json_t *linear_weights(const Model *model)
 {
     json_t *names = json_array();
     for (int i = 0; i < model->shape.blocks * LAYERS_A_BLOCK; i++) {
-        const Param *param = param_of(linear_layer(model, i)->weight);
-        for (int s = 0; s < param->n_segments; s++)
+        const Layer *layer = linear_layer(model, i);
+        const Param *param = layer ? param_of(layer->weight) : NULL;
+        for (int s = 0; param && s < param->n_segments; s++)
             json_array_append_new(names, json_string(param->segments[s].name));
     }
     return names;
@@ -216,7 +220,8 @@ Status lora_attach(Model *model, const LoraSettings *settings, Error *err)
     model_freeze(model);
     bool adapted = false;
     for (int i = 0; i < model->shape.blocks * LAYERS_A_BLOCK; i++)
-        adapted |= adapt_layer(model, linear_layer(model, i), &settings->targets);
+        if (linear_layer(model, i))
+            adapted |= adapt_layer(model, linear_layer(model, i), &settings->targets);
     if (!adapted)
         return bad_input(err, "%s adapts no layer of this model; is it for another?",
                          settings->saved);

@@ -28,6 +28,27 @@ bool unit_is_held(const Model *model, int unit)
            (unit == UNIT_TOKENS && model_ties_head(model) && stages->rank == stages->size - 1);
 }
 
+/* The tensor ranks that divide a parameter: all of them, or its expert's group. */
+static Share holders_of(const Param *param, Parallel layout)
+{
+    if (!param->experts)
+        return (Share){0, layout.tensor};
+    int groups = parallel_expert_groups(layout);
+    return share_of(layout.tensor, groups, param->expert / (param->experts / groups));
+}
+
+static bool is_among(Share ranks, int rank)
+{
+    return rank >= ranks.first && rank < ranks.first + ranks.count;
+}
+
+bool param_is_held(const Model *model, const Param *param)
+{
+    const Mesh *mesh = model->mesh;
+    return unit_is_held(model, param->unit) &&
+           is_among(holders_of(param, mesh->layout), mesh->tensor.rank);
+}
+
 bool param_is_first_copy(const Model *model, const Param *param)
 {
     const Mesh *mesh = model->mesh;
@@ -35,20 +56,23 @@ bool param_is_first_copy(const Model *model, const Param *param)
            (param->axis != SPLIT_NONE || mesh->tensor.rank == 0);
 }
 
-Region segment_region(const Param *param, const Segment *segment, int stripe, int ranks, int rank)
+Region segment_region(const Param *param, const Segment *segment, int stripe, Parallel layout, int rank)
 {
+    Share holders = holders_of(param, layout);
+    int ranks = holders.count, own = rank % ranks;
     int each = segment->all_outputs / segment_stripes(segment);
-    Share outputs = param->axis == SPLIT_OUTPUTS ? share_of(each, ranks, rank) : (Share){0, each};
-    Share inputs = param->axis == SPLIT_INPUTS ? share_of(segment->all_inputs, ranks, rank)
+    Share outputs = param->axis == SPLIT_OUTPUTS ? share_of(each, ranks, own) : (Share){0, each};
+    Share inputs = param->axis == SPLIT_INPUTS ? share_of(segment->all_inputs, ranks, own)
                                                : (Share){0, segment->all_inputs};
+    if (!is_among(holders, rank))
+        outputs = (Share){0};
     return (Region){{stripe * each + outputs.first, outputs.count}, inputs, stripe * outputs.count};
 }
 
 Region segment_own_region(const Model *model, const Param *param, const Segment *segment,
                           int stripe)
 {
-    const Group *ranks = &model->mesh->tensor;
-    return segment_region(param, segment, stripe, ranks->size, ranks->rank);
+    return segment_region(param, segment, stripe, model->mesh->layout, model->mesh->tensor.rank);
 }
 
 /* GPT-2 keeps queries, keys and values in one tensor. */
@@ -63,13 +87,15 @@ static void narrow(const Model *model, Var *var, int unit, Split split)
     if (!var)
         return;
     Param *param = param_of(var);
-    int ranks = model->mesh->tensor.size, rows = 0, cols = 0;
+    Parallel layout = model->mesh->layout;
+    Share holders = holders_of(param, layout);
+    int rows = 0, cols = 0;
     param->unit = unit;
     param->axis = split;
     param->most_rows = 0;
     for (Segment *s = param->segments; s < param->segments + param->n_segments; s++) {
         Region own = segment_own_region(model, param, s, 0);
-        Region largest = segment_region(param, s, 0, ranks, ranks - 1);
+        Region largest = segment_region(param, s, 0, layout, holders.first + holders.count - 1);
         s->first = rows;
         s->outputs = own.outputs.count * segment_stripes(s);
         rows += s->outputs;
@@ -86,6 +112,21 @@ static void narrow_layer(const Model *model, Layer *layer, int unit, Split split
     narrow(model, layer->weight, unit, split);
     narrow(model, layer->bias, unit, split == SPLIT_OUTPUTS ? split : SPLIT_NONE);
     layer->split = model->mesh->tensor.size > 1 ? split : SPLIT_NONE;
+}
+
+static void narrow_experts(const Model *model, Experts *experts, int unit)
+{
+    const Group *ranks = &model->mesh->tensor;
+    int count = model->shape.experts.count, groups = parallel_expert_groups(model->mesh->layout);
+    if (!experts->router.weight)
+        return;
+    assert(count % groups == 0 && ranks->size % groups == 0);
+    experts->held = share_of(count, groups, ranks->rank / (ranks->size / groups));
+    narrow_layer(model, &experts->router, unit, SPLIT_NONE);
+    for (int e = 0; e < count; e++) {
+        narrow(model, experts->up[e], unit, SPLIT_OUTPUTS);
+        narrow(model, experts->down[e], unit, SPLIT_INPUTS);
+    }
 }
 
 void model_shard(Model *model)
@@ -112,6 +153,7 @@ void model_shard(Model *model)
         narrow_layer(model, &b->mlp_norm, unit, SPLIT_NONE);
         narrow_layer(model, &b->up, unit, SPLIT_OUTPUTS);
         narrow_layer(model, &b->down, unit, SPLIT_INPUTS);
+        narrow_experts(model, &b->experts, unit);
     }
     narrow_layer(model, &model->final_norm, end, SPLIT_NONE);
     narrow_layer(model, &model->pooler, end, SPLIT_NONE);

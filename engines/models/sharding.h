@@ -27,6 +27,7 @@ Share stage_blocks(const Architecture *shape, Parallel layout, int stage);
 /* The pipeline rank that has the unit. A tied token table has a copy on the last too. */
 int unit_owner(const Model *model, Parallel layout, int unit);
 bool unit_is_held(const Model *model, int unit); /* By this rank. */
+bool param_is_held(const Model *model, const Param *param);
 bool model_ties_head(const Model *model);
 
 /* Whether no earlier tensor or pipeline rank has the same elements. */
@@ -38,7 +39,8 @@ typedef struct {
     int row; /* Where that starts in the rank's share of the segment. */
 } Region;
 
-Region segment_region(const Param *param, const Segment *segment, int stripe, int ranks, int rank);
+/* It has no outputs if the parameter is an expert's that other ranks hold. */
+Region segment_region(const Param *param, const Segment *segment, int stripe, Parallel layout, int rank);
 Region segment_own_region(const Model *model, const Param *param, const Segment *segment,
                           int stripe);
 

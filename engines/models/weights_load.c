@@ -5,6 +5,7 @@
 #include "base/random.h"
 #include "engines/models/family.h"
 #include "engines/models/low_rank.h"
+#include "engines/models/mixture.h"
 #include "engines/models/streaming.h"
 #include "engines/models/weights.h"
 #include "engines/store/layout.h"
@@ -18,6 +19,7 @@ struct Loader {
     Archive *archive;
     bool *accounted; /* For each of the archive's tensors. */
     int index, twin; /* The tensor being read, and the head that is stored beside it. */
+    size_t start;    /* Of the segment in that tensor. */
     Peft peft;       /* If the folder is an adapter, which is merged into its base. */
     LowRank change;  /* Its part of the tensor being read. */
     bool streams;    /* Values go to `sink`, and are not read at all until there is one. */
@@ -60,7 +62,7 @@ static Status account_for(const Loader *loader, int index, TensorInfo wanted, Er
 static Status read_finite(void *context, size_t first, size_t count, float *values, Error *err)
 {
     const Loader *loader = context;
-    TRY(archive_read_finite(loader->archive, loader->index, first, count, values, err));
+    TRY(archive_read_finite(loader->archive, loader->index, loader->start + first, count, values, err));
     low_rank_add(&loader->change, first, count, values);
     return OK;
 }
@@ -97,12 +99,18 @@ static Status load_segment(Loader *loader, const Param *param, const Segment *se
     bool tied = &param->var == model->tokens && model->shape.tied;
     int twin = tied ? archive_find(loader->archive, LM_HEAD) : -1;
     int index = find_tensor(loader, segment->name);
+    Stacked found = {.info = segment_info(param, segment)};
+    if (index < 0 && model->shape.experts.count) {
+        found = find_stacked(model, param, segment);
+        index = found.name[0] ? find_tensor(loader, found.name) : -1;
+    }
     if (index < 0 && twin < 0)
         return bad_input(err, "%s: the weights lack tensor %s, which config.json implies",
                          loader->folder.text, segment->name);
     loader->index = index < 0 ? twin : index;
     loader->twin = twin;
-    TRY(account_for(loader, loader->index, segment_info(param, segment), err));
+    loader->start = found.first;
+    TRY(account_for(loader, loader->index, found.info, err));
     bool both = index >= 0 && twin >= 0;
     if (both)
         TRY(account_for(loader, twin, segment_info(param, segment), err));

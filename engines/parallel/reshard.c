@@ -42,7 +42,7 @@ static Region exported(const Cursor *c, Parallel source, int rank)
     if (at.pipeline != unit_owner(c->model, source, param->unit) ||
         (param->axis == SPLIT_NONE && at.tensor > 0))
         return (Region){0};
-    Region all = segment_region(param, c->rows.segment, c->stripe, source.tensor, at.tensor);
+    Region all = segment_region(param, c->rows.segment, c->stripe, source, at.tensor);
     Share rows = share_of(all.outputs.count, source.data * source.context,
                           at.data * source.context + at.context);
     return (Region){{all.outputs.first + rows.first, rows.count}, all.inputs, all.row + rows.first};
