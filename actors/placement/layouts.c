@@ -5,12 +5,14 @@
 
 enum { N_NEAREST = 3, N_AXES = 7 };
 
-static const char *const AXES[N_AXES] = {"data",           "tensor",  "pipeline",
-                                         "virtual_stages", "context", "expert", "zero"};
+static const char *const AXES[N_AXES] = {"data",    "tensor", "pipeline", "virtual_stages",
+                                         "context", "expert", "zero"};
 
 static int axis_of(Parallel p, int axis)
 {
-    return (int[N_AXES]){p.data, p.tensor, p.pipeline, p.virtual_stages, p.context, parallel_expert_groups(p), p.zero}[axis];
+    return (int[N_AXES]){
+        p.data, p.tensor, p.pipeline, p.virtual_stages, p.context, parallel_expert_groups(p),
+        p.zero}[axis];
 }
 
 void layout_append_overrides(Text *out, Role role, Parallel from, Parallel to)
@@ -37,10 +39,12 @@ typedef struct {
     bool trains, only_tensor;
     int most_ranks;
     int experts; /* 1 for a dense model. */
+    bool has_encoder;
 } Limits;
 
 typedef enum {
     SUITS,
+    CUTS_OFF_THE_ENCODER,
     SPLITS_A_HEAD,
     TOO_NARROW,
     WITHOUT_EXPERTS,
@@ -56,6 +60,8 @@ typedef enum {
 
 static Fault fault_of(const Limits *limits, Parallel p)
 {
+    if (limits->has_encoder && (p.pipeline > 1 || p.context > 1))
+        return CUTS_OFF_THE_ENCODER;
     if (limits->key_heads % (p.tensor * p.context))
         return SPLITS_A_HEAD;
     int groups = parallel_expert_groups(p);
@@ -81,6 +87,9 @@ static Fault fault_of(const Limits *limits, Parallel p)
 static void explain(const Limits *limits, Parallel p, Text *out)
 {
     switch (fault_of(limits, p)) {
+    case CUTS_OFF_THE_ENCODER:
+        text_appendf(out, "an encoder-decoder takes neither pipeline nor context ranks");
+        break;
     case SPLITS_A_HEAD:
         text_appendf(out, "%s is %d, which does not divide the model's %d key head%s",
                      p.context > 1 ? "tensor x context" : "tensor", p.tensor * p.context,
@@ -96,7 +105,9 @@ static void explain(const Limits *limits, Parallel p, Text *out)
                      limits->experts);
         break;
     case EXPERTS_WITHOUT_RANKS:
-        text_appendf(out, "experts are divided among the tensor ranks, so tensor must be a multiple of expert");
+        text_appendf(
+            out,
+            "experts are divided among the tensor ranks, so tensor must be a multiple of expert");
         break;
     case TOO_SHALLOW:
         text_appendf(out, "pipeline x virtual_stages is %d, and the model has only %d block%s",
@@ -136,6 +147,7 @@ static void narrow_to(Limits *limits, const Architecture *shape)
     if (shape->experts.count)
         limits->mlp_width = MIN(limits->mlp_width, shape->experts.width);
     limits->experts = greatest_divisor(limits->experts, MAX(shape->experts.count, 1));
+    limits->has_encoder |= shape->encoder_blocks > 0;
     limits->vocabulary = MIN(limits->vocabulary, shape->vocabulary);
     limits->blocks = MIN(limits->blocks, shape->blocks);
 }
@@ -221,7 +233,8 @@ static void offer(Nearest *n, Parallel p)
     int others = p.tensor * p.context * p.pipeline;
     const int data[] = {n->asked.data, parallel_ranks(n->asked) / others,
                         n->limits->most_ranks / others, 2, 1};
-    p.expert = greatest_divisor(greatest_divisor(n->limits->experts, p.tensor), parallel_expert_groups(n->asked));
+    p.expert = greatest_divisor(greatest_divisor(n->limits->experts, p.tensor),
+                                parallel_expert_groups(n->asked));
     p.virtual_stages =
         p.pipeline > 1 ? MIN(n->asked.virtual_stages, n->limits->blocks / p.pipeline) : 1;
     for (size_t i = 0; i < LENGTH(data); i++) {

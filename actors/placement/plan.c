@@ -18,6 +18,8 @@ static int64_t request_samples(const Plan *plan, Role role)
     int64_t held_out = MAX(plan->inputs->eval.n, plan->inputs->questions.n);
     if (!config_is_online(&plan->config))
         return MAX(rows, held_out) * algorithm->unit_samples;
+    if (role == GENERATOR)
+        held_out *= MAX(1, plan->config.eval.generator.num_beams);
     int64_t trained = rows * plan->config.rl.samples_per_prompt;
     if (role_trains(role, plan->purpose))
         return trained;

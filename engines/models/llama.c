@@ -37,8 +37,10 @@ static void read_shared(Settings *s, Architecture *a, Defaults defaults)
     h->width = setting_size(s, "head_dim",
                             defaults.head_width ? defaults.head_width : a->width / h->queries);
     setting_quotient(s, "num_attention_heads", h->queries, "num_key_value_heads", h->keys);
-    a->norm_eps = (float)setting_positive(s, "rms_norm_eps", defaults.norm_eps ? defaults.norm_eps : 1e-6);
+    a->norm_eps =
+        (float)setting_positive(s, "rms_norm_eps", defaults.norm_eps ? defaults.norm_eps : 1e-6);
     a->activation = setting_activation(s, "hidden_act", "silu");
+    a->dropout.at[DROP_ATTENTION] = setting_rate(s, "attention_dropout", 0);
     a->tied = setting_flag(s, "tie_word_embeddings", false);
     a->qkv_bias = a->attention_out_bias = setting_flag(s, "attention_bias", false);
     a->frequencies = read_frequencies(s, h->width, defaults.theta);
@@ -77,7 +79,8 @@ static void read_mistral(Settings *s, Architecture *a)
 
 static void read_mixtral(Settings *s, Architecture *a)
 {
-    read_shared(s, a, (Defaults){.max_positions = 131072, .key_heads = 8, .norm_eps = 1e-5, .theta = 1e6});
+    read_shared(
+        s, a, (Defaults){.max_positions = 131072, .key_heads = 8, .norm_eps = 1e-5, .theta = 1e6});
     a->qkv_bias = a->attention_out_bias = false;
     read_window(s, a, a->max_positions);
     mixture_read_mixtral(s, a);
@@ -151,9 +154,12 @@ static Var *block(Pass *p, const Model *m, int i, Var *x, const Inputs *in)
     rotate(p, qkv, in->angles, m->heads);
     x = attention_sublayer(p, m, i, qkv, x, in);
     Var *normed = rms_norm(p, x, b->mlp_norm, a->norm_eps);
-    if (b->experts.router.weight)
+    if (!b->experts.router.weight)
+        return mlp_output(p, m, i, gate(p, linear(p, normed, b->up, NULL), a->activation), x);
+    if (!drops(p, m, DROP_MLP_OUT))
         return mixture_of_experts(p, m, &b->experts, normed, x);
-    return linear(p, gate(p, linear(p, normed, b->up, NULL), a->activation), b->down, x);
+    return drop_and_add(p, m, DROP_MLP_OUT, i, mixture_of_experts(p, m, &b->experts, normed, NULL),
+                        x);
 }
 
 static Var *finish(Pass *p, const Model *m, Var *x)

@@ -46,13 +46,15 @@ static void add_once(json_t *list, json_t *name)
     json_array_append_new(list, name);
 }
 
-enum { LAYERS_A_BLOCK = 4 };
+enum { LAYERS_A_BLOCK = 7 };
 
 /* NULL if it can take no factors. Where a model has experts, only its attention can. */
 static Layer *linear_layer(const Model *model, int index)
 {
     Block *b = &model->blocks[index / LAYERS_A_BLOCK];
-    Layer *layer = (Layer *[]){&b->qkv, &b->attention_out, &b->up, &b->down}[index % LAYERS_A_BLOCK];
+    Layer *layer =
+        (Layer *[]){&b->qkv, &b->attention_out, &b->cross_query, &b->cross_kv, &b->cross_out,
+                    &b->up,  &b->down}[index % LAYERS_A_BLOCK];
     bool is_mlp = layer == &b->up || layer == &b->down;
     return layer->weight && !(is_mlp && model->shape.experts.count) ? layer : NULL;
 }

@@ -159,10 +159,10 @@ static Var *expert_linear(Pass *pass, Var *x, Var *const *weights, const Dispatc
             continue;
         device_linear(pass->device, some_rows(y->value, rows), some_rows(x->value, rows),
                       weights[e]->value, (Tensor){0}, (Tensor){0});
-        pass_record(
-            pass,
-            (Node){
-                .backward = expert_linear_backward, .out = y, .in = {x, weights[e]}, .rows = rows});
+        pass_record(pass, (Node){.backward = expert_linear_backward,
+                                 .out = y,
+                                 .in = {x, weights[e]},
+                                 .rows = rows});
     }
     pass->flops += 2.0 * (double)y->value.size * x->value.cols;
     return y;
@@ -180,11 +180,11 @@ static void mix_backward(Pass *pass, const Node *node)
         pass_to_residual(pass, residual, node->out->grad);
 }
 
-/* `results` is NULL if no row chose an expert of this rank. Without a residual the sum is partial.
- */
+/* `results` is NULL if no row chose an expert of this rank. */
 static Var *mix(Pass *pass, Var *results, Var *weights, Tensor places, Var *residual, int width)
 {
-    Var *y = (residual ? pass_var : pass_passing_var)(pass, places.rows, width);
+    bool is_whole = pass->mesh->tensor.size == 1;
+    Var *y = (is_whole ? pass_var : pass_passing_var)(pass, places.rows, width);
     LAUNCH(pass->device, mix, y->value, value_of(results), places, weights->value,
            value_of(residual));
     pass_record(pass, (Node){.backward = mix_backward,
@@ -216,6 +216,7 @@ Var *mixture_of_experts(Pass *pass, const Model *model, const Experts *experts, 
     if (ranks->size == 1)
         return mix(pass, results, weights, d.places, residual, shape->width);
     Var *y = sum_partials(pass, ranks, mix(pass, results, weights, d.places, NULL, shape->width));
-    add_residual(pass, y, residual);
+    if (residual)
+        add_residual(pass, y, residual);
     return y;
 }

@@ -56,7 +56,8 @@ bool param_is_first_copy(const Model *model, const Param *param)
            (param->axis != SPLIT_NONE || mesh->tensor.rank == 0);
 }
 
-Region segment_region(const Param *param, const Segment *segment, int stripe, Parallel layout, int rank)
+Region segment_region(const Param *param, const Segment *segment, int stripe, Parallel layout,
+                      int rank)
 {
     Share holders = holders_of(param, layout);
     int ranks = holders.count, own = rank % ranks;
@@ -140,6 +141,8 @@ void model_shard(Model *model)
     narrow(model, model->tokens, UNIT_TOKENS, SPLIT_OUTPUTS);
     narrow(model, model->positions, UNIT_START, SPLIT_NONE);
     narrow(model, model->token_types, UNIT_START, SPLIT_NONE);
+    narrow(model, model->distance_biases[0], UNIT_START, SPLIT_NONE);
+    narrow(model, model->distance_biases[1], UNIT_START, SPLIT_NONE);
     narrow_layer(model, &model->embedding_norm, UNIT_START, SPLIT_NONE);
     for (int unit = UNIT_FIRST_BLOCK; unit < end; unit++) {
         Block *b = &model->blocks[unit - UNIT_FIRST_BLOCK];
@@ -150,6 +153,11 @@ void model_shard(Model *model)
         narrow_layer(model, &b->query_norm, unit, SPLIT_NONE);
         narrow_layer(model, &b->key_norm, unit, SPLIT_NONE);
         narrow_layer(model, &b->attention_out, unit, SPLIT_INPUTS);
+        narrow_layer(model, &b->cross_norm, unit, SPLIT_NONE);
+        narrow_layer(model, &b->cross_query, unit, SPLIT_OUTPUTS);
+        narrow_layer(model, &b->cross_kv, unit, SPLIT_OUTPUTS);
+        narrow_layer(model, &b->cross_out, unit, SPLIT_INPUTS);
+        narrow_layer(model, &b->last_norm, unit, SPLIT_NONE);
         narrow_layer(model, &b->mlp_norm, unit, SPLIT_NONE);
         narrow_layer(model, &b->up, unit, SPLIT_OUTPUTS);
         narrow_layer(model, &b->down, unit, SPLIT_INPUTS);
@@ -157,6 +165,11 @@ void model_shard(Model *model)
     }
     narrow_layer(model, &model->final_norm, end, SPLIT_NONE);
     narrow_layer(model, &model->pooler, end, SPLIT_NONE);
-    if (!model_ties_head(model))
+    narrow_layer(model, &model->transform, end, SPLIT_NONE);
+    narrow_layer(model, &model->transform_norm, end, SPLIT_NONE);
+    narrow_layer(model, &model->order_head, end, SPLIT_NONE);
+    if (model_ties_head(model))
+        narrow(model, model->head.bias, end, SPLIT_OUTPUTS);
+    else
         narrow_layer(model, &model->head, end, model->shape.labels ? SPLIT_NONE : SPLIT_OUTPUTS);
 }

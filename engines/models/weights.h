@@ -10,7 +10,8 @@ Status weights_load(Model *model, const char *folder, Error *err);
  * are bf16 and the device widens such, freezes it with a base of that type: half the memory. */
 void weights_keep_stored_type(Model *model, const char *folder);
 void weights_randomize(Model *model, uint64_t seed);
-/* Those two leave a new head as zeros; this draws it, if it is to be random. */
+/* Those two leave a new head and other new parameters as zeros; this draws those that are to be
+ * random. */
 void weights_start_head(Model *model, uint64_t seed);
 
 /* Writes weights and config to `folder`, with the tokenizer of `source`, the folder that the model

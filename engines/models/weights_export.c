@@ -110,7 +110,8 @@ Status weights_write_file(const Model *model, const ExportSettings *settings, Pa
 static Status name_pad_token(const Model *model, const char *folder, Error *err)
 {
     Path path = path_join(folder, "tokenizer_config.json");
-    if (!model->shape.labels || !is_file(path.text) || !layout_has_tokenizer(folder))
+    if (!model->shape.labels || model->shape.pad < 0 || !is_file(path.text) ||
+        !layout_has_tokenizer(folder))
         return OK;
     Tokenizer *tokenizer;
     TRY(tokenizer_load(&tokenizer, folder, err));
@@ -134,8 +135,11 @@ static json_t *adapter_config(const Export *e)
     json_object_update_new(
         config, json_pack("{ss? ss? ss so? sb}", "base_model_name_or_path", e->settings->base_name,
                           "revision", e->settings->revision, "task_type",
-                          classifies ? "SEQ_CLS" : "CAUSAL_LM", "modules_to_save",
-                          classifies ? json_pack("[s]", "score") : NULL, "inference_mode", true));
+                          classifies                       ? "SEQ_CLS"
+                          : e->model->shape.encoder_blocks ? "SEQ_2_SEQ_LM"
+                                                           : "CAUSAL_LM",
+                          "modules_to_save", classifies ? json_pack("[s]", "score") : NULL,
+                          "inference_mode", true));
     return config;
 }
 

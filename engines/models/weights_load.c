@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "base/random.h"
 #include "engines/models/family.h"
 #include "engines/models/low_rank.h"
@@ -28,7 +29,15 @@ struct Loader {
 
 static bool is_stored(const Model *model, const Param *param)
 {
-    return !param->is_factor && !(model->shape.new_head && &param->var == model->head.weight);
+    HeadStart start = model->shape.new_head;
+    bool is_new_head =
+        (start == HEAD_OF_ZEROS || start == HEAD_RANDOM) && &param->var == model->head.weight;
+    return !param->is_factor && !param->is_new && !is_new_head;
+}
+
+static const char *tied_head_name(const Model *model)
+{
+    return model->shape.family->tied_head ? model->shape.family->tied_head : LM_HEAD;
 }
 
 static bool is_filled(const Model *model, const Param *param)
@@ -62,7 +71,8 @@ static Status account_for(const Loader *loader, int index, TensorInfo wanted, Er
 static Status read_finite(void *context, size_t first, size_t count, float *values, Error *err)
 {
     const Loader *loader = context;
-    TRY(archive_read_finite(loader->archive, loader->index, loader->start + first, count, values, err));
+    TRY(archive_read_finite(loader->archive, loader->index, loader->start + first, count, values,
+                            err));
     low_rank_add(&loader->change, first, count, values);
     return OK;
 }
@@ -74,10 +84,11 @@ static Status read_tied(void *context, size_t first, size_t count, float *values
     float *stored = NEW(float, count);
     Status status = archive_read(loader->archive, loader->twin, first, count, stored, err);
     if (status == OK && memcmp((void *)stored, (void *)values, count * sizeof *values) != 0)
-        status = bad_input(err,
-                           "%s: %s differs from the embedding that config.json ties it to; set "
-                           "tie_word_embeddings to false there",
-                           archive_file(loader->archive, loader->twin), LM_HEAD);
+        status =
+            bad_input(err,
+                      "%s: %s differs from the embedding that config.json ties it to; set "
+                      "tie_word_embeddings to false there",
+                      archive_file(loader->archive, loader->twin), tied_head_name(loader->model));
     free(stored);
     return status;
 }
@@ -97,7 +108,7 @@ static Status load_segment(Loader *loader, const Param *param, const Segment *se
     const Model *model = loader->model;
     /* A tied matrix may be stored under either name, or under both. */
     bool tied = &param->var == model->tokens && model->shape.tied;
-    int twin = tied ? archive_find(loader->archive, LM_HEAD) : -1;
+    int twin = tied ? archive_find(loader->archive, tied_head_name(model)) : -1;
     int index = find_tensor(loader, segment->name);
     Stacked found = {.info = segment_info(param, segment)};
     if (index < 0 && model->shape.experts.count) {
@@ -178,6 +189,15 @@ static bool is_in_unused_module(const Family *family, const char *name)
     return family->unused && starts_with(name, family->unused);
 }
 
+/* An encoder-decoder's files may repeat its token table, and the first had a bias that nothing
+ * read. */
+static bool is_encoder_decoder_leftover(const char *name)
+{
+    return string_is(name, "encoder.embed_tokens.weight") ||
+           string_is(name, "decoder.embed_tokens.weight") ||
+           ends_with(name, "EncDecAttention.relative_attention_bias.weight");
+}
+
 /* What older libraries saved beside the weights, and a head that a new one replaces. */
 static bool is_unneeded(const Loader *loader, const char *name)
 {
@@ -188,14 +208,26 @@ static bool is_unneeded(const Loader *loader, const char *name)
     return ends_with(name, ".attn.bias") || ends_with(name, ".attn.masked_bias") ||
            ends_with(name, "rotary_emb.inv_freq") || ends_with(name, "embeddings.position_ids") ||
            is_in_unused_module(model->shape.family, name) ||
+           (model->shape.encoder_blocks && is_encoder_decoder_leftover(name)) ||
            (model->shape.new_head && string_is(name, LM_HEAD));
+}
+
+static void start_anew_if_missing(const Loader *loader, Param *param)
+{
+    const char *name = param->segments[0].name;
+    if (!param->may_be_new || param->is_new || find_tensor(loader, name) >= 0)
+        return;
+    param->is_new = true;
+    if (mesh_leads(loader->model->mesh))
+        log_warning("%s lacks %s, which starts at random", loader->folder.text, name);
 }
 
 static Status load_all(Loader *loader, Error *err)
 {
     const Model *model = loader->model;
     for (size_t i = 0; i < model->n_params; i++) {
-        const Param *param = model->params[i];
+        Param *param = model->params[i];
+        start_anew_if_missing(loader, param);
         for (int s = 0; s < param->n_segments && is_stored(model, param); s++)
             TRY(load_adapted(loader, param, &param->segments[s], err));
     }
@@ -296,12 +328,12 @@ static Status draw(void *context, size_t first, size_t count, float *values, Err
 }
 
 /* `index` counts the stored tensors before this one. */
-static Distribution distribution_of(const Model *model, const Param *param, uint64_t seed,
-                                    int64_t index)
+static Distribution distribution_of(const Model *model, const Param *param, const Segment *segment,
+                                    uint64_t seed, int64_t index)
 {
+    float deviation = segment->deviation ? segment->deviation : model->shape.init_deviation;
     return (Distribution){random_key(seed, STREAM_WEIGHTS, index), param->kind == PARAM_GAIN,
-                          param->kind == PARAM_MATRIX ? model->shape.init_deviation : 0,
-                          model->device->threads};
+                          param->kind == PARAM_MATRIX ? deviation : 0, model->device->threads};
 }
 
 void weights_randomize(Model *model, uint64_t seed)
@@ -310,7 +342,8 @@ void weights_randomize(Model *model, uint64_t seed)
     for (size_t i = 0; i < model->n_params; i++) {
         const Param *param = model->params[i];
         for (int s = 0; s < param->n_segments && is_stored(model, param); s++) {
-            Distribution distribution = distribution_of(model, param, seed, tensors++);
+            Distribution distribution =
+                distribution_of(model, param, &param->segments[s], seed, tensors++);
             if (!is_filled(model, param))
                 segment_import(model, param, &param->segments[s], draw, &distribution, NULL);
         }
@@ -324,12 +357,31 @@ Status weights_stream_random(const Model *model, uint64_t seed, const Param *par
     int64_t index = segment - param->segments;
     for (size_t i = 0; model->params[i] != param; i++)
         index += is_stored(model, model->params[i]) ? model->params[i]->n_segments : 0;
-    Distribution distribution = distribution_of(model, param, seed, index);
+    Distribution distribution = distribution_of(model, param, segment, seed, index);
     return segment_stream(param, segment, draw, &distribution, sink, err);
+}
+
+/* Whether there are any. Their numbers count down from below those of a score head and of LoRA. */
+static bool draw_new_params(const Model *model, uint64_t seed)
+{
+    bool any = false;
+    for (size_t i = 0; i < model->n_params; i++) {
+        const Param *param = model->params[i];
+        for (int s = 0; s < param->n_segments && param->is_new && !is_filled(model, param); s++) {
+            const Segment *segment = &param->segments[s];
+            Distribution distribution =
+                distribution_of(model, param, segment, seed, -3 - (int64_t)i * MAX_SEGMENTS - s);
+            segment_import(model, param, segment, draw, &distribution, NULL);
+            any = true;
+        }
+    }
+    return any;
 }
 
 void weights_start_head(Model *model, uint64_t seed)
 {
+    if (draw_new_params(model, seed))
+        model_round_master(model);
     if (model->shape.new_head != HEAD_RANDOM)
         return;
     /* The deviation of Stiennon et al. 2020, which gives scores of about unit size. */

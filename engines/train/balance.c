@@ -89,9 +89,9 @@ double balance_run(Stages *stages, const Work *work, MicroBatches *micro, double
     Balancing b = {
         {NEW(double, 2 * (size_t)model->shape.experts.count), .settle = settle}, work, micro, coef};
     /* The first backward pass needs the choices of all rows, so a forward pass counts them first,
-     * unless that one follows all rows anyway. */
+     * unless that one follows all rows anyway. Counts are never taken under dropout. */
     const Mesh *mesh = model->mesh;
-    if (mesh->all.size > 1 || work->micro_batches > 1) {
+    if (mesh->all.size > 1 || work->micro_batches > 1 || model_has_dropout(model)) {
         stages_run(stages, &(Work){count_stage, rows_in, &b, work->micro_batches});
         settle(&b.balance);
     }

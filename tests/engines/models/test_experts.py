@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification
 
 from support.emulator import emulated, needs_emulator
-from support.peft_models import load_adapted
+from support.peft_models import load_adapter
 from support.tiny_models import editing_json, editing_tensors
 from support.tiny_tokenizers import EOS, prompt_of
 from support.torch_models import (
@@ -108,7 +108,9 @@ def test_scores_and_greedy_replies(cli, zoo, name):
 def test_stacked_experts_give_the_same_bits(cli, zoo, editable, name):
     folder = folder_of(zoo, name)
     stacked = editable(folder)
-    save_file(load_language_model(folder, torch.float32).state_dict(), stacked / "model.safetensors")
+    save_file(
+        load_language_model(folder, torch.float32).state_dict(), stacked / "model.safetensors"
+    )
     assert not any("gate_up_proj" in key for key in load_file(folder / "model.safetensors"))
     assert cli.score(stacked, TEXTS) == cli.score(folder, TEXTS)
     with editing_tensors(stacked) as tensors:
@@ -162,7 +164,7 @@ def test_an_adapter_takes_the_attention(cli, zoo):
     assert sorted(config["target_modules"]) == ["k_proj", "o_proj", "q_proj", "v_proj"]
     rows = cli.score(adapter, TEXTS)
     assert rows != cli.score(folder, TEXTS)
-    assert_logprobs_match(load_adapted(folder, adapter), rows)
+    assert_logprobs_match(load_adapter(load_language_model(folder), adapter), rows)
     refused = cli.train(EXAMPLES, settings | {"policy.lora.targets": ["up_proj"]}, status=2)
     assert "up_proj" in refused.stderr
 

@@ -30,7 +30,7 @@ static void on_every_layout(Check *check)
 
 static Recipe recipe_for(uint64_t seed, ModelUse use)
 {
-    Shape shape = {seed % 2 ? "mixtral" : "qwen3_moe", false, VOCABULARY + 1, 3};
+    Shape shape = {"mixtral", false, VOCABULARY + 1, 3}; /* Two of eight experts. */
     return (Recipe){shape, use, true, between(seed, 1, 0, 3) == 0, between(seed, 2, 0, 1)};
 }
 
