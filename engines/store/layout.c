@@ -37,7 +37,9 @@ bool is_plain_name(const char *name)
 bool layout_has_tokenizer(const char *folder)
 {
     return is_file(path_join(folder, "tokenizer.json").text) ||
-           is_file(path_join(folder, "vocab.txt").text);
+           is_file(path_join(folder, "vocab.txt").text) ||
+           (is_file(path_join(folder, "vocab.json").text) &&
+            is_file(path_join(folder, "merges.txt").text));
 }
 
 bool layout_is_adapter(const char *folder)
