@@ -44,6 +44,10 @@ ModelUse role_model_use(const Config *config, Role role)
 {
     if (role == POLICY && config->algorithm == ALGORITHM_REWARD_MODEL)
         return USE_AS_REWARD_MODEL;
+    if (role == POLICY && config->algorithm == ALGORITHM_MLM)
+        return USE_AS_MASKED_MODEL;
+    if (role == POLICY && config->algorithm == ALGORITHM_CLASSIFY)
+        return USE_AS_NEW_CLASSIFIER;
     return role == REWARD   ? USE_AS_CLASSIFIER
            : role == CRITIC ? USE_AS_CRITIC
                             : USE_AS_LANGUAGE_MODEL;
@@ -121,6 +125,11 @@ Status actor_check_version(const Actor *actor, const Message *request, Error *er
 Status actor_read_out(Actor *actor, Message *request, Message *reply, Error *err)
 {
     TRY(actor_check_version(actor, request, err));
+    if (request->teaching.vocabulary) {
+        reply->parts = PART_TEACHER | PART_COLUMN(ENTROPY);
+        return runner_teach(actor->runner, &request->batch, request->teaching, request->temperature,
+                            err);
+    }
     reply->parts = PART_COLUMN(request->column);
     return runner_score_tokens(actor->runner, &request->batch, request->temperature,
                                request->column, err);

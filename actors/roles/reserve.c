@@ -35,6 +35,13 @@ static Status reserve_optimizer(Actor *actor, const TrainerConfig *c, Error *err
     return optimizer_create(&actor->optimizer, actor->model, settings, err);
 }
 
+static Lessons lessons_of(const Config *config, Role role)
+{
+    if (config->algorithm != ALGORITHM_DISTILL || (role != POLICY && role != REFERENCE))
+        return (Lessons){NO_LESSONS};
+    return (Lessons){role == POLICY ? IS_TAUGHT : TEACHES, config->distill.top_k};
+}
+
 Status actor_reserve(Actor *actor, const char *folder, int max_length, int unit_samples, Error *err)
 {
     TRY(model_create_sharded(&actor->model, actor->device, actor_mesh(actor), folder,
@@ -45,12 +52,15 @@ Status actor_reserve(Actor *actor, const char *folder, int max_length, int unit_
     bool trains = role_trains(actor->role, actor->purpose);
     const TrainerConfig *trainer = role_trainer(&actor->config, actor->role);
     TRY(trains ? reserve_optimizer(actor, trainer, err) : model_allocate(actor->model, err));
+    if (trains && actor->role == POLICY)
+        model_set_dropout(actor->model, actor->config.policy.dropout);
     RunnerLimits limits = {
         .micro_batch_tokens = role_placement(&actor->config, actor->role)->micro_batch_tokens,
         .max_length = max_length,
         .unit_samples = unit_samples,
         .trains = trains,
         .recomputes = trains && trainer->recompute,
+        .lessons = lessons_of(&actor->config, actor->role),
     };
     return runner_create(&actor->runner, actor->model, limits, err);
 }

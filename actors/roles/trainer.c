@@ -35,12 +35,24 @@ static Status load(Actor *actor, Message *request, Message *reply UNUSED, Error 
     return OK;
 }
 
+static double balance_coef(const Actor *actor)
+{
+    if (actor->role != POLICY)
+        return 0;
+    double coef = actor->config.policy.balance_coef;
+    return coef == FROM_MODEL ? actor->model->shape.experts.balance_coef : coef;
+}
+
 static Status loss(Actor *actor, Message *request, Message *reply, Error *err)
 {
     TRY(actor_check_version(actor, request, err));
+    double share = request->loss.share > 0 ? request->loss.share : 1;
+    request->loss.balance_coef = share * balance_coef(actor);
     reply->parts = request->loss.finds_values ? PART_COLUMN(VALUE) : 0;
-    return runner_loss(actor->runner, &request->batch, &request->loss, request->backward,
-                       actor->version, &reply->stats, err);
+    TRY(runner_loss(actor->runner, &request->batch, &request->loss, request->backward,
+                    actor->version, &reply->stats, err));
+    reply->stats.balance *= share;
+    return OK;
 }
 
 static Status step(Actor *actor, Message *request, Message *reply, Error *err)

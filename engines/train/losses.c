@@ -17,7 +17,17 @@ bool loss_is_per_token(LossKind kind)
 
 bool loss_reads_scalars(LossKind kind)
 {
-    return kind == LOSS_VALUE || kind == LOSS_RANKING;
+    return kind == LOSS_VALUE || loss_reads_sequences(kind);
+}
+
+bool loss_classifies(LossKind kind)
+{
+    return kind == LOSS_CLASS || kind == LOSS_MULTI_LABEL || kind == LOSS_REGRESSION;
+}
+
+bool loss_reads_sequences(LossKind kind)
+{
+    return kind == LOSS_RANKING || loss_classifies(kind);
 }
 
 static bool reads(const Loss *loss, Column column)
@@ -30,6 +40,7 @@ static bool reads(const Loss *loss, Column column)
     case REFERENCE_LOGPROB: return loss->kl_coef > 0;
     case VALUE:
     case RETURN: return loss->kind == LOSS_VALUE && !loss->finds_values;
+    case ENTROPY: return loss->kind == LOSS_DISTILL;
     case TOKEN_REWARD: return loss->finds_values;
     default: return false;
     }
@@ -101,6 +112,12 @@ static TokenGradient regularize(const Loss *loss, const Sample *sample, int toke
     return (TokenGradient){(float)dlogprob, (float)dentropy};
 }
 
+/* The largest logit's log-probability is -log_sum. The slack is for the rounding of both. */
+static bool is_likeliest(TokenStats output)
+{
+    return output.logprob + output.log_sum > -1e-5F;
+}
+
 TokenGradient token_loss(const Loss *loss, const Sample *sample, int token, TokenStats output,
                          LossStats *stats)
 {
@@ -113,7 +130,28 @@ TokenGradient token_loss(const Loss *loss, const Sample *sample, int token, Toke
                    token_weight(loss, sample);
         stats->loss += dlogprob * output.logprob;
     }
+    if (loss->kind == LOSS_MASKED) {
+        stats->parts[0] += dlogprob * output.logprob;
+        stats->accuracy += is_likeliest(output) / loss->denominator;
+    }
     return regularize(loss, sample, token, output, dlogprob, stats);
+}
+
+/* Hinton et al. 2015, section 2. KL(q || p) = -H(q) - sum of q log p. */
+TokenGradient distill_loss(const Loss *loss, const Sample *sample, int token, float logprob,
+                           double soft_logprob, LossStats *stats)
+{
+    double hard_weight = (1 - loss->soft_weight) / loss->denominator;
+    double kl = -sample->columns[ENTROPY].at[token] - soft_logprob;
+    stats->parts[0] -= logprob / loss->denominator;
+    stats->parts[1] += kl / loss->denominator;
+    stats->loss += distill_kl_weight(loss) * kl - hard_weight * logprob;
+    return (TokenGradient){(float)-hard_weight, 0};
+}
+
+double distill_kl_weight(const Loss *loss)
+{
+    return loss->soft_weight * loss->temperature * loss->temperature / loss->denominator;
 }
 
 /* Zheng et al. 2025, equation 7: every token has the geometric mean of the reply's ratios. */
@@ -130,9 +168,14 @@ static void sequence_loss(const Loss *loss, const Sample *sample, const TokenSta
         gradients[t] = regularize(loss, sample, t, outputs[t], slope / n, stats);
 }
 
-/* max((V - R)^2, (clip(V, V_old +- e) - R)^2) / 2 */
+/* max((V - R)^2, (clip(V, V_old +- e) - R)^2) / 2, unless the caller gives the gradients. */
 float value_loss(const Loss *loss, const Sample *sample, int token, float value, LossStats *stats)
 {
+    if (loss->kind == LOSS_WEIGHTED) {
+        double slope = -sample->columns[ADVANTAGE].at[token] * token_weight(loss, sample);
+        stats->loss += slope * value;
+        return (float)slope;
+    }
     double old = sample->columns[VALUE].at[token], target = sample->columns[RETURN].at[token];
     double range = loss->value_clip > 0 ? loss->value_clip : INFINITY;
     double free = value - target, held = clamp(value, old - range, old + range) - target;

@@ -5,8 +5,9 @@
 #include <string.h>
 
 #include "engines/parallel/timetable.h"
+#include "engines/train/lessons.h"
 #include "engines/train/losses.h"
-#include "engines/train/outputs.h"
+#include "engines/train/request_checks.h"
 #include "engines/train/stages.h"
 
 struct Runner {
@@ -28,7 +29,7 @@ static Var *run_worst(void *runner, Pass *pass, int stage, int micro_batch UNUSE
     Packed packed = packed_worst_case(r->capacity, r->capacity, 0);
     x = model_forward(pass, r->model, &packed, NULL, stage, x);
     if (is_last(r->model, stage))
-        outputs_plan(r->model, pass, x);
+        outputs_plan(r->model, r->limits.lessons, pass, x);
     return x;
 }
 
@@ -42,7 +43,8 @@ Status runner_create(Runner **out, const Model *model, RunnerLimits limits, Erro
     Runner *runner = NEW(Runner, 1);
     if (!limits.micro_batch_tokens)
         limits.micro_batch_tokens = model->device->kernels->micro_batch_tokens;
-    int rows = MAX(limits.micro_batch_tokens, limits.unit_samples * limits.max_length);
+    int longest = limits.max_length + model->shape.orders_sentences;
+    int rows = MAX(limits.micro_batch_tokens, limits.unit_samples * longest);
     *runner = (Runner){model, limits, ROUND_UP(rows, model->mesh->sequence.size)};
     outputs_reserve(&runner->room, runner->capacity, model->shape.labels);
     Work worst = {run_worst, worst_rows, runner, .backward = limits.trains};
@@ -97,24 +99,10 @@ static int rows_in(void *job, int micro_batch)
     return micro->packed.ids.n;
 }
 
-static Status check_samples(const Runner *runner, const Batch *batch, Reading reading, Error *err)
-{
-    const Architecture *shape = &runner->model->shape;
-    for (int i = 0; i < batch->n; i++) {
-        const Sample *sample = &batch->samples[i];
-        if (!sample->prompt.n || (reading == READ_REPLY && !sample_trained_tokens(sample)) ||
-            sample->reply.n > runner->limits.max_length - sample->prompt.n)
-            return failure(err, "sample %d is empty or longer than %d tokens", i,
-                           runner->limits.max_length);
-        TRY(architecture_check_ids(shape, &sample->prompt, err));
-        TRY(architecture_check_ids(shape, &sample->reply, err));
-    }
-    return OK;
-}
-
 static Status run(const Runner *runner, Job *job, bool backward, Error *err)
 {
-    TRY(check_samples(runner, job->micro.batch, job->micro.reading, err));
+    TRY(check_samples(&runner->model->shape, runner->limits, job->micro.batch, job->micro.reading,
+                      err));
     if (!job->micro.batch->n)
         return OK;
     job->outputs.micro = &job->micro;
@@ -123,6 +111,15 @@ static Status run(const Runner *runner, Job *job, bool backward, Error *err)
     micro_batches_free(&job->micro);
     TRY(mesh_finish(runner->model->mesh, err));
     return device_finish(runner->model->device, err);
+}
+
+static Status check_finite(const Model *model, const float *results, size_t count, Error *err)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!isfinite(results[i]))
+            return failure(err, "the model's output is NaN or infinite%s",
+                           model_overflow_advice(model));
+    return OK;
 }
 
 /* `results` is zeros, for each reply token or each sample's labels. */
@@ -142,11 +139,7 @@ static Status read_out(const Runner *runner, Job *job, bool backward, float *res
     TRY(status);
     group_merge(&model->mesh->all, results, count * sizeof *results);
     TRY(mesh_finish(model->mesh, err));
-    for (size_t i = 0; i < count; i++)
-        if (!isfinite(results[i]))
-            return failure(err, "the model's output is NaN or infinite%s",
-                           model_overflow_advice(model));
-    return OK;
+    return check_finite(model, results, count, err);
 }
 
 static Status read_column(const Runner *runner, Job *job, bool backward, Column column, Error *err)
@@ -172,6 +165,35 @@ Status runner_score_tokens(Runner *runner, Batch *batch, double temperature, Col
     return read_column(runner, &job, false, column, err);
 }
 
+static Status read_distributions(const Runner *runner, Job *job, size_t rows, Error *err)
+{
+    const Mesh *mesh = runner->model->mesh;
+    TRY(run(runner, job, false, err));
+    taught_merge(&mesh->all, job->outputs.taught, job->outputs.teaching, rows);
+    TRY(mesh_finish(mesh, err));
+    return check_finite(runner->model, job->outputs.taught.entropies, rows, err);
+}
+
+Status runner_teach(Runner *runner, Batch *batch, Teaching teaching, double temperature, Error *err)
+{
+    TRY(check_teaching(&runner->model->shape, runner->limits, batch, teaching, temperature, err));
+    int64_t *starts = NEW(int64_t, (size_t)batch->n + 1);
+    for (int i = 0; i < batch->n; i++)
+        starts[i + 1] = starts[i] + sample_trained_tokens(&batch->samples[i]);
+    size_t rows = (size_t)starts[batch->n];
+    Job job = job_for(runner, batch, READ_REPLY, 1);
+    job.outputs.temperature = temperature;
+    job.outputs.starts = starts;
+    job.outputs.teaching = teaching;
+    job.outputs.taught = taught_create(teaching, rows);
+    Status status = read_distributions(runner, &job, rows, err);
+    if (status == OK)
+        taught_hand_out(job.outputs.taught, teaching, batch);
+    taught_free(job.outputs.taught);
+    free(starts);
+    return status;
+}
+
 Status runner_classify(Runner *runner, const Batch *batch, float *logits, Error *err)
 {
     Job job = job_for(runner, batch, READ_SEQUENCE, 1);
@@ -183,12 +205,9 @@ Status runner_loss(Runner *runner, const Batch *batch, const Loss *loss, bool ba
                    int64_t version, LossStats *stats, Error *err)
 {
     const Mesh *mesh = runner->model->mesh;
-    int unit = loss_unit_samples(loss->kind);
-    if (loss_reads_scalars(loss->kind) != runner->model->shape.labels ||
-        unit > runner->limits.unit_samples || (backward && !runner->limits.trains))
-        return failure(err, "this model was not prepared for that loss");
-    TRY(loss_check(loss, batch, err));
-    Job job = job_for(runner, batch, loss->kind == LOSS_RANKING ? READ_SEQUENCE : READ_REPLY, unit);
+    TRY(check_loss(&runner->model->shape, runner->limits, batch, loss, backward, err));
+    Reading reading = loss_reads_sequences(loss->kind) ? READ_SEQUENCE : READ_REPLY;
+    Job job = job_for(runner, batch, reading, loss_unit_samples(loss->kind));
     job.outputs.temperature = loss->temperature;
     job.outputs.loss = loss;
     job.outputs.version = version;

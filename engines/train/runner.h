@@ -2,9 +2,7 @@
  * same calls with the whole batch, and gets all the results. */
 #pragma once
 
-#include "engines/models/model.h"
-#include "protocol/batch.h"
-#include "protocol/loss.h"
+#include "engines/train/outputs.h"
 
 typedef struct {
     int micro_batch_tokens; /* 0: the default. */
@@ -12,6 +10,7 @@ typedef struct {
     int unit_samples;       /* The most that a loss keeps together. */
     bool trains;            /* The model's optimizer must exist already. */
     bool recomputes;        /* Trades a second forward pass for the memory of activations. */
+    Lessons lessons;
 } RunnerLimits;
 
 typedef struct Runner Runner;
@@ -24,6 +23,9 @@ double runner_flops(const Runner *runner); /* This rank's. */
 /* Fills `column`: log-probabilities from a language model, values from a critic. */
 Status runner_score_tokens(Runner *runner, Batch *batch, double temperature, Column column,
                            Error *err);
+/* Fills each sample's teacher_probs, teacher_ids and ENTROPY. */
+Status runner_teach(Runner *runner, Batch *batch, Teaching teaching, double temperature,
+                    Error *err);
 /* logits is [samples, labels]. */
 Status runner_classify(Runner *runner, const Batch *batch, float *logits, Error *err);
 

@@ -81,6 +81,73 @@ static void malformed_messages_are_refused(void **state UNUSED)
     assert_refused(message_decode(&got, "\x93\x63\x80\x90", 4, &err), "protocol version 99");
 }
 
+static Message marked_example(void)
+{
+    Message m = {.type = MESSAGE_LOSS,
+                 .loss = {LOSS_DISTILL, .teaching = {9, 2}, .soft_weight = 0.5, .share = 0.25},
+                 .sampling = {.num_beams = MAX_BEAMS, .length_penalty = -1, .top_p_decay = 0.9},
+                 .stats = {.balance = 3, .parts = {1, 2}, .order_accuracy = 0.5},
+                 .parts = PART_TOKENS | PART_TEACHER};
+    Sample *s = batch_add(&m.batch);
+    tokens_append(&s->prompt, (int32_t[]){5, 6, 7, 8}, 4);
+    tokens_append(&s->reply, (int32_t[]){1, 2}, 2);
+    tokens_append(&s->places, (int32_t[]){0, 3}, 2);
+    tokens_append(&s->documents, (int32_t[]){1, 3}, 2);
+    tokens_append(&s->teacher_ids, (int32_t[]){1, 2, 3, 4}, 4);
+    s->second_segment = 2;
+    s->resets_positions = true;
+    s->targets = (Floats){COPY((float[]){1}, 1), 1};
+    s->teacher_probs = (Floats){NEW(float, 4), 4};
+    s->teacher_probs.at[3] = 0.75F;
+    return m;
+}
+
+static void marks_and_a_teachers_distribution_travel(void **state UNUSED)
+{
+    Error err;
+    Message sent = marked_example(), got;
+    Text bytes = message_encode(&sent);
+    assert_ok(message_decode(&got, bytes.data, bytes.length, &err));
+    const Sample *a = sent.batch.samples, *b = got.batch.samples;
+    assert_true(tokens_equal(&a->places, &b->places) && tokens_equal(&a->documents, &b->documents));
+    assert_true(b->second_segment == 2 && b->resets_positions && !b->resets_attention);
+    assert_true(b->targets.n == 1 && b->targets.at[0] == 1);
+    assert_true(tokens_equal(&a->teacher_ids, &b->teacher_ids) && b->teacher_probs.at[3] == 0.75F);
+    assert_true(got.loss.teaching.vocabulary == 9 && got.loss.teaching.top_k == 2);
+    assert_true(got.loss.soft_weight == 0.5 && got.loss.share == 0.25);
+    assert_true(got.sampling.num_beams == MAX_BEAMS && got.sampling.length_penalty == -1);
+    assert_true(got.stats.balance == 3 && got.stats.parts[1] == 2);
+    message_free(&got);
+    batch_free(&sent.batch);
+    text_free(&bytes);
+}
+
+#define ASSERT_BAD_WITH(change, fragment)               \
+    do {                                                \
+        Message m = marked_example();                   \
+        change;                                         \
+        Text bytes = message_encode(&m);                \
+        assert_bad(bytes.data, bytes.length, fragment); \
+        text_free(&bytes);                              \
+        batch_free(&m.batch);                           \
+    } while (0)
+
+static void marks_and_settings_out_of_range_are_refused(void **state UNUSED)
+{
+    ASSERT_BAD_WITH(m.batch.samples->places.ids[1] = 4, "masked places");
+    ASSERT_BAD_WITH(m.batch.samples->places.ids[1] = 0, "masked places");
+    ASSERT_BAD_WITH(m.batch.samples->places.ids[0] = -1, "masked places");
+    ASSERT_BAD_WITH(m.batch.samples->places.n = 1, "a masked place for each");
+    ASSERT_BAD_WITH(m.batch.samples->documents.ids[0] = 0, "documents");
+    ASSERT_BAD_WITH(m.batch.samples->documents.ids[1] = 4, "documents");
+    ASSERT_BAD_WITH(m.batch.samples->second_segment = 5, "second segment");
+    ASSERT_BAD_WITH(m.batch.samples->targets.at[0] = NAN, "target");
+    ASSERT_BAD_WITH(m.sampling.num_beams++, "num_beams");
+    ASSERT_BAD_WITH(m.sampling.top_p_min = NAN, "sampling");
+    ASSERT_BAD_WITH(m.loss.teaching.top_k = 10, "distillation");
+    ASSERT_BAD_WITH(m.loss.share = 2, "share");
+}
+
 static void damaged_messages_never_crash(void **state UNUSED)
 {
     Message sent = example();
@@ -126,6 +193,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_the_named_parts_travel),
         cmocka_unit_test(malformed_messages_are_refused),
+        cmocka_unit_test(marks_and_a_teachers_distribution_travel),
+        cmocka_unit_test(marks_and_settings_out_of_range_are_refused),
         cmocka_unit_test(damaged_messages_never_crash),
         cmocka_unit_test(results_attach_by_id),
     };

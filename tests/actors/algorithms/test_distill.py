@@ -1,0 +1,115 @@
+"""Distillation against PyTorch: every step's metrics, and the final weights."""
+
+import json
+
+import pytest
+import torch
+from torch.nn.functional import cross_entropy, kl_div, log_softmax
+
+from support.tiny_tokenizers import EOS, VOCAB, byte_level
+from support.torch_training import Replay
+from support.training_checks import EXAMPLES, assert_run_matches, offline
+
+pytest_plugins = ["support.fixtures"]
+
+
+class Distill(Replay):
+    """Hinton et al. 2015."""
+
+    def measure(self, rows):
+        """The loss, the KL and the cross-entropy, each a mean over the replies' tokens."""
+        students, teachers, targets = [], [], []
+        for row in rows:
+            prompt, reply = self.encode(row["prompt"]), [*self.encode(row["completion"]), EOS]
+            ids = torch.tensor([prompt + reply[:-1]])
+            students.append(self.policy.model(ids).logits[0, -len(reply) :])
+            teachers.append(self.reference(ids).logits[0, -len(reply) :])
+            targets += reply
+        student, teacher = torch.cat(students).double(), torch.cat(teachers).double()
+        weight, temperature = self.settings["distill.weight"], self.settings["distill.temperature"]
+        teacher = teacher[:, : student.shape[1]]
+        teacher, kept = teacher.topk(self.settings.get("distill.top_k") or teacher.shape[1])
+        kl = kl_div(
+            log_softmax(student / temperature, -1).gather(1, kept),
+            log_softmax(teacher / temperature, -1),
+            log_target=True,
+            reduction="batchmean",
+        )
+        hard = cross_entropy(student, torch.tensor(targets))
+        return weight * temperature**2 * kl + (1 - weight) * hard, kl, hard
+
+    def step(self, step, rows):
+        loss, kl, hard = self.measure(rows)
+        self.note(kl=kl, perplexity=hard.exp())
+        self.update_policy(loss, step)
+
+
+def distill(student, teacher, changes=()):
+    own = {"reference.model": teacher, "distill.weight": 0.7, "distill.temperature": 2.0}
+    return offline("distill", student, own | dict(changes))
+
+
+OPTIONS = {
+    "exact": {},
+    "only the teacher, sharpened": {"distill.weight": 1, "distill.temperature": 0.5},
+    "top k": {"distill.top_k": 5},
+    "exact in slices": {"distill.piece_tokens": 7, "policy.micro_batch_tokens": 16},
+    "top k in pieces": {"distill.top_k": 40, "distill.piece_tokens": 25, "policy.recompute": True},
+}
+
+
+@pytest.mark.parametrize("option", OPTIONS)
+def test_steps_match_pytorch(cli, zoo, option):
+    settings = distill(zoo.language_model("gpt2"), zoo.language_model("qwen3"), OPTIONS[option])
+    assert_run_matches(Distill(cli.train(EXAMPLES, settings)))
+
+
+@pytest.mark.parametrize(("student", "teacher", "top_k"), [(9, 0, 0), (0, 30, 0), (3, 30, 50)])
+def test_vocabularies_may_be_padded_differently(cli, zoo, student, teacher, top_k):
+    settings = distill(
+        zoo.language_model("llama", vocab_size=VOCAB + student),
+        zoo.language_model("gpt2", vocab_size=VOCAB + teacher),
+        {"distill.top_k": top_k, "steps": 2},
+    )
+    assert_run_matches(Distill(cli.train(EXAMPLES, settings)))
+
+
+def test_more_rows_than_a_chunk_of_logits(cli, zoo):
+    """With so many logits a row, each head takes 128 rows at a time."""
+    sizes = {"vocab_size": 2**18, "n_embd": 8, "n_head": 1, "n_layer": 1}
+    models = [zoo.language_model("gpt2", seed, **sizes) for seed in (0, 1)]
+    rows = [{"prompt": "So", "completion": "~" * 130}]
+    settings = distill(*models, {"steps": 1, "batch_size": 1, "distill.top_k": 3})
+    replay = assert_run_matches(Distill(cli.train(rows, settings)))
+    assert len(replay.encode(rows[0]["completion"])) > 128
+
+
+def test_sharded_student_and_teacher(cli, zoo):
+    changes = {"policy.parallel.tensor": 2, "reference.parallel.pipeline": 2, "steps": 2}
+    changes |= {"distill.piece_tokens": 30}
+    settings = distill(zoo.language_model("llama"), zoo.language_model("qwen3"), changes)
+    assert_run_matches(Distill(cli.train(EXAMPLES, settings)))
+
+
+def test_evaluation_reports_the_same_measures(cli, zoo, tmp_path):
+    held_out = tmp_path / "held_out.json"
+    held_out.write_text(json.dumps(EXAMPLES[2:]))
+    changes = {"data.eval": held_out, "distill.piece_tokens": 12, "steps": 1}
+    run = cli.train(
+        EXAMPLES, distill(zoo.language_model("gpt2"), zoo.language_model("qwen3"), changes)
+    )
+    loss, kl, hard = assert_run_matches(Distill(run)).measure(EXAMPLES[2:])
+    reported = [run.evaluations[-1][f"eval/{name}"] for name in ("loss", "kl", "perplexity")]
+    assert reported == pytest.approx([loss.item(), kl.item(), hard.exp().item()], rel=1e-4)
+
+
+def test_a_teacher_that_does_not_fit_is_refused(cli, zoo):
+    student, teacher = zoo.language_model("gpt2"), zoo.language_model("qwen3")
+    refusals = {
+        "another tokenizer": distill(student, zoo.over(byte_level(VOCAB - 20))),
+        "but its tokenizer has": distill(student, zoo.language_model("gpt2", vocab_size=VOCAB - 1)),
+        "distill.top_k": distill(student, teacher, {"distill.top_k": VOCAB + 1}),
+        "reference.model": offline("distill", student),
+    }
+    for words, settings in refusals.items():
+        assert words in cli.train(EXAMPLES, settings, status=2).stderr
