@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "engines/parallel/timetable.h"
+#include "engines/train/balance.h"
 #include "engines/train/lessons.h"
 #include "engines/train/losses.h"
 #include "engines/train/request_checks.h"
@@ -27,6 +28,8 @@ static Var *run_worst(void *runner, Pass *pass, int stage, int micro_batch UNUSE
 {
     const Runner *r = runner;
     Packed packed = packed_worst_case(r->capacity, r->capacity, 0);
+    if (r->limits.trains)
+        balance_plan(r->model, pass, r->capacity);
     x = model_forward(pass, r->model, &packed, NULL, stage, x);
     if (is_last(r->model, stage))
         outputs_plan(r->model, r->limits.lessons, pass, x);
@@ -107,7 +110,10 @@ static Status run(const Runner *runner, Job *job, bool backward, Error *err)
         return OK;
     job->outputs.micro = &job->micro;
     micro_batches_cut(&job->micro);
-    stages_run(runner->stages, &(Work){run_stage, rows_in, job, job->micro.count, backward});
+    Work work = {run_stage, rows_in, job, job->micro.count, backward};
+    double balance_coef = backward ? job->outputs.loss->balance_coef : 0;
+    double balance = balance_run(runner->stages, &work, &job->micro, balance_coef);
+    job->outputs.stats.balance += balance;
     micro_batches_free(&job->micro);
     TRY(mesh_finish(runner->model->mesh, err));
     return device_finish(runner->model->device, err);
