@@ -54,11 +54,9 @@ static _Noreturn void become(const Command *command, Starter starter, pid_t pare
 
 void launcher_prepare(void)
 {
-    signal(SIGCHLD, SIG_DFL); /* If inherited as ignored, exits could not be waited for. */
-    /* OpenMP's idle threads spin for milliseconds by default, on the cores that the next actor, or
-     * their own descheduled partner, needs. These bound that in GCC's and LLVM's runtime. */
-    setenv("GOMP_SPINCOUNT", "4000", false);
-    setenv("KMP_BLOCKTIME", "1", false);
+    struct sigaction old; /* While it is ignored, exits cannot be waited for. */
+    if (sigaction(SIGCHLD, NULL, &old) == 0 && old.sa_handler == SIG_IGN)
+        signal(SIGCHLD, SIG_DFL);
 }
 
 Path rank_log(const char *logs, int rank)

@@ -130,18 +130,22 @@ static void add_option(Command *c, const char *name, const char *value)
         add(&c->words, string_format("%s=%s", name, value));
 }
 
+static void add_unless_set(Command *c, const char *setting)
+{
+    char *name = string_format("%.*s", (int)strcspn(setting, "="), setting);
+    if (!getenv(name))
+        add(&c->environment, string_copy(setting));
+    free(name);
+}
+
 static void add_mpiexec(Command *c, const Starters *s, const StartOrder *order)
 {
     c->program = s->mpiexec.text;
     add(&c->words, string_copy(s->mpiexec.text));
     add(&c->words, string_copy("-n"));
     add(&c->words, string_format("%d", order->n_ranks));
-    for (const char *const *setting = s->mpi->environment; *setting; setting++) {
-        char *name = string_format("%.*s", (int)strcspn(*setting, "="), *setting);
-        if (!getenv(name))
-            add(&c->environment, string_copy(*setting));
-        free(name);
-    }
+    for (const char *const *setting = s->mpi->environment; *setting; setting++)
+        add_unless_set(c, *setting);
 }
 
 static void add_srun(Command *c, const Starters *s, const StartOrder *order)
@@ -177,6 +181,10 @@ Command starters_command(const Starters *s, const StartOrder *order, int rank)
         if (order->starter == START_DIRECTLY ||
             !slurm_would_mislead(*setting, order->starter == START_BY_SRUN))
             add(&c.environment, string_copy(*setting));
+    /* OpenMP's idle threads spin for milliseconds by default, on the cores that the next actor, or
+     * their own descheduled partner, needs. These bound that in GCC's and LLVM's runtime. */
+    add_unless_set(&c, "GOMP_SPINCOUNT=4000");
+    add_unless_set(&c, "KMP_BLOCKTIME=1");
     if (order->starter == START_BY_MPIEXEC)
         add_mpiexec(&c, s, order);
     else if (order->starter == START_BY_SRUN)

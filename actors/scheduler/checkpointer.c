@@ -12,7 +12,7 @@ bool checkpoint_is_due(const Checkpointer *c)
     int every = config->checkpoint.every;
     double seconds = 60 * config->checkpoint.minutes;
     return config->checkpoint.keep && c->run->step > 0 &&
-           ((every && c->run->step % every == 0) ||
+           (c->is_asked_for || (every && c->run->step % every == 0) ||
             (seconds > 0 && clock_seconds() - c->began >= seconds));
 }
 
@@ -70,6 +70,7 @@ static Status write_own_files(Checkpointer *c, const Progress *progress, const L
 {
     TRY(checkpoint_begin(c->run->config->output, c->step, &c->partial, err));
     TRY(progress_write(progress, c->run->config, c->partial.text, err));
+    TRY(kept_state_write(c->kept, c->partial.text, err));
     return lookahead_save(lookahead, c->partial.text, err);
 }
 
@@ -79,6 +80,7 @@ void checkpointer_begin(Checkpointer *c, const Progress *progress, const Lookahe
     worker_join(&c->worker, INFINITY);
     c->step = progress->step;
     c->is_last = is_last;
+    c->is_asked_for = false;
     c->began = clock_seconds();
     if ((c->status = write_own_files(c, progress, lookahead, &c->err))) {
         give_up(c);

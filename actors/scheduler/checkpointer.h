@@ -2,18 +2,21 @@
  * request, and a thread then makes the whole durable. */
 #pragma once
 
+#include "actors/scheduler/kept_state.h"
 #include "actors/scheduler/lookahead.h"
 #include "actors/scheduler/progress.h"
 #include "actors/scheduler/run_folder.h"
 #include "actors/telemetry/worker.h"
 
-/* Set the first two; the rest starts as zero. */
+/* Set the first three; the rest starts as zero. */
 typedef struct {
     const Run *run;
     const RunFolder *folder;
+    const KeptState *kept;
 
     int64_t step;
     bool is_last;
+    bool is_asked_for; /* At the end of this step, whatever the intervals. */
     Path partial;
     double began; /* When the latest did, or else the training. */
     Agenda agendas[N_ROLES];

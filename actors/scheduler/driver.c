@@ -7,13 +7,12 @@
 #include "actors/placement/verdict.h"
 #include "actors/scheduler/catalogue.h"
 #include "actors/scheduler/signals.h"
-#include "actors/scheduler/training.h"
 #include "actors/scheduler/warnings.h"
 #include "actors/telemetry/plan_report.h"
 #include "actors/telemetry/telemetry.h"
 #include "base/log.h"
 
-typedef struct {
+struct Driver {
     Run run;
     Algorithm algorithm;
     Machine machine;
@@ -22,7 +21,8 @@ typedef struct {
     RunFolder folder;
     Training training;
     Telemetry *telemetry;
-} Driver;
+    bool is_started;
+};
 
 /* From here on the run's config holds what `auto` chose. */
 static Status make_plan(Driver *d, Purpose purpose, Error *err)
@@ -77,7 +77,7 @@ static void introduce_run(const Driver *d)
              (long long)run->n_steps);
 }
 
-static Status drive(Driver *d, Error *err)
+Status driver_start(Driver *d, Error *err)
 {
     Run *run = &d->run;
     TRY(telemetry_create(&d->telemetry, run->config, err));
@@ -92,15 +92,27 @@ static Status drive(Driver *d, Error *err)
     TRY(training_start(&d->training, err));
     introduce_run(d);
     warn_of_small_disk(&d->plan);
-    catch_stop_signals();
-    telemetry_resume(d->telemetry, d->training.written.metrics);
-    telemetry_start(d->telemetry, d->plan.actors[POLICY].memory.parameters);
-    TRY(training_run(&d->training, err));
-    lookahead_clear(&d->training.lookahead, run);
-    return cluster_stop(run->cluster, err);
+    d->is_started = true;
+    return OK;
 }
 
-static Driver *driver_create(const Config *config)
+Training *driver_training(Driver *d)
+{
+    return &d->training;
+}
+
+bool driver_has_steps(const Driver *d)
+{
+    return d->is_started;
+}
+
+void driver_start_telemetry(Driver *d)
+{
+    telemetry_resume(d->telemetry, d->training.written.metrics);
+    telemetry_start(d->telemetry, d->plan.actors[POLICY].memory.parameters);
+}
+
+Driver *driver_create(const Config *config)
 {
     Driver *d = NEW(Driver, 1);
     d->algorithm = algorithm_for(config);
@@ -123,16 +135,39 @@ static void driver_destroy(Driver *d)
     free(d);
 }
 
-Status drive_run(const Config *config, Error *err)
+Status driver_finish(Driver *d, Status status, Error *err)
 {
-    Driver *d = driver_create(config);
-    Status status = drive(d, err);
+    if (status == OK && d->is_started) {
+        lookahead_clear(&d->training.lookahead, &d->run);
+        status = cluster_stop(d->run.cluster, err);
+    }
     training_close(&d->training);
-    cluster_destroy(d->run.cluster, status,
-                    err); /* Its devices are free while W&B is waited for. */
+    /* Its devices are free while W&B is waited for. */
+    cluster_destroy(d->run.cluster, status, err);
     telemetry_finish(d->telemetry, status, err);
     driver_destroy(d);
     return status;
+}
+
+static Status drive(Driver *d, Error *err)
+{
+    TRY(driver_start(d, err));
+    if (!d->is_started)
+        return OK;
+    catch_stop_signals();
+    driver_start_telemetry(d);
+    Training *t = &d->training;
+    for (Status learnt = OK;; learnt = d->algorithm.learn(&d->run, &t->rollout, err)) {
+        TRY(training_next(t, learnt, err));
+        if (!t->is_in_step)
+            return OK;
+    }
+}
+
+Status drive_run(const Config *config, Error *err)
+{
+    Driver *d = driver_create(config);
+    return driver_finish(d, drive(d, err), err);
 }
 
 static Status evaluate_alone(Driver *d, Error *err)

@@ -32,6 +32,11 @@ void request_stop(void)
     requested = true;
 }
 
+void forget_stop(void)
+{
+    requested = false;
+}
+
 bool stop_requested(void)
 {
     return requested;

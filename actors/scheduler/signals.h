@@ -7,4 +7,5 @@
  * closed standard error, as when Ctrl-C ends a `tee`, is no longer fatal. */
 void catch_stop_signals(void);
 void request_stop(void);
+void forget_stop(void); /* For the next run in this process. */
 bool stop_requested(void);

@@ -34,6 +34,8 @@ static Status restore(Training *t, const ResumePoint *from, Error *err)
     run->n_steps = data_order_steps(&t->order);
     run->kl_coef = p->kl_coef;
     run->has_published = t->is_updating = false;
+    t->checkpointer.is_asked_for = false;
+    TRY(kept_state_read(&t->kept, from->checkpoint.text, err));
     TRY(scoring_replay_from(run->scoring, run->config->output, p->step, err));
     return is_saved && !from->changed
                ? lookahead_load(&t->lookahead, run, &t->order, from->checkpoint.text, err)
@@ -43,7 +45,7 @@ static Status restore(Training *t, const ResumePoint *from, Error *err)
 Status training_open(Training *t, Error *err)
 {
     t->order = data_order_create(t->run->config, &t->run->inputs.train);
-    t->checkpointer = (Checkpointer){t->run, t->folder};
+    t->checkpointer = (Checkpointer){t->run, t->folder, &t->kept};
     TRY(restore(t, &t->origin, err));
     int64_t step = t->origin.checkpoint.text[0] ? t->run->step : -1;
     if (step > 0 &&
@@ -90,18 +92,31 @@ static int64_t last_to_collect(const Run *run)
     return run->config->checkpoint.keep ? last : MIN(last, run->n_steps);
 }
 
-static Status train_on(Training *t, Rollout *rollout, Error *err)
+static Status begin_step(Training *t, Error *err)
 {
     Run *run = t->run;
-    double began = clock_seconds();
+    note_state(t, "training", run->step++);
+    metrics_begin(&run->metrics, run->step);
+    run->metrics.scope = "train";
+    memset(run->updates, 0, sizeof run->updates);
+    memset(run->seconds, 0, sizeof run->seconds);
+    run->agenda.flops = 0;
+    t->step_began = clock_seconds();
+    kept_state_begin_step(&t->kept);
     TRY(lookahead_fill(&t->lookahead, run, t->algorithm, &t->order, last_to_collect(run), err));
-    TRY(lookahead_take(&t->lookahead, run, rollout, err));
-    t->is_updating = true;
-    TRY(t->algorithm->learn(run, rollout, err));
+    TRY(lookahead_take(&t->lookahead, run, &t->rollout, err));
+    t->is_in_step = t->is_updating = true;
+    return OK;
+}
+
+static Status record_step(Training *t, Error *err)
+{
+    Run *run = t->run;
+    const Rollout *rollout = &t->rollout;
     if (config_is_online(run->config))
         TRY(publish_weights(run, err));
     t->is_updating = t->progress.models_saved = false;
-    double seconds = clock_seconds() - began;
+    double seconds = clock_seconds() - t->step_began;
     report_step(run, rollout, seconds, run->agenda.flops);
     t->step_seconds += seconds;
     report_progress(run, t->step_seconds / (double)++t->steps_timed);
@@ -121,19 +136,14 @@ static bool reaches_kl_stop(const Run *run)
     return true;
 }
 
-static Status train(Training *t, Error *err)
+static Status finish_step(Training *t, Status learnt, Error *err)
 {
-    Run *run = t->run;
-    note_state(t, "training", run->step++);
-    metrics_begin(&run->metrics, run->step);
-    run->metrics.scope = "train";
-    memset(run->updates, 0, sizeof run->updates);
-    memset(run->seconds, 0, sizeof run->seconds);
-    run->agenda.flops = 0;
-    Rollout rollout = {0};
-    Status status = train_on(t, &rollout, err);
-    rollout_free(&rollout);
-    t->progress.reached_kl_stop = status == OK && reaches_kl_stop(run);
+    if (learnt)
+        kept_state_undo_step(&t->kept);
+    Status status = learnt ? learnt : record_step(t, err);
+    rollout_free(&t->rollout);
+    t->is_in_step = false;
+    t->progress.reached_kl_stop = status == OK && reaches_kl_stop(t->run);
     return status;
 }
 
@@ -152,7 +162,9 @@ static Status evaluate(Training *t, Error *err)
     Run *run = t->run;
     note_state(t, "evaluating", run->step);
     bool is_new = run->step > t->written.answers;
-    TRY(evaluate_policy(run, t->algorithm, is_new ? t->folder->eval_samples : NULL, err));
+    FILE *answers = is_new ? t->folder->eval_samples : NULL;
+    TRY(t->evaluate ? t->evaluate(t->context, answers, err)
+                    : evaluate_policy(run, t->algorithm, answers, err));
     t->written.answers = MAX(t->written.answers, run->step);
     report_evaluation(run);
     return keep_best(run, &t->progress.best, err);
@@ -229,7 +241,7 @@ static Status end_step(Training *t, bool *is_last, Error *err)
 }
 
 /* Step 0 is the starting evaluation alone. A checkpoint's step has no row, unless it owes one. */
-static Status take_steps(Training *t, Error *err)
+static Status take_up(Training *t, Error *err)
 {
     Run *run = t->run;
     metrics_release(&run->metrics);
@@ -237,14 +249,14 @@ static Status take_steps(Training *t, Error *err)
         metrics_begin(&run->metrics, 0);
     else if (t->progress.unevaluated)
         run->metrics.row = json_deep_copy(t->progress.unevaluated);
-    if (t->algorithm->roles[GENERATOR])
-        TRY(publish_weights(run, err));
-    for (bool is_last;;) {
-        TRY(end_step(t, &is_last, err));
-        if (is_last)
-            return OK;
-        TRY(train(t, err));
-    }
+    return t->algorithm->roles[GENERATOR] ? publish_weights(run, err) : OK;
+}
+
+static Status advance(Training *t, Error *err)
+{
+    bool is_last;
+    TRY(end_step(t, &is_last, err));
+    return is_last ? OK : begin_step(t, err);
 }
 
 static Status roll_back(Training *t, Error *err)
@@ -296,21 +308,29 @@ static Status end_early(Training *t, Error *err)
     return OK;
 }
 
-Status training_run(Training *t, Error *err)
+Status training_next(Training *t, Status learnt, Error *err)
 {
-    while (take_steps(t, err)) {
+    Status status = t->is_in_step ? finish_step(t, learnt, err) : take_up(t, err);
+    while (status || advance(t, err)) {
         long long step = t->run->step;
         if (!cluster_must_roll_back(t->run->cluster) && end_early(t, err) == OK)
             break;
         /* Asked again, as a trainer may have been lost while it saved. */
         if (!cluster_must_roll_back(t->run->cluster) || roll_back(t, err))
             return error_wrap(FAILED, err, "step %lld", step);
+        status = take_up(t, err);
     }
-    if (t->run->step < t->written.metrics)
+    if (!t->is_in_step && t->run->step < t->written.metrics)
         log_warning("the stop came during a replay, so the saved model is that of step %lld, "
                     "though metrics.jsonl reaches step %lld",
                     (long long)t->run->step, (long long)t->written.metrics);
     return OK;
+}
+
+Status training_drop_step(Training *t, Error *err)
+{
+    finish_step(t, FAILED, err);
+    return save_what_is_whole(t, err);
 }
 
 void training_close(Training *t)
@@ -319,6 +339,8 @@ void training_close(Training *t)
     lookahead_clear(&t->lookahead, t->run);
     checkpointer_finish(&t->checkpointer, &ignored);
     json_decref(t->progress.unevaluated);
+    rollout_free(&t->rollout);
+    kept_state_release(&t->kept);
     data_order_destroy(&t->order);
     *t = (Training){0};
 }
