@@ -20,7 +20,7 @@ typedef struct {
     bool was_told; /* To end its ranks. */
 } Crew;
 
-void launcher_prepare(void); /* Changes the environment, so call it before threads read that. */
+void launcher_prepare(void); /* Makes sure that children can be waited for. */
 /* If the order names no logs, all output goes to the descriptor `log`. */
 Status crew_start(Crew *crew, const Starters *starters, const StartOrder *order, int log,
                   Error *err);
