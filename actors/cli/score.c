@@ -3,6 +3,7 @@
 #include "actors/cli/commands.h"
 #include "actors/cli/local_model.h"
 #include "actors/telemetry/sample_json.h"
+#include "engines/data/labelled.h"
 #include "engines/train/runner.h"
 
 static const char HELP[] =
@@ -10,7 +11,8 @@ static const char HELP[] =
     "Prints a JSON line for each row of FILE: its ids, and a language model's logprobs of all but\n"
     "the first, or a classifier's logits.\n\n"
     "  MODEL         A Hugging Face folder, a Hub name or a run folder\n"
-    "  --input FILE  Rows with \"text\", \"ids\" or \"messages\"; - is standard input\n\n";
+    "  --input FILE  Rows with \"text\", \"ids\" or \"messages\"; - is standard input\n"
+    "                A classifier also takes the texts and pairs that classify does\n\n";
 
 static Status read_ids(const json_t *array, Tokens *ids, Error *err)
 {
@@ -43,12 +45,35 @@ static Status parse_messages(LocalModel *local, const RowReader *reader, Sample 
     return OK;
 }
 
+static Status parse_texts(LocalModel *local, const RowReader *reader, Field first, Field second,
+                          Sample *sample, Error *err)
+{
+    TRY(row_reader_text(reader, first.name, &sample->prompt_text, err));
+    TRY(need_tokenizer(local, err));
+    Segments segments;
+    Status status =
+        segments_encode(&segments, reader, local->tokenizer, &sample->prompt_text, second, err);
+    if (status == OK)
+        sample->second_segment = segments_join(&segments, local->tokenizer, &sample->prompt);
+    segments_free(&segments);
+    TRY(status);
+    if (local_model_admit(local, sample, 0, err))
+        return error_wrap(BAD_INPUT, err, "%s: \"%s\"", row_reader_where(reader), first.name);
+    return OK;
+}
+
 static Status parse_row(LocalModel *local, const RowReader *reader, Sample *sample, Error *err)
 {
     bool has_text = local->config.data.input_field || row_reader_field(reader, "text");
     const json_t *ids = has_text ? NULL : row_reader_field(reader, "ids");
     if (!ids && !has_text && row_reader_field(reader, "messages"))
         return parse_messages(local, reader, sample, err);
+    if (!ids && local->model->shape.labels && !local->config.data.input_field) {
+        Field first, second;
+        labelled_find_texts(reader, &(FieldNames){0}, &first, &second);
+        if (first.value)
+            return parse_texts(local, reader, first, second, sample, err);
+    }
     if (!ids) {
         TRY(row_reader_text(reader, "text", &sample->prompt_text, err));
         TRY(need_tokenizer(local, err));
@@ -103,6 +128,12 @@ static Status print_logprobs(Runner *runner, const Batch *rows, Error *err)
 
 static Status score(LocalModel *local, const char *input, Error *err)
 {
+    const Architecture *shape = &local->model->shape;
+    if (!shape->labels && !architecture_is_causal(shape))
+        return bad_input(err,
+                         "%s is a masked language model, which gives a text no log-probabilities; "
+                         "`troupe eval` with algorithm mlm measures it",
+                         local->folder.text);
     TRY(local_model_read_rows(local, input, "text", parse_row, err));
     TRY(local_model_load_weights(local, err));
     RunnerLimits limits = {local_model_micro_batch(local), local->longest, .unit_samples = 1};

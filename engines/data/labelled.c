@@ -58,7 +58,7 @@ void labelled_find_texts(const RowReader *reader, const FieldNames *names, Field
                                            {"premise", "hypothesis"}, {"question1", "question2"},
                                            {"question", "sentence"},  {"question", "passage"},
                                            {"text1", "text2"},        {"text_a", "text_b"}};
-    static const char *const USUAL[] = {"text", "sentence", "content", "review", "prompt", NULL};
+    static const char *const USUAL[] = {"text", "sentence", "content", "review", NULL};
     *first = field_find(reader, names->text, USUAL);
     *second = names->pair ? field_at(reader, names->pair) : (Field){0};
     for (size_t i = 0; i < LENGTH(PAIRS) && !names->text && !second->name; i++) {

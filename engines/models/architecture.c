@@ -2,49 +2,13 @@
 #include <stdlib.h>
 
 #include "base/files.h"
-#include "engines/models/family.h"
+#include "engines/models/heads.h"
 #include "engines/models/peft.h"
 #include "engines/store/layout.h"
 #include "engines/store/locate.h"
 #include "engines/text/tokenizer.h"
 
 enum { MAX_BLOCKS = 4096, MAX_ATTENTION_WIDTH = 1 << 20 };
-
-static void read_head(Settings *settings, Architecture *shape, ModelUse use)
-{
-    const Family *family = shape->family;
-    const char *stored =
-        json_string_value(json_array_get(json_object_get(shape->config, "architectures"), 0));
-    if (!stored)
-        stored = use == USE_AS_CLASSIFIER || !family->language_model ? family->classifier
-                                                                     : family->language_model;
-    if (string_is(stored, family->classifier)) {
-        int named = (int)json_object_size(json_object_get(shape->config, "id2label"));
-        shape->labels = named ? named : setting_size(settings, "num_labels", 2);
-    } else if (!string_is(stored, family->language_model)) {
-        settings_refuse(settings, "architecture %s is not supported; use %s%s%s", stored,
-                        family->classifier, family->language_model ? " or " : "",
-                        family->language_model ? family->language_model : "");
-    }
-
-    if (use == USE_AS_LANGUAGE_MODEL && shape->labels)
-        settings_refuse(settings, "%s is a classifier, and a language model is needed", stored);
-    if (use == USE_AS_CLASSIFIER && !shape->labels)
-        settings_refuse(settings, "%s is a language model; a reward model must be a %s", stored,
-                        family->classifier);
-    if (use != USE_AS_CRITIC && use != USE_AS_REWARD_MODEL)
-        return;
-    if (!family->language_model || shape->labels > 1)
-        settings_refuse(settings,
-                        "a %s must be a language model or a decoder with one output, and this "
-                        "is a %s with %d",
-                        use == USE_AS_CRITIC ? "critic" : "reward model to be trained", stored,
-                        shape->labels);
-    if (!shape->labels) {
-        shape->new_head = use == USE_AS_CRITIC ? HEAD_OF_ZEROS : HEAD_RANDOM;
-        shape->labels = 1;
-    }
-}
 
 /* Small configs often keep a default id that lies outside their vocabulary. */
 static int32_t token_id(const Architecture *shape, const json_t *value)
@@ -84,7 +48,7 @@ static Status read_config(Architecture *shape, ModelUse use, int adapter_labels,
     setting_must_be_off(&settings, "quantization_config");
     setting_must_be_off(&settings, "pruned_heads");
     setting_must_be_off(&settings, "add_cross_attention");
-    read_head(&settings, shape, use);
+    head_read(&settings, shape, use);
     shape->init_deviation = (float)setting_positive(&settings, "initializer_range", 0.02);
     shape->family->read(&settings, shape);
     if (shape->blocks > MAX_BLOCKS)
@@ -151,7 +115,8 @@ Status architecture_read(Architecture *out, const char *folder, ModelUse use, Er
         add_eos(out, generation);
         json_decref(generation);
     }
-    bool trains = use == USE_AS_REWARD_MODEL;
+    bool trains =
+        use == USE_AS_REWARD_MODEL || (use == USE_AS_NEW_CLASSIFIER && architecture_is_causal(out));
     bool settles_pad = trains ? layout_has_tokenizer(model_tokenizer_folder(folder).text)
                               : adapter_labels && layout_has_tokenizer(folder);
     return settles_pad ? take_pad_from_tokenizer(out, folder, trains, err) : OK;
@@ -223,13 +188,7 @@ static void write_both_rotary_forms(json_t *config)
 json_t *architecture_export(const Architecture *shape)
 {
     json_t *config = json_deep_copy(shape->config);
-    const char *name = shape->labels ? shape->family->classifier : shape->family->language_model;
-    json_object_set_new(config, "architectures", json_pack("[s]", name));
-    if (shape->new_head) {
-        json_object_del(config, "num_labels");
-        json_object_set_new(config, "id2label", json_pack("{ss}", "0", "LABEL_0"));
-        json_object_set_new(config, "label2id", json_pack("{si}", "LABEL_0", 0));
-    }
+    head_export(shape, config);
     write_both_rotary_forms(config);
     return config;
 }

@@ -1,7 +1,7 @@
 #include <stdlib.h>
 
-#include "engines/models/family.h"
 #include "engines/models/flat.h"
+#include "engines/models/heads.h"
 #include "engines/models/segment.h"
 
 static Status read_shape(Model *model, const char *folder, ModelUse use, Error *err)
@@ -23,17 +23,26 @@ Status model_create(Model **out, Device *device, const char *folder, ModelUse us
 Status model_create_sharded(Model **out, Device *device, const Mesh *mesh, const char *folder,
                             ModelUse use, Error *err)
 {
+    return model_create_for_task(out, device, mesh, folder, use, &(Task){0}, err);
+}
+
+Status model_create_for_task(Model **out, Device *device, const Mesh *mesh, const char *folder,
+                             ModelUse use, const Task *task, Error *err)
+{
     Model *model = NEW(Model, 1);
     model->device = device;
     model->mesh = mesh;
     model->weights.dtype = model->base.dtype = device->dtype;
     Status status = read_shape(model, folder, use, err);
+    if (status == OK)
+        status = head_take_task(&model->shape, task, err);
     if (status) {
         model_destroy(model);
         return status;
     }
     model->blocks = NEW(Block, model->shape.blocks);
     model->shape.family->declare(model);
+    head_mark_new(model);
     model_shard(model);
     flat_lay_out(model);
     *out = model;
