@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "engines/models/family.h"
+#include "engines/models/heads.h"
 #include "engines/models/low_rank.h"
 #include "engines/models/mixture.h"
 #include "engines/models/streaming.h"
@@ -208,6 +209,7 @@ static bool is_unneeded(const Loader *loader, const char *name)
     return ends_with(name, ".attn.bias") || ends_with(name, ".attn.masked_bias") ||
            ends_with(name, "rotary_emb.inv_freq") || ends_with(name, "embeddings.position_ids") ||
            is_in_unused_module(model->shape.family, name) ||
+           head_leaves_behind(&model->shape, name) ||
            (model->shape.encoder_blocks && is_encoder_decoder_leftover(name)) ||
            (model->shape.new_head && string_is(name, LM_HEAD));
 }
