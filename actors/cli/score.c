@@ -130,10 +130,12 @@ static Status score(LocalModel *local, const char *input, Error *err)
 {
     const Architecture *shape = &local->model->shape;
     if (!shape->labels && !architecture_is_causal(shape))
-        return bad_input(err,
-                         "%s is a masked language model, which gives a text no log-probabilities; "
-                         "`troupe eval` with algorithm mlm measures it",
-                         local->folder.text);
+        return bad_input(
+            err,
+            "%s: %s is a masked language model, which gives a text no "
+            "log-probabilities; `troupe eval` with algorithm mlm measures it",
+            path_join(local->folder.text, "config.json").text,
+            json_string_value(json_array_get(json_object_get(shape->config, "architectures"), 0)));
     TRY(local_model_read_rows(local, input, "text", parse_row, err));
     TRY(local_model_load_weights(local, err));
     RunnerLimits limits = {local_model_micro_batch(local), local->longest, .unit_samples = 1};

@@ -82,6 +82,8 @@ static void unpack(const RowHeader *header, const int32_t *body, Row *row)
 
 Status dataset_get(const Dataset *dataset, int index, Row *out, Error *err)
 {
+    if (dataset->maker.state)
+        return dataset->maker.get(dataset->maker.state, index, out, err);
     RowHeader header;
     int64_t offset = dataset->offsets[index];
     *out = (Row){0};
@@ -278,6 +280,8 @@ Status dataset_load(Dataset *out, const DataRequest *request, Error *err)
 
 size_t dataset_memory(const Dataset *dataset)
 {
+    if (dataset->maker.state)
+        return 0;
     return dataset->spool.recent.length +
            (size_t)dataset->n * (sizeof *dataset->offsets + sizeof(int));
 }
@@ -290,6 +294,7 @@ void dataset_free(Dataset *dataset)
     }
     free(dataset->parts);
     free(dataset->offsets);
+    free(dataset->row_tokens);
     spool_free(&dataset->spool);
     *dataset = (Dataset){0};
 }

@@ -16,6 +16,14 @@ typedef struct {
     RowCounts counts;
 } DataPart;
 
+/* Makes rows when they are asked for, in place of stored ones. It orders them itself, epoch after
+ * epoch, so an index may pass the data set's `n`. */
+typedef struct {
+    void *state; /* Borrowed. NULL if the rows are stored. */
+    Status (*get)(void *state, int index, Row *out, Error *err);
+    int tokens; /* That each row counts for. */
+} RowMaker;
+
 /* {0} is empty. */
 typedef struct {
     int n;
@@ -25,6 +33,8 @@ typedef struct {
     Spool spool;
     int64_t *offsets;
     size_t capacity;
+    RowMaker maker;
+    int *row_tokens; /* For a budget of tokens; else NULL. */
 } Dataset;
 
 typedef struct {

@@ -13,6 +13,7 @@ void row_free(Row *row)
     tokens_free(&row->chosen);
     tokens_free(&row->rejected);
     tokens_free(&row->trained);
+    tokens_free(&row->documents);
 }
 
 Status row_read_label(const RowReader *reader, const DataOptions *options, Row *row, Error *err)

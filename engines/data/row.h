@@ -39,6 +39,8 @@ typedef struct {
     Text extra;         /* A prompt's other fields, as a JSON object; may be empty. */
     double margin;      /* By which a pair's chosen reply should win. */
     int second_segment; /* Where token type 1 starts in `prompt_ids`; 0 if nowhere. */
+    Tokens
+        documents; /* In a window of a corpus: rising places above 0 at which a document starts. */
 } Row;
 
 void row_free(Row *row);
