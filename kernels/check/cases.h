@@ -23,6 +23,7 @@ void norm_case(Trial *t);
 void norm_rows_case(Trial *t);
 void activation_case(Trial *t);
 void optimizer_case(Trial *t);
+void dropout_case(Trial *t);
 
 /* attention.c */
 void rotary_case(Trial *t);
@@ -36,5 +37,16 @@ void logprobs_share_case(Trial *t);
 void logprobs_rows_case(Trial *t);
 void sample_case(Trial *t);
 void nan_logits_case(Trial *t);
+Tensor random_logits(Trial *t, int rows, int vocabulary);
+Tensor random_scales(Trial *t, int rows);
 /* Checks logprobs and its backward on these logits, and returns their gradient. */
 Tensor check_logprobs(Trial *t, Tensor logits);
+
+/* soft_targets.c */
+void top_k_case(Trial *t);
+void soft_targets_case(Trial *t);
+
+/* experts.c */
+void route_case(Trial *t);
+void mix_case(Trial *t);
+void expert_rows_case(Trial *t);

@@ -153,3 +153,34 @@ void optimizer_case(Trial *t)
         LAUNCH(t->device, copy, rounded, w);
     expect(t, "rounded", rounded, EXACT);
 }
+
+/* The last rows and columns alone, as another micro-batch on another rank has them. */
+static void check_dropout_of_a_corner(Trial *t, Tensor y, Tensor x, Tensor residual, Dropout d)
+{
+    int row = pick(t, 0, y.rows - 1), col = pick(t, 0, y.cols - 1), rows = y.rows - row;
+    Tensor corners[] = {y, x, residual};
+    for (size_t i = 0; i < LENGTH(corners) && corners[i].size; i++) {
+        Tensor from = tensor_rows(corners[i], row, rows);
+        corners[i] = zeros(t, tensor_shape(t->dtype, rows, y.cols - col));
+        LAUNCH(t->device, copy_columns, corners[i], 0, from, col, y.cols - col);
+    }
+    d.keys = d.keys.size ? tensor_rows(d.keys, row, rows) : NONE;
+    d.first_col += col;
+    LAUNCH(t->device, dropout, corners[1], corners[1], corners[2], d);
+    expect_same(t, "a corner of y, in place", corners[1], corners[0]);
+}
+
+void dropout_case(Trial *t)
+{
+    int rows = pick(t, 1, 60), cols = pick_width(t, 1, t->seed < 6 ? 100 : 1200);
+    Dropout d = {.rate = t->seed == 5 ? 0 : (float)pick(t, 5, 90) / 100};
+    d.site = (uint32_t)pick(t, 0, 1000);
+    d.keys = d.rate > 0 ? random_keys(t, rows) : NONE;
+    d.first_col = t->seed % 3 ? pick(t, 1, 5000) : 0;
+    describe(t, "%d x %d from column %d, rate %g", rows, cols, d.first_col, d.rate);
+    Tensor x = noise(t, rows, cols, 1), y = unwritten(t, tensor_shape(t->dtype, rows, cols));
+    Tensor residual = t->seed % 4 == 0 || t->seed % 4 == 3 ? noise(t, rows, cols, 1) : NONE;
+    LAUNCH(t->device, dropout, y, x, residual, d);
+    expect(t, "y", y, ROUNDED_ONCE);
+    check_dropout_of_a_corner(t, y, x, residual, d);
+}

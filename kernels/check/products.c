@@ -95,7 +95,7 @@ void head_case(Trial *t)
         inputs = t->effort.large ? 64 : 896;
         vocabulary = t->effort.large ? 50257 : 130;
     }
-    Product p = random_product(t, rows, inputs, vocabulary, false, false);
+    Product p = random_product(t, rows, inputs, vocabulary, t->seed % 3 == 0, false);
     Tensor logits = unwritten(t, device_logits_shape(t->device, F32, rows, vocabulary));
     multiply(t, logits, 0, &p);
     expect(t, "logits", logits, PRODUCT);

@@ -25,12 +25,12 @@ static Tensor given_logits(Trial *t, int rows, int vocabulary, const float *host
     return given(t, device_logits_shape(t->device, F32, rows, vocabulary), host);
 }
 
-static Tensor random_logits(Trial *t, int rows, int vocabulary)
+Tensor random_logits(Trial *t, int rows, int vocabulary)
 {
     return given_logits(t, rows, vocabulary, host_logits(t, rows, vocabulary, 0x1p-12F));
 }
 
-static Tensor random_scales(Trial *t, int rows)
+Tensor random_scales(Trial *t, int rows)
 {
     float *scales = HOST(t, float, rows);
     for (int i = 0; i < rows; i++)

@@ -224,6 +224,25 @@ Tensor random_ids(Trial *t, int n, int limit)
     return given(t, tensor_shape(I32, n, 1), host_ids(t, n, limit));
 }
 
+Tensor random_keys(Trial *t, int rows)
+{
+    uint64_t *keys = HOST(t, uint64_t, rows);
+    for (int i = 0; i < rows; i++)
+        keys[i] = random_bits((uint64_t)t->seed, t->draws++);
+    return given(t, tensor_shape(BYTES, rows, sizeof *keys), keys);
+}
+
+int32_t *host_permutation(Trial *t, int n)
+{
+    int32_t *order = HOST(t, int32_t, n);
+    for (int i = 0; i < n; i++) {
+        int other = pick(t, 0, i);
+        order[i] = order[other];
+        order[other] = i;
+    }
+    return order;
+}
+
 Tensor ids_of_a_share(Trial *t, int n, int limit)
 {
     int32_t *ids = host_ids(t, n, limit);

@@ -61,6 +61,9 @@ Tensor noise(Trial *t, int rows, int cols, float deviation); /* In the device's 
 Tensor weight_shape(const Trial *t, DType dtype, int rows, int cols);
 Tensor weight_noise(Trial *t, int rows, int cols, float deviation);
 Tensor random_ids(Trial *t, int n, int limit);
+Tensor random_keys(Trial *t, int rows); /* For dropout. */
+/* 0 to n - 1 in a random order. */
+int32_t *host_permutation(Trial *t, int n);
 /* Every third is -1. */
 Tensor ids_of_a_share(Trial *t, int n, int limit);
 /* For an output: NaN throughout, so that whatever a kernel reads or fails to write shows. */

@@ -47,6 +47,18 @@ void cuda_logprobs_backward(Device *, Tensor dlogits, Tensor logits, Tensor scal
                             Tensor stats, Tensor dstats);
 void cuda_sample(Device *, Tensor ids, Tensor stats, Tensor logits, Tensor scales, Tensor draws,
                  Tensor banned);
+void cuda_dropout(Device *, Tensor y, Tensor x, Tensor residual, Dropout);
+void cuda_top_k(Device *, Tensor ids, Tensor values, Tensor logits);
+void cuda_soft_dots(Device *, Tensor dots, Tensor logits, Tensor ids, Tensor probs);
+void cuda_add_soft_gradient(Device *, Tensor dlogits, Tensor logits, Tensor scales, Tensor stats,
+                            Tensor ids, Tensor probs, Tensor weights);
+void cuda_route(Device *, Tensor chosen, Tensor weights, Tensor tally, Tensor logits, Tensor uses,
+                bool renormalizes);
+void cuda_route_backward(Device *, Tensor dlogits, Tensor dweights, Tensor slopes, Tensor logits,
+                         Tensor chosen, Tensor uses, bool renormalizes);
+void cuda_mix(Device *, Tensor y, Tensor z, Tensor places, Tensor weights, Tensor residual);
+void cuda_mix_backward(Device *, Tensor dz, Tensor dweights, Tensor dy, Tensor z, Tensor places,
+                       Tensor weights);
 
 extern const SideStreams cuda_side_streams;
 

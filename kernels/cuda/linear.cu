@@ -47,6 +47,21 @@ static bool suits_cublas(Tensor y, Tensor w, Tensor bias, Tensor residual)
            (plain_output || (!bias.size && !residual.size));
 }
 
+/* A vocabulary's bias, which cuBLASLt cannot add to padded or wider outputs. */
+static bool adds_bias_apart(Tensor y, Tensor w, Tensor bias, Tensor residual)
+{
+    return bias.size && y.dtype == F32 && !suits_cublas(y, w, bias, residual) &&
+           suits_cublas(y, w, {}, residual);
+}
+
+template <typename T>
+__global__ void add_bias(float *y, const T *bias, size_t rows, int outputs, int stride)
+{
+    auto [row, col] = own_cell<1>(outputs);
+    if (row < rows)
+        y[row * stride + col] += widen(bias[col]);
+}
+
 static Product forward_product(Tensor y, Tensor x, Tensor w, Tensor bias, Tensor residual)
 {
     return {unpadded(y), x, with_rows(w, row_stride(y)), residual, bias, false, true};
@@ -54,6 +69,8 @@ static Product forward_product(Tensor y, Tensor x, Tensor w, Tensor bias, Tensor
 
 void cuda_prepare_linear(Device *device, Tensor y, Tensor w, Tensor bias, Tensor residual)
 {
+    if (adds_bias_apart(y, w, bias, residual))
+        bias = {};
     if (suits_cublas(y, w, bias, residual))
         forward_contest(
             device, forward_product(y, tensor_shape(w.dtype, y.rows, w.cols), w, bias, residual));
@@ -61,6 +78,14 @@ void cuda_prepare_linear(Device *device, Tensor y, Tensor w, Tensor bias, Tensor
 
 void cuda_linear(Device *device, Tensor y, Tensor x, Tensor w, Tensor bias, Tensor residual)
 {
+    if (adds_bias_apart(y, w, bias, residual)) {
+        cuda_linear(device, y, x, w, {}, residual);
+        with_type(bias.dtype, [&](auto element) {
+            launch(device, add_bias<decltype(element)>, thread_each(size_t(y.rows) * y.cols),
+                   y.data, bias.data, y.rows, y.cols, row_stride(y));
+        });
+        return;
+    }
     if (suits_cublas(y, w, bias, residual)) {
         Product product = forward_product(y, x, w, bias, residual);
         run_in_contest(gpu_of(device), product, forward_contest(device, product));

@@ -187,6 +187,14 @@ static Kernels make_table() noexcept
     k.logprobs = cuda_logprobs;
     k.logprobs_backward = cuda_logprobs_backward;
     k.sample = cuda_sample;
+    k.dropout = cuda_dropout;
+    k.top_k = cuda_top_k;
+    k.soft_dots = cuda_soft_dots;
+    k.add_soft_gradient = cuda_add_soft_gradient;
+    k.route = cuda_route;
+    k.route_backward = cuda_route_backward;
+    k.mix = cuda_mix;
+    k.mix_backward = cuda_mix_backward;
     k.add_squares = cuda_add_squares;
     k.adamw = cuda_adamw;
     k.sgd = cuda_sgd;

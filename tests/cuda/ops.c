@@ -1,5 +1,6 @@
 /* The CUDA kernels in the given precision, under the emulator: against the reference, then to the
- * same bits with threads and blocks in the opposite order. */
+ * same bits with threads and blocks in the opposite order. A second argument is a pattern for the
+ * cases' names. */
 #include <stdlib.h>
 
 #include "kernels/check/check.h"
@@ -33,7 +34,8 @@ static void agrees(void **state)
 
 int main(int argc, char **argv)
 {
-    assert(argc == 2);
+    assert(argc == 2 || argc == 3);
+    cmocka_set_test_filter(argv[2]);
     spec.dtype = string_is(argv[1], "bf16") ? BF16 : string_is(argv[1], "fp16") ? F16 : F32;
     struct CMUnitTest tests[64];
     size_t n = 0;

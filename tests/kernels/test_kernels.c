@@ -61,8 +61,10 @@ static void sizes_pass_32_bits(void **state UNUSED)
     device_destroy(shapes);
 }
 
-int main(void)
+/* An argument is a pattern for the cases' names. */
+int main(int argc, char **argv)
 {
+    cmocka_set_test_filter(argc > 1 ? argv[1] : NULL);
     struct CMUnitTest tests[64] = {
         cmocka_unit_test(sizes_pass_32_bits),
         {TEMPERATURE.name, agrees, .initial_state = (void *)&TEMPERATURE},
