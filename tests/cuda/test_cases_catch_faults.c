@@ -59,6 +59,26 @@ static void sample_with_wider_top_k(Device *device, Tensor ids, Tensor stats, Te
     sound->sample(device, ids, stats, logits, scales, draws, banned);
 }
 
+static void dropout_from_column_0(Device *device, Tensor y, Tensor x, Tensor residual, Dropout d)
+{
+    d.first_col = 0;
+    sound->dropout(device, y, x, residual, d);
+}
+
+static void top_k_without_last_logit(Device *device, Tensor ids, Tensor values, Tensor logits)
+{
+    logits.cols--;
+    logits.padding++;
+    sound->top_k(device, ids, values, logits);
+}
+
+static void route_backward_without_balance(Device *device, Tensor dlogits, Tensor dweights,
+                                           Tensor slopes UNUSED, Tensor logits, Tensor chosen,
+                                           Tensor uses, bool renormalizes)
+{
+    sound->route_backward(device, dlogits, dweights, NONE, logits, chosen, uses, renormalizes);
+}
+
 static void sgd_without_decay(Device *device, Tensor w, Tensor dw, const Update *update)
 {
     Update off = *update;
@@ -107,6 +127,9 @@ static void check_faults(const Kernels *kernels, DType dtype)
     ASSERT_CAUGHT(attention, attention_without_one_key, "attention", 7, "  y[");
     ASSERT_CAUGHT(attention_backward, attention_backward_off_scale, "attention", 1, "  dq[");
     ASSERT_CAUGHT(sample, sample_with_wider_top_k, "sample", 6, "  ids[");
+    ASSERT_CAUGHT(dropout, dropout_from_column_0, "dropout", 2, "  y[");
+    ASSERT_CAUGHT(top_k, top_k_without_last_logit, "top_k", 1, "  ids[3, 0]");
+    ASSERT_CAUGHT(route_backward, route_backward_without_balance, "route", 1, "  dlogits[");
     ASSERT_CAUGHT(sgd, sgd_without_decay, "optimizer", 3, "  w[0, 0] is ");
     ASSERT_CAUGHT(checksum, checksum_without_last_element, "checksum", 1, "misses element");
     ASSERT_CAUGHT(finish, failing_finish, "gather", 4, "failed at y: an illegal address");

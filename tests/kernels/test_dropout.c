@@ -68,8 +68,9 @@ static void neighbours_are_independent(void **state UNUSED)
 static void streams_that_share_an_offset_are_independent(void **state UNUSED)
 {
     uint32_t half = drop_threshold(0.5F);
-    for (uint32_t bit = 1; bit; bit <<= 1) {
-        DropStream one = drop_stream(bit, 0, 0), other = {one.offset, one.twist ^ bit};
+    for (uint64_t key = 0; key < 256; key++) {
+        DropStream one = drop_stream(key, 0, 0), other = drop_stream(key + 1, 0, 0);
+        other.offset = one.offset;
         int agreeing = 0;
         for (uint32_t i = 0; i < 4096; i++)
             agreeing += drop_keeps(one, i, half) == drop_keeps(other, i, half);
