@@ -80,6 +80,15 @@ Status log_copy_to(const char *path, Error *err)
     return OK;
 }
 
+void log_stop_copying(void)
+{
+    pthread_mutex_lock(&lock);
+    if (copy)
+        fclose(copy);
+    copy = NULL;
+    pthread_mutex_unlock(&lock);
+}
+
 static void draw_bar(double fraction, const char *line)
 {
     char bar[BAR_WIDTH + 1] = {0};

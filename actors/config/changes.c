@@ -32,7 +32,7 @@ static const struct {
     {IS_FREE, "output|resume|steps|epochs|tokens|logging.*|cluster.*|checkpoint.@(every|minutes|keep)|"
               "eval.@(every|at_start)|critic.save"},
     {ALTERS_ROUNDING, "?(*.)@(device|precision)|@(policy|critic).micro_batch_tokens|"
-                      "*.parallel.*|rl.recompute_logprobs"},
+                      "*.parallel.*|rl.recompute_logprobs|distill.piece_tokens"},
     {IS_FREE, "?(*.)threads|*.@(devices|offload|replicas|micro_batch_tokens|recompute)|"
               "generator.@(max_sequences|cache_tokens)"},
     {IS_FREE, "reward.?(sources.)@(name|token_env|headers_env|query_env|interpreter|timeout|"

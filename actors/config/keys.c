@@ -16,6 +16,7 @@ static const KeyGroup RUN_GROUPS[] = {
     {"dpo.", PREFERENCE_KEYS, 0, DPO},
     {"reward_model.", RANKING_KEYS, 0, REWARD_MODEL},
     {"pretrain.", PRETRAIN_KEYS, IN_CONFIG(pretrain), PRETRAIN | DISTILL},
+    {"distill.", DISTILL_KEYS, 0, DISTILL},
     {"mlm.", MLM_KEYS, IN_CONFIG(mlm), MLM},
     {"classify.", CLASSIFY_KEYS, IN_CONFIG(classify), CLASSIFY},
     {"policy.", POLICY_MODEL_KEYS, IN_CONFIG(policy.model)},

@@ -194,10 +194,11 @@ static void add_layout(json_t *actor, const Plan *plan, Role role)
     json_t *bytes = json_array();
     for (int rank = 0; rank < plan_ranks(plan, role); rank++)
         json_array_append_new(bytes, json_integer((json_int_t)seat_bytes(plan, role, rank)));
-    json_object_update_new(actor, json_pack("{s{sisisisisisi}so}", "parallel", "data", p.data,
+    json_object_update_new(actor, json_pack("{s{sisisisisisisi}so}", "parallel", "data", p.data,
                                             "tensor", p.tensor, "pipeline", p.pipeline,
                                             "virtual_stages", p.virtual_stages, "context",
-                                            p.context, "zero", p.zero, "bytes_by_rank", bytes));
+                                            p.context, "expert", parallel_expert_groups(p), "zero",
+                                            p.zero, "bytes_by_rank", bytes));
 }
 
 static void add_placement(json_t *actor, const Plan *plan, Role role, int seat)

@@ -9,6 +9,16 @@ static Tensor upload_keys(Pass *pass, const uint64_t *keys, int n)
     return pass_upload(pass, tensor_shape(BYTES, n, sizeof *keys), keys);
 }
 
+Tensor upload_keys_of_rows(Pass *pass, const Packed *batch, const int32_t *rows, int n)
+{
+    uint64_t *keys = NEW(uint64_t, n);
+    for (int i = 0; i < n && rows; i++)
+        keys[i] = batch->keys[rows[i]];
+    Tensor uploaded = upload_keys(pass, keys, n);
+    free(keys);
+    return uploaded;
+}
+
 void upload_dropout_keys(Pass *pass, const Model *model, const Packed *batch)
 {
     if (!pass->recording || !model_has_dropout(model))
@@ -17,11 +27,8 @@ void upload_dropout_keys(Pass *pass, const Model *model, const Packed *batch)
     Share outputs = group_share(&pass->mesh->sequence, batch->outputs.n);
     pass->dropout_keys.all = upload_keys(pass, batch->keys, batch->ids.n);
     pass->dropout_keys.own = tensor_rows(pass->dropout_keys.all, own.first, own.count);
-    uint64_t *keys = NEW(uint64_t, outputs.count);
-    for (int i = 0; i < outputs.count && batch->keys; i++)
-        keys[i] = batch->keys[batch->outputs.ids[outputs.first + i]];
-    pass->dropout_keys.outputs = upload_keys(pass, keys, outputs.count);
-    free(keys);
+    const int32_t *rows = batch->keys ? batch->outputs.ids + outputs.first : NULL;
+    pass->dropout_keys.outputs = upload_keys_of_rows(pass, batch, rows, outputs.count);
 }
 
 bool drops(const Pass *pass, const Model *model, DropPlace place)
@@ -34,6 +41,14 @@ Dropout dropout_at(const Pass *pass, const Model *model, DropPlace place, int bl
     if (!drops(pass, model, place))
         return (Dropout){0};
     return (Dropout){model->dropout.at[place], (uint32_t)(block * N_DROP_PLACES) + place, keys};
+}
+
+Dropout attention_dropout(const Pass *pass, const Model *model, int block, Tensor keys)
+{
+    Dropout spec = dropout_at(pass, model, DROP_ATTENTION, block, keys);
+    spec.first_col = pass->mesh->tensor.rank * model->heads.queries +
+                     group_share(&pass->mesh->context, model->heads.queries).first;
+    return spec;
 }
 
 Var *drop_and_add(Pass *pass, const Model *model, DropPlace place, int block, Var *y, Var *residual)

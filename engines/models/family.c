@@ -1,8 +1,9 @@
 #include "engines/models/family.h"
 
 static const Family *const families[] = {
-    &gpt2_family,  &llama_family, &mistral_family,    &qwen2_family,
-    &qwen3_family, &bert_family,  &distilbert_family, &roberta_family,
+    &gpt2_family,    &llama_family,     &mistral_family,    &qwen2_family,
+    &qwen3_family,   &bert_family,      &distilbert_family, &roberta_family,
+    &mixtral_family, &qwen3_moe_family, &t5_family,
 };
 
 Status find_family(Architecture *shape, Error *err)

@@ -42,7 +42,7 @@ struct Family {
 Status find_family(Architecture *shape, Error *err); /* By its config's model_type. */
 
 extern const Family gpt2_family, llama_family, mistral_family, qwen2_family, qwen3_family,
-    bert_family, distilbert_family, roberta_family;
+    bert_family, distilbert_family, roberta_family, mixtral_family, qwen3_moe_family, t5_family;
 
 typedef enum { MATRIX, NORM } LayerKind;
 
@@ -67,6 +67,8 @@ Var *declare_table(Model *model, const char *scope, const char *name, int rows);
 /* A decoder's lm_head or score. */
 void declare_decoder_head(Model *model);
 
+const Group *row_sharers(const Pass *pass); /* The ranks that each have some rows of x. */
+Tensor upload_pages(Pass *pass, const Packed *batch);
 Var *embed_tokens(Pass *pass, const Model *model, const Inputs *inputs);
 /* Attention and its output projection, plus the residual. In the last block only the rows that
  * the head reads go on. */
@@ -78,8 +80,10 @@ Var *mlp_output(Pass *pass, const Model *model, int block, Var *x, Var *residual
 
 /* Dropout, which only passes that record have. `block` is 0 for a place outside the blocks. */
 void upload_dropout_keys(Pass *pass, const Model *model, const Packed *batch);
+Tensor upload_keys_of_rows(Pass *pass, const Packed *batch, const int32_t *rows, int n);
 bool drops(const Pass *pass, const Model *model, DropPlace place);
 Dropout dropout_at(const Pass *pass, const Model *model, DropPlace place, int block, Tensor keys);
+Dropout attention_dropout(const Pass *pass, const Model *model, int block, Tensor keys);
 Var *drop(Pass *pass, const Model *model, DropPlace place, int block, Var *x); /* In place. */
 /* residual + dropout(y), in y's place, where `drops` holds. */
 Var *drop_and_add(Pass *pass, const Model *model, DropPlace place, int block, Var *y,

@@ -5,7 +5,7 @@
 #include "engines/tensor/mirrored.h"
 #include "engines/tensor/split_vocabulary.h"
 
-static const Group *row_sharers(const Pass *pass)
+const Group *row_sharers(const Pass *pass)
 {
     return pass->splits_rows ? &pass->mesh->sequence : &MESH_ALONE.sequence;
 }
@@ -27,8 +27,9 @@ Var *attention_sublayer(Pass *pass, const Model *model, int block, Var *qkv, Var
     Attention spec = inputs->attention;
     if (inputs->caches)
         spec.cache = inputs->caches[block];
+    spec.dropout = attention_dropout(pass, model, block, pass->dropout_keys.all);
     Var *mixed =
-        attention(pass, split_heads(pass, qkv, model->heads), &spec, inputs->attended_pairs);
+        attention(pass, split_heads(pass, qkv, model->heads), NULL, &spec, inputs->attended_pairs);
     if (keeps_only_outputs(pass, model, block)) {
         mixed = gather(pass, mixed, inputs->outputs);
         residual = gather_across(pass, row_sharers(pass), residual, inputs->own_outputs);
@@ -107,6 +108,13 @@ static void upload_rows(Pass *pass, const Packed *batch, Inputs *inputs)
         inputs->angles = rotary_angles(pass, shape, positions);
 }
 
+Tensor upload_pages(Pass *pass, const Packed *batch)
+{
+    Tensor pages = pass_lasting(pass, tensor_shape(I32, batch->page_room, 1));
+    device_upload(pass->device, tensor_rows(pages, 0, batch->pages.n), batch->pages.ids);
+    return pages;
+}
+
 static void upload_spans(Pass *pass, const Packed *batch, Inputs *inputs)
 {
     const Model *model = inputs->model;
@@ -115,8 +123,7 @@ static void upload_spans(Pass *pass, const Packed *batch, Inputs *inputs)
     Attention *a = &inputs->attention;
     *a = (Attention){heads, model->shape.attention_scale, architecture_is_causal(&model->shape),
                      batch->longest};
-    a->pages = pass_lasting(pass, tensor_shape(I32, batch->page_room, 1));
-    device_upload(pass->device, tensor_rows(a->pages, 0, batch->pages.n), batch->pages.ids);
+    a->pages = upload_pages(pass, batch);
     a->spans = pass_upload(pass, tensor_shape(BYTES, batch->n_spans, sizeof(Span)), batch->spans);
     for (int i = 0; i < batch->n_spans && batch->spans; i++) {
         Span span = batch->spans[i];

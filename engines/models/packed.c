@@ -11,6 +11,7 @@ void packed_open_span(Packed *packed, int past, int source)
 void packed_open_reply(Packed *packed, int prompt, int source)
 {
     packed_open_span(packed, prompt, source);
+    packed->spans[packed->n_spans - 1].prompt = prompt;
 }
 
 int packed_reply_rows(const Packed *packed)

@@ -25,13 +25,17 @@ Var *gather(Pass *pass, Var *table, Tensor ids)
     return y;
 }
 
+Var *gather_passing(Pass *pass, Var *table, Tensor ids)
+{
+    Var *y = pass_passing_var(pass, ids.rows, table->value.cols);
+    gather_into(pass, y, table, ids, false);
+    return y;
+}
+
 Var *gather_across(Pass *pass, const Group *group, Var *table, Tensor ids)
 {
-    if (group->size == 1)
-        return gather(pass, table, ids);
-    Var *found = pass_passing_var(pass, ids.rows, table->value.cols);
-    gather_into(pass, found, table, ids, false);
-    return sum_partials(pass, group, found);
+    return group->size == 1 ? gather(pass, table, ids)
+                            : sum_partials(pass, group, gather_passing(pass, table, ids));
 }
 
 void add_gathered(Pass *pass, Var *x, Var *table, Tensor ids)
@@ -95,6 +99,8 @@ static void dropout_backward(Pass *pass, const Node *node)
 
 void dropout(Pass *pass, Var *x, Dropout spec, Var *residual)
 {
+    if (spec.rate == 0 && !residual)
+        return;
     assert(spec.keys.rows == x->value.rows);
     LAUNCH(pass->device, dropout, x->value, x->value, value_of(residual), spec);
     pass_record(pass,
@@ -275,25 +281,28 @@ static void attention_backward(Pass *pass, const Node *node)
     Tensor dx = pass_sole_gradient(pass, node->in[0]);
     Attention spec = node->attention;
     spec.scratch = pass_scratch(pass, node->saved);
+    spec.dbias = pass_gradient(pass, node->in[1]);
     LAUNCH(pass->device, attention_backward, dx, node->out->grad, node->out->value, node->saved,
            node->in[0]->value, &spec);
     pass->flops += node->flops;
 }
 
-Var *attention(Pass *pass, Var *qkv, const Attention *spec, double pairs)
+Var *attention(Pass *pass, Var *qkv, Var *bias, const Attention *unbiased, double pairs)
 {
+    Attention spec = *unbiased;
+    spec.bias = value_of(bias);
     int rows = qkv->value.rows;
-    Var *y = pass_var(pass, rows, spec->heads.queries * spec->heads.width);
+    Var *y = pass_var(pass, rows, spec.heads.queries * spec.heads.width);
     Tensor log_sum = {0};
     if (pass->recording)
-        log_sum = pass_lasting(pass, tensor_shape(F32, rows, spec->heads.queries));
-    LAUNCH(pass->device, attention, y->value, log_sum, qkv->value, spec);
+        log_sum = pass_lasting(pass, tensor_shape(F32, rows, spec.heads.queries));
+    LAUNCH(pass->device, attention, y->value, log_sum, qkv->value, &spec);
     pass->flops += 4 * pairs * y->value.cols;
     pass_record(pass, (Node){.backward = attention_backward,
                              .out = y,
-                             .in = {qkv},
+                             .in = {qkv, bias},
                              .saved = log_sum,
-                             .attention = *spec,
+                             .attention = spec,
                              .flops = 8 * pairs * y->value.cols});
     return y;
 }

@@ -13,6 +13,7 @@ typedef struct {
 
 /* Rows of an embedding table or of an activation. */
 Var *gather(Pass *pass, Var *table, Tensor ids);
+Var *gather_passing(Pass *pass, Var *table, Tensor ids); /* No backward may read its value. */
 /* The same where each of the group's ranks has some of the table, and -1 for the others' ids. */
 Var *gather_across(Pass *pass, const Group *group, Var *table, Tensor ids);
 /* Adds such rows to x, in place. */
@@ -31,15 +32,17 @@ Var *head_norm(Pass *pass, Var *qkv, Layer queries, Layer keys, Heads heads, flo
 Var *activate(Pass *pass, Var *x, Activation activation);
 /* f(gate) * up, of x = [gate, up]. */
 Var *gate(Pass *pass, Var *x, Activation activation);
-/* residual + dropout(x), in place, so nothing may have read x yet. The residual may be NULL. */
+/* residual + dropout(x), in place, so nothing may have read x yet. Without a
+ * residual, the rate may be 0. */
 void dropout(Pass *pass, Var *x, Dropout spec, Var *residual);
 /* These two are in place too. */
 void add_residual(Pass *pass, Var *y, Var *residual);
 void scale_by(Pass *pass, Var *x, float factor);
 /* Rotary position embedding, in place. */
 void rotate(Pass *pass, Var *qkv, Tensor angles, Heads heads);
-/* `pairs` counts the (query, key) positions that meet, for the pass's flops. */
-Var *attention(Pass *pass, Var *qkv, const Attention *spec, double pairs);
+/* `pairs` counts the (query, key) positions that meet, for the pass's flops. The bias may be NULL.
+ */
+Var *attention(Pass *pass, Var *qkv, Var *bias, const Attention *spec, double pairs);
 
 /* For ops: adds dy to the residual's gradient, which may take it over. */
 void pass_to_residual(Pass *pass, Var *residual, Tensor dy);
