@@ -128,6 +128,7 @@ static void launch_attend(Device *device, Tensor y, Tensor log_sum, const Sequen
 
 void cuda_attention(Device *device, Tensor y, Tensor log_sum, Tensor qkv, const Attention *a)
 {
+    assert(attention_is_plain(a));
     with_tile_type(qkv.dtype, a->heads, [&](auto element, auto width) {
         using T = decltype(element);
         constexpr int D = decltype(width)::value;

@@ -212,6 +212,7 @@ void cuda_attention_backward(Device *device, Tensor dqkv, Tensor dy, Tensor y, T
                              Tensor qkv, const Attention *a)
 {
     assert(!a->cache.data && a->scratch.size == log_sum.size);
+    assert(attention_is_plain(a));
     with_tile_type(qkv.dtype, a->heads, [&](auto element, auto width) {
         using T = decltype(element);
         constexpr int D = decltype(width)::value;

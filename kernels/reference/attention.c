@@ -31,7 +31,8 @@ typedef struct {
     Span span;
     int row, col;   /* Of the query in qkv, and of its result in y. */
     int key, value; /* Offsets from keys_at. */
-    int n_keys;
+    int head, position;
+    int first_key, end_key; /* The positions that it sees. */
 } Query;
 
 static float *keys_at(const Attention *a, Tensor qkv, Span span, int position)
@@ -49,13 +50,35 @@ static Query query_at(const Attention *a, Span span, int index)
     Heads h = a->heads;
     int offset = index / h.queries, head = index % h.queries;
     int key = head / (h.queries / h.keys) * h.width;
+    int end_key = a->keys == KEYS_PROMPT ? (span.past ? span.prompt : 0)
+                                         : span.past + (a->causal ? offset + 1 : span.length);
     return (Query){.attention = a,
                    .span = span,
                    .row = span.row + offset,
                    .col = head * h.width,
                    .key = key,
                    .value = key + h.keys * h.width,
-                   .n_keys = span.past + (a->causal ? offset + 1 : span.length)};
+                   .head = head,
+                   .position = span.past + offset,
+                   .first_key = a->keys == KEYS_REPLY ? span.prompt : 0,
+                   .end_key = end_key};
+}
+
+static int bias_row(Query q, int key)
+{
+    int reach = q.attention->bias.rows / 2;
+    return reach + MAX(-reach, MIN(key - q.position, reach));
+}
+
+/* What dropout multiplies the key's weight by. */
+static double kept(Query q, int key)
+{
+    Dropout d = q.attention->dropout;
+    if (d.rate == 0)
+        return 1;
+    DropStream stream =
+        drop_stream(((uint64_t *)d.keys.data)[q.row], d.site, (uint32_t)(d.first_col + q.head));
+    return drop_keeps(stream, (uint32_t)key, drop_threshold(d.rate)) ? drop_scale(d.rate) : 0;
 }
 
 static double dot(const float *a, const float *b, int n)
@@ -71,35 +94,43 @@ static double softmax_weights(double *weights, Query q, Tensor qkv)
 {
     const Attention *a = q.attention;
     double max = -INFINITY, sum = 0;
-    for (int j = 0; j < q.n_keys; j++) {
+    for (int j = q.first_key; j < q.end_key; j++) {
         const float *key = keys_at(a, qkv, q.span, j) + q.key;
         weights[j] = a->scale * dot(&AT(qkv, q.row, q.col), key, a->heads.width);
+        if (a->bias.data)
+            weights[j] += AT(a->bias, bias_row(q, j), q.head);
         max = fmax(max, weights[j]);
     }
-    for (int j = 0; j < q.n_keys; j++)
+    for (int j = q.first_key; j < q.end_key; j++)
         sum += exp(weights[j] - max);
-    for (int j = 0; j < q.n_keys; j++)
+    for (int j = q.first_key; j < q.end_key; j++)
         weights[j] = exp(weights[j] - max) / sum;
-    return max + log(sum);
+    return q.end_key ? max + log(sum) : 0;
 }
 
 void reference_attention(Device *device UNUSED, Tensor y, Tensor log_sum, Tensor qkv,
                          const Attention *a)
 {
+    assert(!a->cache.data || a->dropout.rate == 0);
     double *weights = NEW(double, a->longest);
-    for (int s = 0; s < a->spans.rows; s++) {
+    for (int s = 0; s < a->spans.rows && a->cache.data; s++) {
         Span span = ((Span *)a->spans.data)[s];
-        for (int i = 0; i < span.length && a->cache.data; i++)
+        for (int i = 0; i < span.length && !(a->keys == KEYS_PROMPT && span.past); i++)
             memcpy(keys_at(a, qkv, span, span.past + i), &AT(qkv, span.row + i, y.cols),
                    (size_t)(qkv.cols - y.cols) * sizeof(float));
+    }
+    for (int s = 0; s < a->spans.rows; s++) {
+        Span span = ((Span *)a->spans.data)[s];
         for (int index = 0; index < span.length * a->heads.queries; index++) {
             Query q = query_at(a, span, index);
             double normalizer = softmax_weights(weights, q, qkv);
             if (log_sum.data)
-                AT(log_sum, q.row, index % a->heads.queries) = (float)normalizer;
+                AT(log_sum, q.row, q.head) = (float)normalizer;
+            for (int j = q.first_key; j < q.end_key; j++)
+                weights[j] *= kept(q, j);
             for (int i = 0; i < a->heads.width; i++) {
                 double sum = 0;
-                for (int j = 0; j < q.n_keys; j++)
+                for (int j = q.first_key; j < q.end_key; j++)
                     sum += weights[j] * keys_at(a, qkv, span, j)[q.value + i];
                 AT(y, q.row, q.col + i) = (float)sum;
             }
@@ -108,21 +139,24 @@ void reference_attention(Device *device UNUSED, Tensor y, Tensor log_sum, Tensor
     free(weights);
 }
 
-static void query_backward(Query q, const double *weights, Tensor dqkv, Tensor dy, Tensor y,
-                           Tensor qkv)
+static void query_backward(Query q, const double *weights, Tensor dqkv, double *dbias, Tensor dy,
+                           Tensor y, Tensor qkv)
 {
     const Attention *a = q.attention;
     const float *dout = &AT(dy, q.row, q.col);
     double expected = dot(dout, &AT(y, q.row, q.col), a->heads.width);
-    for (int j = 0; j < q.n_keys; j++) {
+    for (int j = q.first_key; j < q.end_key; j++) {
         const float *keys = keys_at(a, qkv, q.span, j);
         float *dkeys = keys_at(a, dqkv, q.span, j);
-        double dscore =
-            a->scale * weights[j] * (dot(dout, keys + q.value, a->heads.width) - expected);
+        double factor = kept(q, j);
+        double dweight = factor * dot(dout, keys + q.value, a->heads.width) - expected;
+        double dscore = a->scale * weights[j] * dweight;
+        if (a->bias.data)
+            dbias[bias_row(q, j) * a->bias.cols + q.head] += weights[j] * dweight;
         for (int i = 0; i < a->heads.width; i++) {
             AT(dqkv, q.row, q.col + i) += (float)(dscore * keys[q.key + i]);
             dkeys[q.key + i] += (float)(dscore * AT(qkv, q.row, q.col + i));
-            dkeys[q.value + i] += (float)(weights[j] * dout[i]);
+            dkeys[q.value + i] += (float)(factor * weights[j] * dout[i]);
         }
     }
 }
@@ -130,15 +164,18 @@ static void query_backward(Query q, const double *weights, Tensor dqkv, Tensor d
 void reference_attention_backward(Device *device, Tensor dqkv, Tensor dy, Tensor y,
                                   Tensor log_sum UNUSED, Tensor qkv, const Attention *a)
 {
-    double *weights = NEW(double, a->longest);
+    double *weights = NEW(double, a->longest), *dbias = NEW(double, a->bias.size);
     host_zero(device, dqkv);
     for (int s = 0; s < a->spans.rows; s++) {
         Span span = ((Span *)a->spans.data)[s];
         for (int index = 0; index < span.length * a->heads.queries; index++) {
             Query q = query_at(a, span, index);
             softmax_weights(weights, q, qkv);
-            query_backward(q, weights, dqkv, dy, y, qkv);
+            query_backward(q, weights, dqkv, dbias, dy, y, qkv);
         }
     }
+    for (int i = 0; i < (int)a->bias.size; i++)
+        put_gradient(a->dbias, i / a->bias.cols, i % a->bias.cols, dbias[i]);
+    free(dbias);
     free(weights);
 }
