@@ -1,11 +1,10 @@
 /* Rotary embeddings, and attention with and without a cache. */
+#include "kernels/check/attention.h"
+
 #include <math.h>
 #include <string.h>
 
 #include "base/random.h"
-#include "kernels/check/cases.h"
-
-enum { MAX_SPANS = 64 };
 
 /* By seed. Lengths lie around the edges of pages and tiles, and shrink as heads grow. */
 static const struct {
@@ -18,7 +17,7 @@ static const struct {
     {{2, 1, 8}, 20},   {{2, 2, 127}, 48}, {{20, 1, 64}, 17},  {{1, 1, 72}, 257},
 };
 
-static Attention seeded_attention(Trial *t, bool causal)
+Attention seeded_attention(Trial *t, bool causal)
 {
     Heads h = SHAPES[t->seed].heads;
     describe(t, "%d query and %d key heads of %d%s", h.queries, h.keys, h.width,
@@ -26,17 +25,22 @@ static Attention seeded_attention(Trial *t, bool causal)
     return (Attention){.heads = h, .scale = 1.5F / sqrtf((float)h.width), .causal = causal};
 }
 
-static Tensor qkv_noise(Trial *t, int rows, Heads heads)
+int seeded_length(const Trial *t)
+{
+    return SHAPES[t->seed].length;
+}
+
+Tensor qkv_noise(Trial *t, int rows, Heads heads)
 {
     return noise(t, rows, (heads.queries + 2 * heads.keys) * heads.width, 1);
 }
 
-static Tensor unwritten_result(Trial *t, int rows, Heads heads)
+Tensor unwritten_result(Trial *t, int rows, Heads heads)
 {
     return unwritten(t, tensor_shape(t->dtype, rows, heads.queries * heads.width));
 }
 
-static void set_spans(Trial *t, Attention *a, const Span *spans, int n)
+void set_spans(Trial *t, Attention *a, const Span *spans, int n)
 {
     a->spans = given(t, tensor_shape(BYTES, n, sizeof(Span)), spans);
     a->longest = 0;
@@ -44,7 +48,7 @@ static void set_spans(Trial *t, Attention *a, const Span *spans, int n)
         a->longest = MAX(a->longest, spans[i].past + spans[i].length);
 }
 
-static void describe_spans(Trial *t, const Span *spans, int n)
+void describe_spans(Trial *t, const Span *spans, int n)
 {
     Text list = {0};
     for (int i = 0; i < MIN(n, 10); i++)
@@ -71,8 +75,7 @@ void rotary_case(Trial *t)
     expect(t, "inverted qkv", qkv, ROUNDED_ONCE);
 }
 
-/* Prompts, alone or shared by replies. One has the seed's length. Returns the number of spans. */
-static int random_spans(Trial *t, Span *spans, bool causal)
+int random_spans(Trial *t, Span *spans, bool causal)
 {
     int n = 0, rows = 0, prompts = t->seed == 9 || t->seed == 12 ? 14 : t->seed == 11 ? 36 : 3;
     for (int group = 0; group < prompts; group++) {
@@ -91,14 +94,8 @@ static int random_spans(Trial *t, Span *spans, bool causal)
     return n;
 }
 
-void attention_case(Trial *t)
+void check_both_passes(Trial *t, Attention a, int rows)
 {
-    Attention a = seeded_attention(t, t->seed % 4 != 3);
-    Span spans[MAX_SPANS] = {0};
-    int n = random_spans(t, spans, a.causal), rows = spans[n - 1].row + spans[n - 1].length;
-    describe_spans(t, spans, n);
-    set_spans(t, &a, spans, n);
-    a.longest += t->seed % 3 ? 0 : 70;
     Tensor qkv = qkv_noise(t, rows, a.heads), y = unwritten_result(t, rows, a.heads);
     Tensor log_sum = unwritten(t, tensor_shape(F32, rows, a.heads.queries));
     LAUNCH(t->device, attention, y, log_sum, qkv, &a);
@@ -107,20 +104,34 @@ void attention_case(Trial *t)
 
     Tensor dy = noise(t, rows, y.cols, 0.3F), dqkv = unwritten(t, qkv);
     a.scratch = unwritten(t, log_sum);
+    Gradient dbias = a.dbias, twin_dbias = dbias.tensor.data ? twin_of(t, dbias) : dbias;
     LAUNCH(t->device, attention_backward, dqkv, dy, y, log_sum, qkv, &a);
     int keys = a.heads.keys * a.heads.width;
     expect_columns(t, "dq", dqkv, 0, y.cols, ROUNDED_TERMS);
     expect_columns(t, "dk", dqkv, y.cols, keys, ROUNDED_TERMS);
     expect_columns(t, "dv", dqkv, y.cols + keys, keys, ROUNDED_TERMS);
+    expect(t, "dbias", dbias.tensor, ROUNDED_TERMS);
     if (t->subject)
         return;
     Tensor twin = unwritten(t, qkv);
+    a.dbias = twin_dbias;
     LAUNCH(t->device, attention_backward, twin, dy, y, log_sum, qkv, &a);
     expect_same(t, "repeated dqkv", twin, dqkv);
+    expect_same(t, "repeated dbias", twin_dbias.tensor, dbias.tensor);
 }
 
-/* Shuffled pages, full of NaN. */
-static void add_cache(Trial *t, Attention *a, int n_pages)
+void attention_case(Trial *t)
+{
+    Attention a = seeded_attention(t, t->seed % 4 != 3);
+    Span spans[MAX_SPANS] = {0};
+    int n = random_spans(t, spans, a.causal), rows = spans[n - 1].row + spans[n - 1].length;
+    describe_spans(t, spans, n);
+    set_spans(t, &a, spans, n);
+    a.longest += t->seed % 3 ? 0 : 70;
+    check_both_passes(t, a, rows);
+}
+
+void add_cache(Trial *t, Attention *a, int n_pages)
 {
     int *pages = HOST(t, int, n_pages);
     random_permutation((uint64_t)t->seed, pages, n_pages);
