@@ -31,6 +31,11 @@ void attention_case(Trial *t);
 void cached_attention_case(Trial *t);
 void attention_forms_case(Trial *t);
 
+/* attention_variants.c */
+void varied_attention_case(Trial *t);
+void decoder_attention_case(Trial *t);
+void dropped_attention_case(Trial *t);
+
 /* softmax.c */
 void logprobs_case(Trial *t);
 void logprobs_share_case(Trial *t);
