@@ -12,7 +12,10 @@ static const char HELP[] =
     "the first, or a classifier's logits.\n\n"
     "  MODEL         A Hugging Face folder, a Hub name or a run folder\n"
     "  --input FILE  Rows with \"text\", \"ids\" or \"messages\"; - is standard input\n"
-    "                A classifier also takes the texts and pairs that classify does\n\n";
+    "                A classifier also takes the texts and pairs that classify does\n"
+    "                For T5: \"prompt\" and \"completion\", or \"prompt_ids\" and "
+    "\"response_ids\";\n"
+    "                ids and logprobs are then those of the whole reply\n\n";
 
 static Status read_ids(const json_t *array, Tokens *ids, Error *err)
 {
@@ -87,6 +90,49 @@ static Status parse_row(LocalModel *local, const RowReader *reader, Sample *samp
     return OK;
 }
 
+static Status read_id_field(const RowReader *reader, const char *field, Tokens *ids, Error *err)
+{
+    if (read_ids(row_reader_field(reader, field), ids, err))
+        return error_wrap(BAD_INPUT, err, "%s: \"%s\"", row_reader_where(reader), field);
+    return OK;
+}
+
+static Status encode_exchange(LocalModel *local, const RowReader *reader, Sample *sample,
+                              Error *err)
+{
+    const Tokens *ends = &local->model->shape.eos;
+    TRY(need_tokenizer(local, err));
+    int32_t eos = tokenizer_eos(local->tokenizer);
+    if (eos < 0 && !ends->n)
+        return bad_input(err, "%s names no EOS token to end a reply with", local->folder.text);
+    TRY(prompt_encode_row(&local->config.data.format, local->tokenizer, reader, CHAT_TO_ANSWER,
+                          &sample->prompt_text, &sample->prompt, err));
+    TRY(row_reader_text(reader, "completion", &sample->response, err));
+    Status status = tokenizer_encode_reply(local->tokenizer, &sample->response,
+                                           eos < 0 ? ends->ids[0] : eos, &sample->reply, err);
+    return row_reader_locate(reader, status, err);
+}
+
+/* An encoder-decoder's row. */
+static Status parse_exchange(LocalModel *local, const RowReader *reader, Sample *sample, Error *err)
+{
+    if (row_reader_field(reader, "prompt_ids")) {
+        TRY(read_id_field(reader, "prompt_ids", &sample->prompt, err));
+        TRY(read_id_field(reader, "response_ids", &sample->reply, err));
+    } else if (row_reader_field(reader, "completion")) {
+        TRY(encode_exchange(local, reader, sample, err));
+    } else {
+        return refuse_row(reader, err,
+                          "an encoder-decoder scores a reply to a prompt; give \"prompt\" and "
+                          "\"completion\", or \"prompt_ids\" and \"response_ids\"");
+    }
+    if (local_model_admit(local, sample, sample->reply.n, err) ||
+        architecture_check_ids(&local->model->shape, &sample->reply, err))
+        return row_reader_locate(reader, BAD_INPUT, err);
+    local->longest = MAX(local->longest, sample->prompt.n + sample->reply.n);
+    return OK;
+}
+
 static Status print_row(const Sample *sample, const char *name, const float *values, int n,
                         Error *err)
 {
@@ -126,6 +172,19 @@ static Status print_logprobs(Runner *runner, const Batch *rows, Error *err)
     return status;
 }
 
+static Status print_replies(Runner *runner, Batch *rows, Error *err)
+{
+    TRY(runner_score_tokens(runner, rows, 1, OLD_LOGPROB, err));
+    for (const Sample *row = rows->samples; row < rows->samples + rows->n; row++) {
+        Floats logprobs = row->columns[OLD_LOGPROB];
+        TRY(print_json_line(json_pack("{sososo}", "prompt_ids", json_from_tokens(&row->prompt),
+                                      "ids", json_from_tokens(&row->reply), "logprobs",
+                                      json_from_floats(logprobs.at, logprobs.n)),
+                            err));
+    }
+    return OK;
+}
+
 static Status score(LocalModel *local, const char *input, Error *err)
 {
     const Architecture *shape = &local->model->shape;
@@ -136,7 +195,8 @@ static Status score(LocalModel *local, const char *input, Error *err)
             "log-probabilities; `troupe eval` with algorithm mlm measures it",
             path_join(local->folder.text, "config.json").text,
             json_string_value(json_array_get(json_object_get(shape->config, "architectures"), 0)));
-    TRY(local_model_read_rows(local, input, "text", parse_row, err));
+    TRY(shape->encoder_blocks ? local_model_read_rows(local, input, "prompt", parse_exchange, err)
+                              : local_model_read_rows(local, input, "text", parse_row, err));
     TRY(local_model_load_weights(local, err));
     RunnerLimits limits = {local_model_micro_batch(local), local->longest, .unit_samples = 1};
     Runner *runner;
@@ -145,9 +205,9 @@ static Status score(LocalModel *local, const char *input, Error *err)
     Status status = OK;
     for (int first = 0; first < local->rows.n && status == OK; first += ROWS_AT_ONCE) {
         Batch rows = local_model_rows_from(local, first);
-        int labels = local->model->shape.labels;
-        status =
-            labels ? print_logits(runner, &rows, labels, err) : print_logprobs(runner, &rows, err);
+        status = shape->labels           ? print_logits(runner, &rows, shape->labels, err)
+                 : shape->encoder_blocks ? print_replies(runner, &rows, err)
+                                         : print_logprobs(runner, &rows, err);
     }
     runner_destroy(runner);
     return status;
