@@ -1,17 +1,22 @@
 #include "engines/generate/generator.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
 #include "base/random.h"
-#include "engines/generate/sequences.h"
-#include "engines/generate/stop_strings.h"
-#include "engines/tensor/head.h"
+#include "engines/generate/beams.h"
 
 static const double MIN_TEMPERATURE = 1e-6;
 static const size_t DEFAULT_CACHE_BYTES = (size_t)2 << 30;
 /* A recorded pass is padded to a multiple of this many rows, so that few are needed. */
 enum { RECORDED_ROWS = 8 };
+
+/* What the launches of a recorded pass depend on, besides its rows. */
+typedef struct {
+    const void *weights;
+    int stop_ids, candidates;
+} Assumed;
 
 struct Generator {
     const Model *model;
@@ -19,32 +24,47 @@ struct Generator {
     Sequences sequences;
     Pass pass;
     Tensor cache, *block_caches;
-    Tokens stop_ids; /* Of the current call. */
-    /* Passes that only decode, by their rows over RECORDED_ROWS, and what all of them assume. */
+    int most_beams;
+    /* Of the current call. */
+    Stopping stopping;
+    Beams beams;
+    int candidates; /* That each beam needs; 0 if tokens are drawn. */
+    /* Passes that only decode, by their rows over RECORDED_ROWS. */
     Recording **recordings;
-    const void *recorded_weights;
-    int recorded_stop_ids;
+    Assumed assumed;
     double padding_flops;
     ReplyWatcher *watcher;
     void *watcher_context;
     /* On the host, one for each sequence that draws. */
     float *scales;
     Draw *draws;
-    int32_t *ids;
+    int32_t *ids, *zeros;
     TokenStats *outputs;
 };
 
 /* The head has no pass if the rows have no outputs. */
-static Head forward_and_draw(Generator *g, Pass *pass, const Packed *packed, const Tokens *banned)
+typedef struct {
+    Head head;
+    TopTokens top; /* For beams. */
+} Choice;
+
+static Choice forward_and_choose(Generator *g, Pass *pass, const Packed *packed)
 {
+    const Model *model = g->model;
+    const Tokens *banned = &g->stopping.stop_ids;
+    Choice choice = {0};
     pass_begin(pass, false);
-    Var *hidden = model_forward(pass, g->model, packed, g->block_caches, 0, NULL);
+    Var *hidden = model_forward(pass, model, packed, g->block_caches, 0, NULL);
     if (!packed->outputs.n)
-        return (Head){0};
-    Head head = head_begin(pass, hidden, g->model->head.weight, g->model->shape.vocabulary,
-                           g->scales, NULL);
-    head_sample(&head, g->draws, pass_upload(pass, tensor_shape(I32, banned->n, 1), banned->ids));
-    return head;
+        return choice;
+    choice.head = head_begin(pass, hidden, model->head.weight, model->shape.vocabulary, g->scales,
+                             g->candidates ? g->zeros : NULL);
+    if (g->candidates)
+        choice.top = top_tokens_find(&choice.head, g->candidates);
+    else
+        head_sample(&choice.head, g->draws,
+                    pass_upload(pass, tensor_shape(I32, banned->n, 1), banned->ids));
+    return choice;
 }
 
 static void worst_case(Pass *pass, void *context)
@@ -52,7 +72,23 @@ static void worst_case(Pass *pass, void *context)
     Generator *g = context;
     const Sequences *s = &g->sequences;
     Packed packed = packed_worst_case(s->max_rows, s->max_sequences, s->packed.page_room);
-    forward_and_draw(g, pass, &packed, &(Tokens){.n = g->model->shape.vocabulary});
+    g->stopping.stop_ids = (Tokens){.n = g->model->shape.vocabulary};
+    Head head = forward_and_choose(g, pass, &packed).head;
+    if (g->most_beams > 1)
+        top_tokens_find(&head, MAX_TOP_K);
+}
+
+/* Collectives cannot be recorded, nor can experts, whose routing the host reads. */
+static bool can_record(const Model *model)
+{
+    return device_records(model->device) && model->mesh->all.size == 1 &&
+           !model->shape.experts.count;
+}
+
+/* An encoder keeps no keys. */
+static int first_cached_block(const Generator *g)
+{
+    return g->model->shape.encoder_blocks;
 }
 
 static void forget_recordings(Generator *g)
@@ -61,7 +97,7 @@ static void forget_recordings(Generator *g)
         device_forget(g->model->device, &g->recordings[i]);
 }
 
-static Head decode_by_recording(Generator *g)
+static Choice decode_by_recording(Generator *g)
 {
     Sequences *s = &g->sequences;
     int real = s->n_decoding, rows = MIN(ROUND_UP(real, RECORDED_ROWS), s->max_sequences);
@@ -73,16 +109,17 @@ static Head decode_by_recording(Generator *g)
     double flops_before = g->pass.flops;
     Recording **recording = &g->recordings[CEIL_DIV(rows, RECORDED_ROWS)];
     device_begin_repeat(g->model->device, recording);
-    Head head = forward_and_draw(g, &g->pass, &s->packed, &g->stop_ids);
+    Choice choice = forward_and_choose(g, &g->pass, &s->packed);
     device_end_repeat(g->model->device, recording);
     g->padding_flops += (g->pass.flops - flops_before) * (rows - real) / rows;
-    return head;
+    return choice;
 }
 
 static Status prepare(Generator *g, GeneratorLimits limits, Error *err)
 {
     Device *device = g->model->device;
-    int blocks = g->model->shape.blocks, page_size = device->kernels->page_size(g->model->heads);
+    int first = first_cached_block(g), blocks = g->model->shape.blocks - first;
+    int page_size = device->kernels->page_size(g->model->heads);
     int64_t least = CEIL_DIV(limits.max_length, PAGE_TOKENS), most = least * limits.max_sequences;
     int64_t pages = (int64_t)(DEFAULT_CACHE_BYTES /
                               tensor_bytes(tensor_shape(device->dtype, blocks, page_size)));
@@ -93,15 +130,17 @@ static Status prepare(Generator *g, GeneratorLimits limits, Error *err)
                          limits.cache_tokens, limits.max_length);
     if (most * blocks > INT32_MAX)
         return bad_input(err, "max_sequences (%d) is too large", limits.max_sequences);
-    int n_pages = (int)MIN(pages, most);
+    int n_pages = (int)MIN(MAX(pages, least * g->most_beams), most);
     int rows =
         limits.micro_batch_tokens ? limits.micro_batch_tokens : device->kernels->micro_batch_tokens;
-    g->sequences = sequences_create(limits.max_sequences, MAX(rows, limits.max_sequences),
-                                    limits.max_length, n_pages);
+    /* An encoder takes a prompt whole, beside the rows that decode. */
+    rows = MAX(rows, limits.max_sequences + (first ? limits.max_length - 1 : 0));
+    g->sequences = sequences_create(limits.max_sequences, rows, limits.max_length, n_pages,
+                                    first ? g->model->shape.decoder_start : -1);
     g->cache = tensor_shape(device->dtype, blocks * n_pages, page_size);
     TRY(device_allocate_scratch(device, &g->cache, err));
     for (int i = 0; i < blocks; i++)
-        g->block_caches[i] = tensor_rows(g->cache, i * n_pages, n_pages);
+        g->block_caches[first + i] = tensor_rows(g->cache, i * n_pages, n_pages);
     const Mesh *mesh = g->model->mesh;
     assert(mesh->tensor.size == mesh->all.size);
     return pass_reserve(&g->pass, device, mesh, pass_measure(device, mesh, worst_case, g), NULL,
@@ -112,6 +151,8 @@ Status generator_create(Generator **out, const Model *model, const Tokenizer *to
                         GeneratorLimits limits, Error *err)
 {
     Generator *g = NEW(Generator, 1);
+    g->most_beams = MAX(1, limits.num_beams);
+    limits.max_sequences = MAX(limits.max_sequences, g->most_beams);
     g->model = model;
     g->tokenizer = tokenizer;
     g->block_caches = NEW(Tensor, model->shape.blocks);
@@ -119,6 +160,7 @@ Status generator_create(Generator **out, const Model *model, const Tokenizer *to
     g->scales = NEW(float, limits.max_sequences);
     g->draws = NEW(Draw, limits.max_sequences);
     g->ids = NEW(int32_t, limits.max_sequences);
+    g->zeros = NEW(int32_t, limits.max_sequences);
     g->outputs = NEW(TokenStats, limits.max_sequences);
     Status status = prepare(g, limits, err);
     if (status)
@@ -137,11 +179,11 @@ void generator_destroy(Generator *g)
     pass_release(&g->pass);
     device_release(g->model->device, &g->cache);
     sequences_destroy(&g->sequences);
-    tokens_free(&g->stop_ids);
     free(g->block_caches);
     free(g->scales);
     free(g->draws);
     free(g->ids);
+    free(g->zeros);
     free(g->outputs);
     free(g);
 }
@@ -166,36 +208,29 @@ Status sampling_check(const Sampling *sampling, const Architecture *shape, Error
                          MIN_TEMPERATURE);
     if (sampling->max_new_tokens < 1)
         return bad_input(err, "max_new_tokens must be at least 1");
+    if (sampling->num_beams > MAX_BEAMS)
+        return bad_input(err, "num_beams must be at most %d", MAX_BEAMS);
     return OK;
 }
 
-static void add_stop_id(Generator *g, int32_t id)
+/* As in Megatron, the first token has top_p itself. */
+static double top_p_at(const Sampling *sampling, int position)
 {
-    if (id >= 0 && id < g->model->shape.vocabulary && !tokens_contain(&g->stop_ids, id))
-        tokens_push(&g->stop_ids, id);
+    if (sampling->top_p_decay == 0)
+        return sampling->top_p;
+    double decayed = sampling->top_p * pow(sampling->top_p_decay, position);
+    return fmax(decayed, fmax(sampling->top_p_min, FLT_MIN));
 }
 
-static void collect_stop_ids(Generator *g, const Sampling *sampling)
+static void plan_draws(Generator *g)
 {
-    g->stop_ids.n = 0;
-    for (int i = 0; i < g->model->shape.eos.n; i++)
-        add_stop_id(g, g->model->shape.eos.ids[i]);
-    for (int i = 0; i < sampling->stop_token_ids.n; i++)
-        add_stop_id(g, sampling->stop_token_ids.ids[i]);
-    add_stop_id(g, tokenizer_eos(g->tokenizer));
-    /* A special token, such as <|im_end|>, never shows in the text that stop strings search. */
-    for (int i = 0; i < sampling->stop.n; i++)
-        add_stop_id(g, tokenizer_added_id(g->tokenizer, sampling->stop.items[i]));
-}
-
-static void plan_draws(Generator *g, const Sampling *sampling)
-{
+    const Sampling *sampling = g->stopping.sampling;
     for (int i = 0; i < g->sequences.drawing.n; i++) {
         const Sample *sample = g->sequences.running[g->sequences.drawing.ids[i]].sample;
-        double temperature = sample->greedy ? 0 : sampling->temperature;
+        double temperature = sample->greedy || g->candidates ? 0 : sampling->temperature;
         g->scales[i] = logit_scale(temperature);
         g->draws[i] = (Draw){.uniform = random_uniform(sample->key, (uint64_t)sample->reply.n),
-                             .top_p = (float)sampling->top_p,
+                             .top_p = (float)top_p_at(sampling, sample->reply.n),
                              .top_k = sampling->top_k,
                              .greedy = temperature == 0,
                              .ban = sample->reply.n < sampling->min_new_tokens};
@@ -204,91 +239,138 @@ static void plan_draws(Generator *g, const Sampling *sampling)
 
 static void copy_pages(Generator *g)
 {
-    const Tokens *copies = &g->sequences.page_copies;
-    for (int block = 0; block < g->model->shape.blocks; block++)
+    Tokens *copies = &g->sequences.page_copies;
+    for (int block = first_cached_block(g); block < g->model->shape.blocks; block++)
         for (int i = 0; i < copies->n; i += 2)
             LAUNCH(g->model->device, copy, tensor_rows(g->block_caches[block], copies->ids[i], 1),
                    tensor_rows(g->block_caches[block], copies->ids[i + 1], 1));
+    copies->n = 0;
 }
 
-static void append_value(Floats *column, int capacity, float value)
+static Status finish_pass(Generator *g, Error *err)
 {
-    if (!column->at)
-        column->at = NEW(float, capacity);
-    column->at[column->n++] = value;
+    TRY(mesh_finish(g->model->mesh, err));
+    return device_finish(g->model->device, err);
 }
 
-static void append_token(Generator *g, Sequence *sequence, int32_t id, TokenStats output,
-                         const Sampling *sampling)
+static Status check_finite(const Generator *g, TokenStats stats, Error *err)
 {
-    Sample *sample = sequence->sample;
-    tokens_push(&sample->reply, id);
-    append_value(&sample->columns[SAMPLER_LOGPROB], sequence->max_reply, output.logprob);
-    append_value(&sample->columns[ENTROPY], sequence->max_reply, output.entropy);
-    size_t tail = sample->reply.n >= sampling->min_new_tokens
-                      ? stop_string_tail(g->tokenizer, &sample->reply, &sampling->stop)
-                      : 0;
-    bool stopped = tail > 0 || tokens_contain(&g->stop_ids, id);
-    sequence->finished = stopped || sample->reply.n == sequence->max_reply;
-    if (!sequence->finished)
-        return;
-    sample->truncated = !stopped;
-    text_truncate(&sample->response, 0);
-    tokenizer_decode_reply(g->tokenizer, sample->reply.ids, sample->reply.n, &sample->response);
-    text_truncate(&sample->response, sample->response.length - MIN(tail, sample->response.length));
+    if (isfinite(stats.logprob) && isfinite(stats.entropy))
+        return OK;
+    return failure(err, "the model's logits are NaN or infinite%s",
+                   model_overflow_advice(g->model));
+}
+
+static void close_reply(Generator *g, Sample *sample)
+{
+    reply_close(sample, &g->stopping);
     if (g->watcher)
         g->watcher(g->watcher_context, sample);
 }
 
-static Status advance(Generator *g, const Sampling *sampling, Error *err)
+static Status append_drawn(Generator *g, const Head *head, Error *err)
 {
     Sequences *s = &g->sequences;
-    sequences_plan(s);
-    plan_draws(g, sampling);
-    /* Collectives cannot be recorded. */
-    bool records = device_records(g->model->device) && g->model->mesh->all.size == 1;
-    Head head = s->n_decoding == s->packed.ids.n && records
-                    ? decode_by_recording(g)
-                    : forward_and_draw(g, &g->pass, &s->packed, &g->stop_ids);
-    copy_pages(g);
-    if (head.pass)
-        head_read_samples(&head, g->ids, g->outputs);
-    TRY(mesh_finish(g->model->mesh, err));
-    TRY(device_finish(g->model->device, err));
+    head_read_samples(head, g->ids, g->outputs);
+    TRY(finish_pass(g, err));
     for (int i = 0; i < s->drawing.n; i++) {
-        if (!isfinite(g->outputs[i].logprob) || !isfinite(g->outputs[i].entropy))
-            return failure(err, "the model's logits are NaN or infinite%s",
-                           model_overflow_advice(g->model));
-        append_token(g, &s->running[s->drawing.ids[i]], g->ids[i], g->outputs[i], sampling);
+        TRY(check_finite(g, g->outputs[i], err));
+        Sequence *sequence = &s->running[s->drawing.ids[i]];
+        Sample *sample = sequence->sample;
+        reply_append(sample, sequence->max_reply, g->ids[i], g->outputs[i]);
+        sequence->finished =
+            sample->reply.n == sequence->max_reply || reply_stops(&g->stopping, &sample->reply);
+        if (sequence->finished)
+            close_reply(g, sample);
     }
     return OK;
 }
 
-Status generator_run(Generator *g, Batch *batch, const Sampling *sampling, Error *err)
+static Status step_searches(Generator *g, const Candidate *candidates, int per_row, Error *err)
 {
     Sequences *s = &g->sequences;
+    TRY(finish_pass(g, err));
+    for (int i = 0; i < s->drawing.n; i++)
+        TRY(check_finite(g, candidates[(ptrdiff_t)i * per_row].stats, err));
+    for (int i = 0; i < s->drawing.n; i += g->beams.size) {
+        Sample *ended = beams_step(&g->beams, s, s->drawing.ids[i],
+                                   candidates + (ptrdiff_t)i * per_row, per_row);
+        if (ended && !ended->reply.n)
+            return bad_input(err, "min_new_tokens and the stop tokens leave no token to choose");
+        if (ended)
+            close_reply(g, ended);
+    }
+    copy_pages(g);
+    return OK;
+}
+
+static Status advance(Generator *g, Error *err)
+{
+    Sequences *s = &g->sequences;
+    sequences_plan(s);
+    plan_draws(g);
+    Choice choice = s->n_decoding == s->packed.ids.n && can_record(g->model)
+                        ? decode_by_recording(g)
+                        : forward_and_choose(g, &g->pass, &s->packed);
+    copy_pages(g);
+    if (!choice.head.pass)
+        return finish_pass(g, err);
+    if (!g->candidates)
+        return append_drawn(g, &choice.head, err);
+    int per_row;
+    Candidate *candidates = top_tokens_read(&choice.head, choice.top, &per_row);
+    Status status = step_searches(g, candidates, per_row, err);
+    free(candidates);
+    return status;
+}
+
+static Status check_request(const Generator *g, const Batch *batch, const Sampling *sampling,
+                            Error *err)
+{
+    int max_length = g->sequences.max_length;
     TRY(sampling_check(sampling, &g->model->shape, err));
+    if (sampling->num_beams > g->most_beams)
+        return bad_input(err, "num_beams is %d, but the generator's memory was planned for %d",
+                         sampling->num_beams, g->most_beams);
     for (int i = 0; i < batch->n; i++) {
         const Sample *sample = &batch->samples[i];
-        if (!sample->prompt.n || sample->prompt.n >= s->max_length || sample->reply.n)
+        if (!sample->prompt.n || sample->prompt.n >= max_length || sample->reply.n)
             return failure(err, "sample %d needs a prompt of 1 to %d tokens, and no reply", i,
-                           s->max_length - 1);
+                           max_length - 1);
         TRY(architecture_check_ids(&g->model->shape, &sample->prompt, err));
     }
-    collect_stop_ids(g, sampling);
-    if (g->recorded_weights != g->model->weights.data || g->recorded_stop_ids != g->stop_ids.n)
-        forget_recordings(g);
-    g->recorded_weights = g->model->weights.data;
-    g->recorded_stop_ids = g->stop_ids.n;
+    return OK;
+}
 
+static Status run_sequences(Generator *g, Batch *waiting, int unit, Error *err)
+{
+    Sequences *s = &g->sequences;
+    Assumed now = {g->model->weights.data, g->stopping.stop_ids.n, g->candidates};
+    if (now.weights != g->assumed.weights || now.stop_ids != g->assumed.stop_ids ||
+        now.candidates != g->assumed.candidates)
+        forget_recordings(g);
+    g->assumed = now;
     Status status = OK;
-    for (int started = 0; status == OK && (started < batch->n || s->n_running > 0);) {
-        started += sequences_admit(s, batch->samples + started, batch->n - started,
-                                   sampling->max_new_tokens);
-        status = advance(g, sampling, err);
+    for (int started = 0; status == OK && (started < waiting->n || s->n_running > 0);) {
+        started += sequences_admit(s, waiting->samples + started, waiting->n - started, unit,
+                                   g->stopping.sampling->max_new_tokens);
+        status = advance(g, err);
         for (int i = 0; i < s->n_running && status; i++)
             s->running[i].finished = true;
         sequences_retire_finished(s);
     }
+    return status;
+}
+
+Status generator_run(Generator *g, Batch *batch, const Sampling *sampling, Error *err)
+{
+    TRY(check_request(g, batch, sampling, err));
+    bool searches = sampling->num_beams > 1;
+    g->stopping = stopping_create(g->tokenizer, &g->model->shape, sampling);
+    g->beams = searches ? beams_create(batch, &g->stopping) : (Beams){.size = 1};
+    g->candidates = searches ? beams_candidates(&g->beams) : 0;
+    Status status = run_sequences(g, searches ? &g->beams.drafts : batch, g->beams.size, err);
+    beams_destroy(&g->beams);
+    tokens_free(&g->stopping.stop_ids);
     return status;
 }

@@ -9,6 +9,7 @@ typedef struct {
     int max_sequences;
     int max_length;                       /* Of prompt plus reply. */
     int micro_batch_tokens, cache_tokens; /* 0: the default. */
+    int num_beams; /* The most that will be asked for. Sequences and cache grow to one search. */
 } GeneratorLimits;
 
 typedef struct Generator Generator;

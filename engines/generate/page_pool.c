@@ -37,10 +37,24 @@ void page_pool_share(PagePool *pool, Tokens *pages, const Tokens *owner, int cou
     }
 }
 
+static void leave(PagePool *pool, int32_t page)
+{
+    if (--pool->users[page] == 0)
+        tokens_push(&pool->free, page);
+}
+
+void page_pool_replace(PagePool *pool, Tokens *pages, const Tokens *owner, int count)
+{
+    for (int i = 0; i < count; i++) {
+        pool->users[owner->ids[i]]++;
+        leave(pool, pages->ids[i]);
+        pages->ids[i] = owner->ids[i];
+    }
+}
+
 void page_pool_release(PagePool *pool, Tokens *pages)
 {
     for (int i = pages->n - 1; i >= 0; i--)
-        if (--pool->users[pages->ids[i]] == 0)
-            tokens_push(&pool->free, pages->ids[i]);
+        leave(pool, pages->ids[i]);
     tokens_free(pages);
 }

@@ -14,5 +14,7 @@ void page_pool_destroy(PagePool *pool);
 /* Both append to a sequence's list. The caller has checked that enough are free. */
 void page_pool_take(PagePool *pool, Tokens *pages, int count);
 void page_pool_share(PagePool *pool, Tokens *pages, const Tokens *owner, int count);
+/* Makes the first `count` of a list the owner's. */
+void page_pool_replace(PagePool *pool, Tokens *pages, const Tokens *owner, int count);
 /* Frees the list too. */
 void page_pool_release(PagePool *pool, Tokens *pages);

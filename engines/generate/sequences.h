@@ -16,6 +16,7 @@ typedef struct {
 
 typedef struct {
     int max_sequences, max_rows, max_length;
+    int32_t decoder_start; /* What an encoder-decoder is fed after its prompt; else -1. */
     PagePool pool;
     Sequence *running; /* In order of admission. */
     int n_running;
@@ -24,17 +25,22 @@ typedef struct {
     Packed packed;
     int n_decoding;     /* Its first rows, one a sequence. */
     Tokens drawing;     /* For each output, the index in `running` that draws from it. */
-    Tokens page_copies; /* Pairs (to, from) to copy once the pass has run. */
+    Tokens page_copies; /* Pairs (to, from) to copy before the pass after it. */
 } Sequences;
 
-/* n_pages must cover one sequence of max_length. */
-Sequences sequences_create(int max_sequences, int max_rows, int max_length, int n_pages);
+/* n_pages must cover one sequence of max_length, and with an encoder so must max_rows. */
+Sequences sequences_create(int max_sequences, int max_rows, int max_length, int n_pages,
+                           int32_t decoder_start);
 void sequences_destroy(Sequences *sequences);
 
-/* Starts as many of the waiting samples as fit, and returns how many. */
-int sequences_admit(Sequences *sequences, Sample *waiting, int n_waiting, int max_new_tokens);
+/* Starts as many of the waiting samples as fit, `unit` at a time, and returns how many. The
+ * samples of a unit have one prompt, and run side by side. */
+int sequences_admit(Sequences *sequences, Sample *waiting, int n_waiting, int unit,
+                    int max_new_tokens);
 /* Fills the next pass: a token of each decoding sequence, then prompts while rows remain. */
 void sequences_plan(Sequences *sequences);
 /* Repeats the last row of a pass that only decodes. */
 void sequences_pad(Sequences *sequences, int rows);
+/* Gives one running sequence the past of another, of the same prompt and length. */
+void sequences_fork(Sequences *sequences, int to, int from);
 void sequences_retire_finished(Sequences *sequences);
