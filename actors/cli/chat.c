@@ -58,6 +58,7 @@ static Status encode_what_fits(Session *session, Tokens *ids, int *n_dropped, Er
     for (;; ++*n_dropped) {
         ids->n = 0;
         TRY(prompt_encode(&session->prompt, CHAT_TO_ANSWER, ids, err));
+        generation_settle_bos(&session->local, ids);
         size_t oldest = message_is_from(json_array_get(messages, 0), "system");
         if (ids->n <= session->prompt_limit)
             return OK;

@@ -1,5 +1,7 @@
 #include "actors/cli/generate.h"
 
+#include <string.h>
+
 #include "actors/cli/commands.h"
 #include "actors/roles/actor.h"
 #include "actors/telemetry/sample_json.h"
@@ -21,11 +23,28 @@ uint64_t generation_key(const LocalModel *local, int64_t index)
                        (uint64_t)index);
 }
 
+void generation_settle_bos(const LocalModel *local, Tokens *prompt)
+{
+    const Tokens *leading = tokenizer_leading_ids(local->tokenizer);
+    int32_t bos = leading->n ? leading->ids[0] : tokenizer_bos(local->tokenizer);
+    bool starts_so = prompt->n && prompt->ids[0] == bos;
+    Switch wanted = local->config.generator.add_bos;
+    if (wanted == SWITCH_ON && !starts_so) {
+        tokens_push(prompt, bos);
+        memmove(prompt->ids + 1, prompt->ids, (size_t)(prompt->n - 1) * sizeof bos);
+        prompt->ids[0] = bos;
+    }
+    /* A BOS that the tokenizer does not add may mean more, as SmolLM2's opens a turn. */
+    if (wanted == SWITCH_OFF && starts_so && leading->n)
+        memmove(prompt->ids, prompt->ids + 1, (size_t)--prompt->n * sizeof bos);
+}
+
 static Status parse_row(LocalModel *local, const RowReader *reader, Sample *sample, Error *err)
 {
     sample->key = generation_key(local, sample->id);
     TRY(prompt_encode_row(&local->config.data.format, local->tokenizer, reader, CHAT_TO_ANSWER,
                           &sample->prompt_text, &sample->prompt, err));
+    generation_settle_bos(local, &sample->prompt);
     if (local_model_admit(local, sample, 1, err))
         return error_wrap(BAD_INPUT, err, "%s: \"prompt\"", row_reader_where(reader));
     return OK;
@@ -39,6 +58,7 @@ static Status add_prompt(LocalModel *local, const char *text, Error *err)
     prompt_from_text(&prompt, slice_from(text), false);
     Status status = prompt_encode(&prompt, CHAT_TO_ANSWER, &sample->prompt, err);
     prompt_free(&prompt);
+    generation_settle_bos(local, &sample->prompt);
     return status ? status : local_model_admit(local, sample, 1, err);
 }
 
@@ -72,8 +92,8 @@ static int gpu_cache_tokens(const LocalModel *local, int max_length)
     const Architecture *shape = &local->model->shape;
     size_t budget = machine_gpu_budget(&local->machine, device->gpu);
     size_t spare = budget - MIN(budget, device->allocated + device->kernels->own_bytes);
-    Tensor page =
-        tensor_shape(device->dtype, shape->blocks, device->kernels->page_size(shape->heads));
+    Tensor page = tensor_shape(device->dtype, shape->blocks - shape->encoder_blocks,
+                               device->kernels->page_size(shape->heads));
     size_t tokens = spare / 2 / tensor_bytes(page) * PAGE_TOKENS;
     return MAX(max_length, (int)MIN(tokens, INT32_MAX));
 }
@@ -84,8 +104,10 @@ static GeneratorLimits choose_limits(const LocalModel *local, int max_length)
     const Placement *placement = &config->generator.placement;
     GeneratorLimits limits = generator_limits(config, max_length);
     limits.micro_batch_tokens = local_model_micro_batch(local);
+    limits.num_beams = config->generator.sampling.num_beams;
     if (limits.max_sequences == AUTO)
-        limits.max_sequences = MIN(hardware_max_sequences(placement), MAX(1, local->rows.n));
+        limits.max_sequences = (int)MIN(hardware_max_sequences(placement),
+                                        (int64_t)MAX(1, local->rows.n) * limits.num_beams);
     if (limits.cache_tokens == AUTO && placement->device == DEVICE_CUDA)
         limits.cache_tokens = gpu_cache_tokens(local, limits.max_length);
     return limits;
@@ -95,6 +117,10 @@ Status generation_prepare(LocalModel *local, Error *err)
 {
     TRY(sampling_check(&local->config.generator.sampling, &local->model->shape, err));
     TRY(local_model_tokenizer(local, err));
+    if (local->config.generator.add_bos == SWITCH_ON && tokenizer_bos(local->tokenizer) < 0 &&
+        !tokenizer_leading_ids(local->tokenizer)->n)
+        return bad_input(err, "add_bos is true, but %s names no BOS token; leave add_bos out",
+                         local->folder.text);
     return prompt_format_apply(&local->config.data.format, local->tokenizer, err);
 }
 

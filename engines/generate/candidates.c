@@ -18,7 +18,7 @@ TopTokens top_tokens_find(Head *head, int wanted)
         LAUNCH(pass->device, top_k, tensor_rows(top.ids, row, n), tensor_rows(top.logits, row, n),
                logits);
     }
-    pass->flops += 2.0 * rows * head->weight->value.rows * head->weight->value.cols;
+    head_count_forward(head, rows);
     return top;
 }
 

@@ -219,7 +219,8 @@ static double top_p_at(const Sampling *sampling, int position)
     if (sampling->top_p_decay == 0)
         return sampling->top_p;
     double decayed = sampling->top_p * pow(sampling->top_p_decay, position);
-    return fmax(decayed, fmax(sampling->top_p_min, FLT_MIN));
+    return fmax(decayed,
+                fmax(sampling->top_p_min, FLT_EPSILON)); /* At 0, no token would be left. */
 }
 
 static void plan_draws(Generator *g)

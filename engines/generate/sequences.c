@@ -68,6 +68,8 @@ int sequences_admit(Sequences *s, Sample *waiting, int n_waiting, int unit, int 
 static void feed(Sequences *s, Sequence *sequence, const int32_t *ids, int n)
 {
     packed_open_span(&s->packed, sequence->cached, s->packed.pages.n);
+    if (has_encoder(s) && sequence->cached)
+        s->packed.spans[s->packed.n_spans - 1].prompt = sequence->sample->prompt.n;
     packed_extend(&s->packed, ids, n);
     sequence->cached += n;
     tokens_append(&s->packed.pages, sequence->pages.ids, CEIL_DIV(sequence->cached, PAGE_TOKENS));
@@ -133,6 +135,7 @@ void sequences_pad(Sequences *s, int rows)
     int32_t id = packed->ids.ids[last.row];
     while (packed->ids.n < rows) {
         packed_open_span(packed, last.past, last.source);
+        packed->spans[packed->n_spans - 1].prompt = last.prompt;
         packed_extend(packed, &id, 1);
         tokens_push(&packed->outputs, last.row);
     }

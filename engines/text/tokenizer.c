@@ -21,7 +21,7 @@ struct Tokenizer {
     Pipeline normalizer, pre_tokenizer, decoder;
     WordModel model;
     PostProcessor post_processor;
-    int32_t eos, pad, mask;
+    int32_t bos, eos, pad, mask;
     bool has_decoder, for_encoder_decoder;
     Text leading_text; /* Of the post-processor's leading tokens. */
     ChatTemplate *chat_template;
@@ -76,7 +76,8 @@ static void load_chat_template(Tokenizer *tokenizer, const json_t *settings, con
     const Tokens *leading = &tokenizer->post_processor.leading;
     for (int i = 0; i < leading->n; i++)
         slice_append(&tokenizer->leading_text, tokenizer_token_text(tokenizer, leading->ids[i]));
-    int32_t eos = tokenizer->eos < 0 ? tokenizer_files_model_eos(folder) : tokenizer->eos;
+    int32_t eos =
+        tokenizer->eos < 0 ? tokenizer_files_model_token(folder, "eos_token_id") : tokenizer->eos;
     tokenizer->chat_template =
         chat_template_load(folder, settings, slice_of(&tokenizer->leading_text),
                            eos < 0 ? slice_from("") : tokenizer_token_text(tokenizer, eos));
@@ -98,6 +99,10 @@ static Status read_folder(Tokenizer *tokenizer, TokenizerFiles *files, const cha
         vocabulary_id(&added->vocabulary, token_content(option_get(files->settings, "pad_token")));
     tokenizer->mask =
         vocabulary_id(&added->vocabulary, token_content(option_get(files->settings, "mask_token")));
+    tokenizer->bos =
+        vocabulary_id(&added->vocabulary, token_content(option_get(files->settings, "bos_token")));
+    if (tokenizer->bos < 0)
+        tokenizer->bos = tokenizer_files_model_token(folder, "bos_token_id");
     tokenizer->for_encoder_decoder = tokenizer_files_encoder_decoder(folder);
     load_chat_template(tokenizer, files->settings, folder);
     return OK;
@@ -345,6 +350,11 @@ int32_t tokenizer_find_special(const Tokenizer *tokenizer, Slice text, Slice *fo
 int tokenizer_size(const Tokenizer *tokenizer)
 {
     return (int)MAX(tokenizer->model.vocabulary.n_ids, tokenizer->added.vocabulary.n_ids);
+}
+
+int32_t tokenizer_bos(const Tokenizer *tokenizer)
+{
+    return tokenizer->bos;
 }
 
 int32_t tokenizer_eos(const Tokenizer *tokenizer)

@@ -14,8 +14,9 @@ typedef struct {
     int second_from; /* How many of `middle` have token type 0; -1 if B has that type too. */
 } PairLayout;
 
-/* Reads tokenizer.json, or else a BERT vocab.txt, with tokenizer_config.json and
- * special_tokens_map.json where they exist. A stage that is not implemented is refused by name. */
+/* Reads tokenizer.json, or else BERT's vocab.txt or GPT-2's vocab.json and merges.txt, with
+ * tokenizer_config.json and special_tokens_map.json where they exist. A stage that is not
+ * implemented is refused by name. */
 Status tokenizer_load(Tokenizer **out, const char *folder, Error *err);
 void tokenizer_destroy(Tokenizer *tokenizer); /* Accepts NULL. */
 
@@ -59,6 +60,7 @@ int32_t tokenizer_eos(const Tokenizer *tokenizer);  /* -1 if its files name none
 int32_t tokenizer_pad(const Tokenizer *tokenizer);  /* The same. */
 int32_t tokenizer_mask(const Tokenizer *tokenizer); /* Or else [MASK] or <mask>; or -1. */
 bool tokenizer_is_special(const Tokenizer *tokenizer, int32_t id);
+int32_t tokenizer_bos(const Tokenizer *tokenizer); /* Or else config.json's; or -1. */
 /* The id of the token with exactly this text, if it is an added token; else -1. */
 int32_t tokenizer_added_id(const Tokenizer *tokenizer, const char *text);
 /* Appends the ids of <extra_id_0>, <extra_id_1> and so on, for as long as it has them. */

@@ -43,25 +43,37 @@ static Status merge_older_files(json_t *settings, const char *folder, Error *err
     return OK;
 }
 
-static Status read_vocab_lines(const char *path, json_t *vocab, Error *err)
+/* Appends each line to the list, without white space at its end. */
+static Status read_lines(const char *path, json_t *lines, Error *err)
 {
     Text content;
     TRY(file_read(path, MAX_VOCAB_BYTES, &content, err));
     Slice text = slice_of(&content);
     Status status = OK;
     size_t start = starts_with(content.data, "\xEF\xBB\xBF") ? 3 : 0;
-    for (int id = 0; !status && start < text.length; id++) {
+    for (int number = 1; !status && start < text.length; number++) {
         const char *newline = memchr(text.bytes + start, '\n', text.length - start);
         Slice line =
             slice_part(text, start, newline ? (size_t)(newline - text.bytes) : text.length);
         start += line.length + 1;
         if (utf8_valid_length(line) < line.length || memchr(line.bytes, '\0', line.length))
-            status = bad_input(err, "%s:%d: not UTF-8 text", path, id + 1);
+            status = bad_input(err, "%s:%d: not UTF-8 text", path, number);
         else
-            json_object_setn_new(vocab, line.bytes, skip_spaces_back(line, line.length),
-                                 json_integer(id));
+            json_array_append_new(lines,
+                                  json_stringn(line.bytes, skip_spaces_back(line, line.length)));
     }
     text_free(&content);
+    return status;
+}
+
+static Status read_vocab_lines(const char *path, json_t *vocab, Error *err)
+{
+    json_t *lines = json_array();
+    Status status = read_lines(path, lines, err);
+    for (size_t id = 0; id < json_array_size(lines); id++)
+        json_object_set_new(vocab, json_string_value(json_array_get(lines, id)),
+                            json_integer((json_int_t)id));
+    json_decref(lines);
     return status;
 }
 
@@ -119,6 +131,46 @@ static Status describe_bert(TokenizerFiles *files, Error *err)
     return set_marker(files, "sep", "sep_token", err);
 }
 
+/* RoBERTa, Qwen and others also keep these two files, and read them in other ways. */
+static Status check_gpt2_settings(const json_t *settings, const char *folder, Error *err)
+{
+    json_t *config;
+    TRY(read_if_present(folder, "config.json", &config, err));
+    const char *name = json_member_string(settings, "tokenizer_class"),
+               *type = json_member_string(config, "model_type");
+    Status status = OK;
+    if (name ? !starts_with(name, "GPT2Tokenizer") : type && !string_is(type, "gpt2"))
+        status =
+            bad_input(err, "%s: the tokenizer of '%s' is not supported without a tokenizer.json",
+                      folder, name ? name : type);
+    else if (option_flag(settings, "add_bos_token", false))
+        status =
+            bad_input(err, "%s: add_bos_token is not supported without a tokenizer.json", folder);
+    json_decref(config);
+    return status;
+}
+
+static Status describe_gpt2(TokenizerFiles *files, const char *folder, Error *err)
+{
+    static const char end[] = "<|endoftext|>";
+    TRY(check_gpt2_settings(files->settings, folder, err));
+    json_t *vocab, *merges;
+    TRY(json_read_object(path_join(folder, "vocab.json").text, &vocab, err));
+    merges = json_array();
+    files->description = json_pack(
+        "{s{ss,so,so},s{ss,sb},s{ss}}", "model", "type", "BPE", "vocab", vocab, "merges", merges,
+        "pre_tokenizer", "type", "ByteLevel", "add_prefix_space",
+        option_flag(files->settings, "add_prefix_space", false), "decoder", "type", "ByteLevel");
+    if (option_get(vocab, end))
+        json_object_update_missing_new(files->settings,
+                                       json_pack("{ss,ss}", "bos_token", end, "eos_token", end));
+    TRY(read_lines(files->path.text, merges, err));
+    for (size_t n;
+         (n = json_array_size(merges)) && !json_string_length(json_array_get(merges, n - 1));)
+        json_array_remove(merges, n - 1);
+    return OK;
+}
+
 Status tokenizer_files_read(TokenizerFiles *files, const char *folder, Error *err)
 {
     Path config = path_join(folder, "tokenizer_config.json");
@@ -129,10 +181,15 @@ Status tokenizer_files_read(TokenizerFiles *files, const char *folder, Error *er
     files->path = path_join(folder, "tokenizer.json");
     if (is_file(files->path.text))
         return json_read_object(files->path.text, &files->description, err);
+    files->path = path_join(folder, "merges.txt");
+    if (is_file(files->path.text) && is_file(path_join(folder, "vocab.json").text) &&
+        !is_file(path_join(folder, "vocab.txt").text))
+        return describe_gpt2(files, folder, err);
     files->path = path_join(folder, "vocab.txt");
     if (!is_file(files->path.text))
         return bad_input(err,
-                         "%s has no tokenizer.json (or BERT vocab.txt); save_pretrained of a "
+                         "%s has no tokenizer.json (or BERT's vocab.txt, or GPT-2's vocab.json and "
+                         "merges.txt); save_pretrained of a "
                          "transformers tokenizer writes one",
                          folder);
     if (check_bert_settings(files->settings, err))
@@ -140,13 +197,13 @@ Status tokenizer_files_read(TokenizerFiles *files, const char *folder, Error *er
     return describe_bert(files, err);
 }
 
-int32_t tokenizer_files_model_eos(const char *folder)
+int32_t tokenizer_files_model_token(const char *folder, const char *key)
 {
     json_t *config;
     Error ignored; /* Whoever loads the model reports it. */
     if (read_if_present(folder, "config.json", &config, &ignored))
         return -1;
-    const json_t *id = option_get(config, "eos_token_id");
+    const json_t *id = option_get(config, key);
     id = json_is_array(id) ? json_array_get(id, 0) : id;
     double number = json_is_number(id) ? json_number_value(id) : -1;
     json_decref(config);

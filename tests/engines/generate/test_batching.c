@@ -56,6 +56,32 @@ static void check_seed(const Model *model, const Tokenizer *tokenizer, Runner *r
     batch_free(&together);
 }
 
+static void check_beams(const Model *model, const Tokenizer *tokenizer, Runner *runner,
+                        uint64_t seed)
+{
+    Error err;
+    Sampling sampling = {.max_new_tokens = between(seed, 10, 1, 40),
+                         .min_new_tokens = between(seed, 14, 0, 30),
+                         .num_beams = between(seed, 15, 2, 5),
+                         .length_penalty = between(seed, 16, -1, 2),
+                         .early_stopping = (EarlyStopping)between(seed, 17, 0, 2)};
+    GeneratorLimits tight = {between(seed, 11, 1, 20), LONGEST, between(seed, 12, 1, 40),
+                             between(seed, 13, LONGEST, 900), sampling.num_beams};
+    Batch alone = grouped_prompts(seed), together = grouped_prompts(seed);
+    generate(model, tokenizer, (GeneratorLimits){1, LONGEST, .num_beams = sampling.num_beams},
+             &alone, &sampling);
+    generate(model, tokenizer, tight, &together, &sampling);
+    assert_ok(runner_score_tokens(runner, &together, 0, OLD_LOGPROB, &err));
+    for (int i = 0; i < alone.n; i++) {
+        const Sample *a = &alone.samples[i], *b = &together.samples[i];
+        assert_same_reply(a, b);
+        assert_memory_equal(a->columns[SAMPLER_LOGPROB].at, b->columns[OLD_LOGPROB].at,
+                            (size_t)a->reply.n * sizeof(float));
+    }
+    batch_free(&alone);
+    batch_free(&together);
+}
+
 static void limits_change_no_bit(void **state UNUSED)
 {
     Error err;
@@ -72,6 +98,8 @@ static void limits_change_no_bit(void **state UNUSED)
     weights_randomize(model, 5);
     for (uint64_t seed = 0; seed < 40; seed++)
         check_seed(model, tokenizer, runner, seed);
+    for (uint64_t seed = 0; seed < 20; seed++)
+        check_beams(model, tokenizer, runner, seed);
     runner_destroy(runner);
     tokenizer_destroy(tokenizer);
     model_destroy(model);

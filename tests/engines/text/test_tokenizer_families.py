@@ -8,7 +8,9 @@ import pytest
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 from tokenizers.implementations import BertWordPieceTokenizer
+from transformers import GPT2Tokenizer
 
+from support.tokenizer_checks import TEXTS
 from support.tokenizer_families import FAMILIES
 from support.tokenizer_texts import PROSE, STABLE_CHARACTERS
 
@@ -137,3 +139,15 @@ def test_llama_cpp_vectors(check, model, vectors):
     path = DATA / "tokenizer_vectors" / f"ggml-vocab-{vectors}.gguf.inp"
     expected = [list(map(int, row.split())) for row in path.with_suffix(".out").open()]
     assert check.ids(DATA / "models" / model, strings_of_file(path)[:-1]) == expected
+
+
+def test_vocab_json_and_merges_txt(check, tmp_path, trained):
+    trained("gpt2")[1].model.save(str(tmp_path))
+    reference = GPT2Tokenizer.from_pretrained(tmp_path).backend_tokenizer
+    texts = [text for text in TEXTS if "<|endoftext|>" not in text]
+    check.assert_same_ids(tmp_path, reference, texts)
+    merges = tmp_path / "merges.txt"
+    merges.write_bytes(b"\xef\xbb\xbf" + merges.read_bytes().replace(b"\n", b"\r\n") + b"\r\n")
+    check.assert_same_ids(tmp_path, reference, texts)
+    (tmp_path / "config.json").write_text('{"model_type": "roberta"}')
+    assert "'roberta' is not supported without a tokenizer.json" in check.refusal(tmp_path)
