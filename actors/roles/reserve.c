@@ -3,6 +3,7 @@
 
 #include "actors/roles/frozen_base.h"
 #include "actors/roles/weight_sync.h"
+#include "engines/models/heads.h"
 
 GeneratorLimits generator_limits(const Config *config, int max_length)
 {
@@ -44,8 +45,9 @@ static Lessons lessons_of(const Config *config, Role role)
 
 Status actor_reserve(Actor *actor, const char *folder, int max_length, int unit_samples, Error *err)
 {
-    TRY(model_create_sharded(&actor->model, actor->device, actor_mesh(actor), folder,
-                             role_model_use(&actor->config, actor->role), err));
+    Task task = task_of(&actor->config.mlm, &actor->config.classify);
+    TRY(model_create_for_task(&actor->model, actor->device, actor_mesh(actor), folder,
+                              role_model_use(&actor->config, actor->role), &task, err));
     TRY(base_declare(actor, folder, err));
     if (actor->role == GENERATOR)
         return reserve_generator(actor, max_length, err);
