@@ -35,6 +35,16 @@ static inline float *row_of(Tensor tensor, int row)
     return (float *)tensor.data + (size_t)row * (size_t)tensor.cols;
 }
 
+static inline int32_t *ids_of_row(Tensor ids, int row)
+{
+    return (int32_t *)ids.data + (size_t)row * (size_t)ids.cols;
+}
+
+static inline const float *logits_of_row(Tensor logits, int row)
+{
+    return (float *)logits.data + (size_t)row * (size_t)(logits.cols + logits.padding);
+}
+
 /* Waking threads costs microseconds, so small jobs stay on the caller's. */
 static inline int threads_for(const Device *device, size_t operations)
 {

@@ -39,8 +39,8 @@ void cpu_top_k(Device *device, Tensor ids, Tensor values, Tensor logits)
 {
     PARALLEL_FOR(device, logits.size * 4)
     for (int row = 0; row < logits.rows; row++) {
-        int32_t *best = tensor_rows(ids, row, 1).data;
-        const float *x = tensor_rows(logits, row, 1).data;
+        int32_t *best = ids_of_row(ids, row);
+        const float *x = logits_of_row(logits, row);
         find_largest(best, ids.cols, x, logits.cols);
         for (int i = 0; i < ids.cols; i++)
             row_of(values, row)[i] = x[best[i]];

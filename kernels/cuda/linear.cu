@@ -78,17 +78,15 @@ void cuda_prepare_linear(Device *device, Tensor y, Tensor w, Tensor bias, Tensor
 
 void cuda_linear(Device *device, Tensor y, Tensor x, Tensor w, Tensor bias, Tensor residual)
 {
-    if (adds_bias_apart(y, w, bias, residual)) {
-        cuda_linear(device, y, x, w, {}, residual);
-        with_type(bias.dtype, [&](auto element) {
-            launch(device, add_bias<decltype(element)>, thread_each(size_t(y.rows) * y.cols),
-                   y.data, bias.data, y.rows, y.cols, row_stride(y));
-        });
-        return;
-    }
-    if (suits_cublas(y, w, bias, residual)) {
-        Product product = forward_product(y, x, w, bias, residual);
+    bool apart = adds_bias_apart(y, w, bias, residual);
+    if (apart || suits_cublas(y, w, bias, residual)) {
+        Product product = forward_product(y, x, w, apart ? Tensor{} : bias, residual);
         run_in_contest(gpu_of(device), product, forward_contest(device, product));
+        if (apart)
+            with_type(bias.dtype, [&](auto element) {
+                launch(device, add_bias<decltype(element)>, thread_each(size_t(y.rows) * y.cols),
+                       y.data, bias.data, y.rows, y.cols, row_stride(y));
+            });
         return;
     }
     with_type(x.dtype, [&](auto element) {

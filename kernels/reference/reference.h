@@ -4,7 +4,7 @@
 #include "kernels/host.h"
 
 #define AT(tensor, row, col) (row_of(tensor, row)[col])
-#define ID_AT(tensor, row, col) (((int32_t *)tensor_rows(tensor, row, 1).data)[col])
+#define ID_AT(tensor, row, col) (ids_of_row(tensor, row)[col])
 
 static inline void put_gradient(Gradient to, int row, int col, double value)
 {

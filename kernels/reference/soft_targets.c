@@ -23,7 +23,7 @@ void reference_top_k(Device *device UNUSED, Tensor ids, Tensor values, Tensor lo
     Entry *entries = NEW(Entry, logits.cols);
     for (int row = 0; row < logits.rows; row++) {
         for (int i = 0; i < logits.cols; i++)
-            entries[i] = (Entry){((float *)tensor_rows(logits, row, 1).data)[i], i};
+            entries[i] = (Entry){logits_of_row(logits, row)[i], i};
         qsort(entries, (size_t)logits.cols, sizeof *entries, best_first);
         for (int j = 0; j < ids.cols; j++) {
             ID_AT(ids, row, j) = entries[j].id;

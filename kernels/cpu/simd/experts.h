@@ -23,11 +23,6 @@ static void softmax_of_chosen(float *weights, const float *x, const int32_t *cho
     row_softmax(weights, weights, k);
 }
 
-INLINE int32_t *ids_of_row(Tensor ids, int row)
-{
-    return (int32_t *)ids.data + (size_t)row * (size_t)ids.cols;
-}
-
 static void tally_experts(Tensor tally, Tensor chosen, const float *probs, const int32_t *uses)
 {
     double counts[MAX_EXPERTS] = {0}, masses[MAX_EXPERTS] = {0};

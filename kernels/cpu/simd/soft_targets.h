@@ -12,7 +12,7 @@ static void soft_dots(Device *device, Tensor dots, Tensor logits, Tensor ids, Te
             row_of(dots, 0)[row] = row_dot(floats(p), floats(x), logits.cols);
             continue;
         }
-        const int32_t *id = tensor_rows(ids, row, 1).data;
+        const int32_t *id = ids_of_row(ids, row);
         double sum = 0;
         for (int j = 0; j < ids.cols; j++)
             sum += id[j] < 0 ? 0 : (double)p[j] * x[id[j]];
@@ -25,7 +25,7 @@ static const float *dense_targets(float *room, int n, Tensor ids, Tensor probs, 
 {
     if (!ids.data)
         return row_of(probs, row);
-    const int32_t *id = tensor_rows(ids, row, 1).data;
+    const int32_t *id = ids_of_row(ids, row);
     memset(room, 0, (size_t)n * sizeof *room);
     for (int j = 0; j < ids.cols; j++)
         if (id[j] >= 0)
