@@ -1,12 +1,12 @@
 /* Flash attention (Dao 2023), forward: one kernel for training, prompts and decoding. */
-#include "kernels/cuda/attention.cuh"
+#include "kernels/cuda/attention_queries.cuh"
 #include "kernels/cuda/entries.cuh"
 
 /* A block caches the tokens whose first query it has. */
 template <typename Tiling> INLINE void cache_own_keys(const QueryBlock<Tiling> &block)
 {
     using T = typename Tiling::T;
-    const SpanHead<T> &at = block.at;
+    const auto &at = block.at;
     constexpr int PIECE = Tile<T, Tiling::D>::PIECE;
     int width = at.s.heads.width, step = width % PIECE ? 1 : PIECE, pieces = width / step;
     int first = CEIL_DIV(block.first, at.s.group);
@@ -20,6 +20,24 @@ template <typename Tiling> INLINE void cache_own_keys(const QueryBlock<Tiling> &
             *to = *from;
         else
             *reinterpret_cast<uint4 *>(to) = *reinterpret_cast<const uint4 *>(from);
+    }
+}
+
+/* Cross-attention's spans with no past. They go first, as others may read what they cache. */
+template <typename Tiling, typename T = typename Tiling::T>
+__global__ void supply_keys(T *y, float *log_sum, Sequences<T> s)
+{
+    await_earlier_kernels();
+    QueryBlock<Tiling> block(s, Place(s));
+    if (block.is_empty() || !block.at.only_supplies())
+        return;
+    if (s.cache)
+        cache_own_keys(block);
+    int width = s.heads.width, queries = min(Tiling::QUERIES, block.at.n_queries() - block.first);
+    for (int i = int(threadIdx.x); i < queries * width; i += Tiling::THREADS) {
+        block.at.in_output(y, block.first + i / width)[i % width] = narrow<T>(0);
+        if (log_sum && i < queries)
+            *block.at.in_stats(log_sum, block.first + i) = 0;
     }
 }
 
@@ -79,25 +97,27 @@ __global__ void __launch_bounds__(Tiling::THREADS, Tiling::BLOCKS)
     await_earlier_kernels();
     constexpr int M = Tiling::M, D = Tiling::D;
     QueryBlock<Tiling> block(s, Place(s));
-    if (block.is_empty())
+    if (block.is_empty() || block.at.only_supplies())
         return;
-    const SpanHead<T> &at = block.at;
+    const auto &at = block.at;
     Tile<T, D> queries = {static_cast<T *>(shared_memory())}, own = queries.from(warp() * 16 * M);
     queries.template fetch<Tiling::QUERIES, Tiling::THREADS>(
         s.heads.width, [&](int row) { return at.in_qkv(s.qkv, block.first + row); });
     KeyStream<Tiling, KEY> stream = {at, queries.from(Tiling::QUERIES), block.block_keys()};
     stream.start();
-    if (s.cache)
+    if (s.cache && !at.has_window(KEYS_PROMPT))
         cache_own_keys(block);
+    block.find_traits();
 
     RunningSoftmax<M, D> softmax;
     int warp_keys = block.warp_keys(), seen_by_all = at.keys_seen_by(block.warp_first);
-    for (int first_key = 0; first_key < stream.n_keys; first_key += Tiling::KEYS) {
+    for (int first_key = at.first_key(); first_key < stream.n_keys; first_key += Tiling::KEYS) {
         Fragments<M, Tiling::KEYS> weights;
         Tile<T, D> keys = stream.next();
         if (first_key < warp_keys) {
             weights = block.scores(own, keys, first_key, seen_by_all);
-            softmax.weigh(weights, s.scale * LOG2_E);
+            softmax.weigh(weights, block.exponent_scale());
+            block.drop(weights, first_key);
         }
         Tile<T, D> values = stream.next();
         if (first_key < warp_keys)
@@ -121,6 +141,12 @@ template <typename Tiling, typename T>
 static void launch_attend(Device *device, Tensor y, Tensor log_sum, const Sequences<T> &s)
 {
     size_t shared_bytes = Tile<T, Tiling::D>::bytes(Tiling::QUERIES + Tiling::SLOTS * Tiling::KEYS);
+    if constexpr (Tiling::VARIED) {
+        if (s.variants.keys == KEYS_PROMPT)
+            launch(device, supply_keys<Tiling>,
+                   early(s.grid(s.group, Tiling::QUERIES, Tiling::THREADS, 0)), y.data,
+                   log_sum.data, s);
+    }
     launch(device, attend<Tiling>,
            early(s.grid(s.group, Tiling::QUERIES, Tiling::THREADS, shared_bytes)), y.data,
            log_sum.data, s);
@@ -128,7 +154,6 @@ static void launch_attend(Device *device, Tensor y, Tensor log_sum, const Sequen
 
 void cuda_attention(Device *device, Tensor y, Tensor log_sum, Tensor qkv, const Attention *a)
 {
-    assert(attention_is_plain(a));
     with_tile_type(qkv.dtype, a->heads, [&](auto element, auto width) {
         using T = decltype(element);
         constexpr int D = decltype(width)::value;
@@ -137,7 +162,9 @@ void cuda_attention(Device *device, Tensor y, Tensor log_sum, Tensor qkv, const 
         using Decoding = QueryTiling<T, D, SMALL ? 4 : 2, 1, D == 64 ? 4 : 2, SMALL ? 4 : 1>;
         using Prompts = QueryTiling<T, D, 4, D == 64 || sizeof(T) == 2 ? 2 : 1, 2, 1>;
         Sequences<T> s = sequences_of<T>(qkv, *a);
-        if (s.longest_span * s.group <= Decoding::QUERIES)
+        if (!attention_is_plain(a))
+            launch_attend<VariedTiling<T, D>>(device, y, log_sum, s);
+        else if (s.longest_span * s.group <= Decoding::QUERIES)
             launch_attend<Decoding>(device, y, log_sum, s);
         else
             launch_attend<Prompts>(device, y, log_sum, s);

@@ -1,9 +1,13 @@
-/* What attention's kernels share: where a span's queries and keys lie, and the stream of key tiles.
+/* What attention's kernels share: where a span's queries and keys lie.
  *
  * The query heads that share a key head are taken together: query number q of a span is head
- * q % group of its token q / group. So decoding, with one token, still fills a tile. */
+ * q % group of its token q / group. So decoding, with one token, still fills a tile.
+ *
+ * Each kernel is compiled twice. Only the VARIED one knows key windows, the bias and dropout, so
+ * they cost plain attention nothing. */
 #pragma once
 
+#include "kernels/cuda/attention_variants.cuh"
 #include "kernels/cuda/tiles.cuh"
 
 template <typename T> struct Sequences {
@@ -17,6 +21,7 @@ template <typename T> struct Sequences {
     bool causal;
     float scale;
     uint32_t group_inverse; /* 2^31 / group, rounded up. */
+    Variants<T> variants;
 
     INLINE int token_of(int query) const
     {
@@ -49,7 +54,8 @@ template <typename T> Sequences<T> sequences_of(Tensor qkv, const Attention &a)
             longest_span,
             a.causal,
             a.scale,
-            uint32_t(inverse)};
+            uint32_t(inverse),
+            variants_of<T>(a)};
 }
 
 /* Calls body(element, D), where D is the head width that tiles are padded to. */
@@ -77,12 +83,17 @@ struct Place {
         tiles = int(per_head / s.n_spans);
         span = int(index % s.n_spans);
     }
+
+    INLINE Place(int key_head, int index, int n_tiles, int n_spans)
+        : head(key_head), tile(index / n_spans), tiles(n_tiles), span(index % n_spans)
+    {
+    }
 };
 
 enum Part { KEY, VALUE };
 
 /* One key head of one span. */
-template <typename T> struct SpanHead {
+template <typename T, bool VARIED> struct SpanHead {
     const Sequences<T> &s;
     Span span;
     int head;
@@ -116,8 +127,39 @@ template <typename T> struct SpanHead {
         return query_at(stats, query, s.heads.queries, 1);
     }
 
+    INLINE bool has_window(KeyWindow keys) const
+    {
+        return VARIED && s.variants.keys == keys;
+    }
+
+    INLINE bool only_supplies() const
+    {
+        return has_window(KEYS_PROMPT) && span.past == 0;
+    }
+
+    INLINE int first_key() const
+    {
+        return has_window(KEYS_REPLY) ? span.prompt : 0;
+    }
+
+    INLINE int last_key() const
+    {
+        return (has_window(KEYS_PROMPT) ? span.prompt : span.past + span.length) - 1;
+    }
+
+    INLINE QueryTraits traits_of(int query) const
+    {
+        query = min(query, n_queries() - 1);
+        int token = s.token_of(query);
+        return s.variants.traits(span.row + token, span.past + token,
+                                 (head - token) * s.group + query);
+    }
+
+    /* The position after the last that the query sees. */
     INLINE int keys_seen_by(int query) const
     {
+        if (has_window(KEYS_PROMPT))
+            return span.prompt;
         return span.past + (s.causal ? min(s.token_of(query) + 1, span.length) : span.length);
     }
 
@@ -144,127 +186,5 @@ template <typename T> struct SpanHead {
     {
         return position < span.past && s.cache ? key_in_cache(position, part)
                                                : key_in_rows(position, part);
-    }
-};
-
-/* How a kernel that owns queries is cut: each of WARPS warps has 16 M of them, and SLOTS tiles of
- * keys or values are in shared memory or on their way. Registers leave room for BLOCKS blocks on a
- * multiprocessor. */
-template <typename Element, int WIDTH, int N_WARPS, int N_M, int N_SLOTS, int N_BLOCKS>
-struct QueryTiling {
-    using T = Element;
-    static constexpr int D = WIDTH, WARPS = N_WARPS, M = N_M, SLOTS = N_SLOTS, BLOCKS = N_BLOCKS;
-    static constexpr int THREADS = WARPS * WARP, QUERIES = WARPS * 16 * M;
-    /* The same in every forward kernel and aligned to position, which makes their bits equal. */
-    static constexpr int KEYS = sizeof(T) == 2 ? 64 : 16;
-};
-
-/* A block's queries. The last tile of a span sees the most keys, so it starts first. */
-template <typename Tiling> struct QueryBlock {
-    using T = typename Tiling::T;
-    SpanHead<T> at;
-    int first, warp_first;
-
-    INLINE QueryBlock(const Sequences<T> &s, Place place)
-        : at{s, s.spans[place.span], place.head},
-          first((place.tiles - 1 - place.tile) * Tiling::QUERIES),
-          warp_first(first + warp() * 16 * Tiling::M)
-    {
-    }
-
-    INLINE bool is_empty() const
-    {
-        return first >= at.n_queries();
-    }
-
-    INLINE int block_keys() const
-    {
-        return at.keys_seen_by(first + Tiling::QUERIES - 1);
-    }
-
-    INLINE int warp_keys() const
-    {
-        return warp_first < at.n_queries() ? at.keys_seen_by(warp_first + 16 * Tiling::M - 1) : 0;
-    }
-
-    /* A warp's scores for the keys from `first_key` on, -inf where a query does not see one. */
-    INLINE auto scores(Tile<T, Tiling::D> queries, Tile<T, Tiling::D> keys, int first_key,
-                       int seen_by_all) const
-    {
-        auto out = row_products<Tiling::M, Tiling::KEYS>(queries, keys);
-        if (first_key + Tiling::KEYS > seen_by_all) {
-            int seen[2 * Tiling::M];
-            UNROLL
-            for (int i = 0; i < 2 * Tiling::M; i++)
-                seen[i] = at.keys_seen_by(warp_first + fragment_row(i)) - first_key;
-            out.each([&](int i, int j, float &score) {
-                score = fragment_col(j) < seen[i] ? score : -INFINITY;
-            });
-        }
-        return out;
-    }
-};
-
-/* Gives a block the tiles of keys and of values by turns, starting with FIRST. */
-template <typename Tiling, Part FIRST> struct KeyStream {
-    using T = typename Tiling::T;
-    const SpanHead<T> &at;
-    Tile<T, Tiling::D> slots;
-    int n_keys;
-    unsigned taken = 0;
-
-    INLINE Tile<T, Tiling::D> slot(unsigned item) const
-    {
-        return slots.from(int(item % Tiling::SLOTS) * Tiling::KEYS);
-    }
-
-    /* Most tiles lie in whole pages or in consecutive rows, where an address costs much less. */
-    INLINE void fetch(Tile<T, Tiling::D> tile, int first, Part part) const
-    {
-        constexpr int KEYS = Tiling::KEYS, THREADS = Tiling::THREADS;
-        int width = at.s.heads.width, past = at.span.past, last = past + at.span.length - 1 - first;
-        if (width % tile.PIECE || (first < past && past < first + KEYS)) {
-            tile.template fetch<KEYS, THREADS, false>(
-                width, [&](int row) { return at.key_at(first + min(row, last), part); });
-        } else if (first < past && at.s.cache) {
-            const T *pages[KEYS / PAGE_TOKENS];
-            UNROLL
-            for (int i = 0; i < KEYS / PAGE_TOKENS; i++)
-                pages[i] = at.key_in_cache(first + i * PAGE_TOKENS, part);
-            UNROLL
-            for (int i = 0; i < KEYS / PAGE_TOKENS; i++)
-                tile.from(i * PAGE_TOKENS)
-                    .template fetch_pieces<PAGE_TOKENS, THREADS>(
-                        width, [&](int row) { return pages[i] + row * 2 * width; });
-        } else {
-            const T *start = at.key_in_rows(first, part);
-            tile.template fetch_pieces<KEYS, THREADS>(
-                width, [&](int row) { return start + unsigned(min(row, last) * at.s.qkv_cols); });
-        }
-    }
-
-    INLINE void request(unsigned item) const
-    {
-        int first = int(item / 2) * Tiling::KEYS;
-        if (first < n_keys)
-            fetch(slot(item), first, Part((item + FIRST) % 2));
-        commit_copies();
-    }
-
-    /* Copies that were started before this arrive with the first tile. */
-    INLINE void start() const
-    {
-#pragma unroll 1
-        for (unsigned item = 0; item < Tiling::SLOTS - 1; item++)
-            request(item);
-    }
-
-    /* The barrier also frees the tile before, whose slot the next request takes. */
-    INLINE Tile<T, Tiling::D> next()
-    {
-        await_copies<Tiling::SLOTS - 2>();
-        __syncthreads();
-        request(taken + Tiling::SLOTS - 1);
-        return slot(taken++);
     }
 };
