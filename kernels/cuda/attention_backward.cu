@@ -133,7 +133,9 @@ static void launch_for_varied_queries(Device *device, Tensor dqkv, Saved<T> save
     if (dbias.tensor.data) {
         size_t fit = WORKSPACE_BYTES / (sizeof(float) * size_t(s.heads.queries * runs.run));
         assert(fit > 1);
-        parts = MIN(parts, MIN(fit - 1, CEIL_DIV(enough_blocks, size_t(s.heads.keys))));
+        /* Two tiles to a block pair an early one of a span with a late, costly one. */
+        parts =
+            MIN(CEIL_DIV(parts, 2), MIN(fit - 1, CEIL_DIV(enough_blocks, size_t(s.heads.keys))));
         runs.runs = static_cast<float *>(gpu_of(device).workspace);
         shared_bytes += sizeof(float) * Tiling::QUERIES * SCORE_STRIDE<Tiling>;
     }
