@@ -38,9 +38,10 @@ static void set_up(Setup *s, const char *family, DType dtype)
     }
     assert_ok(model_create(&s->model, s->device, folder, USE_AS_LANGUAGE_MODEL, &err));
     assert_ok(generator_create(&s->batched, s->model, s->tokenizer,
-                               (GeneratorLimits){MOST_SEQUENCES, LONGEST, 32}, &err));
-    assert_ok(generator_create(&s->alone, s->model, s->tokenizer, (GeneratorLimits){1, LONGEST, 32},
+                               (GeneratorLimits){MOST_SEQUENCES, LONGEST, 32, .num_beams = 3},
                                &err));
+    assert_ok(generator_create(&s->alone, s->model, s->tokenizer,
+                               (GeneratorLimits){1, LONGEST, 32, .num_beams = 3}, &err));
     assert_ok(runner_create(&s->runner, s->model, (RunnerLimits){100, LONGEST, 1}, &err));
 }
 
@@ -56,14 +57,15 @@ static void tear_down(Setup *s)
     device_destroy(s->device);
 }
 
-static void check_call(Setup *s, uint64_t seed, int owner, Tokens stop_ids)
+static void check_call(Setup *s, uint64_t seed, int owner, Tokens stop_ids, int num_beams)
 {
     Error err;
     Sampling sampling = {.max_new_tokens = 6,
                          .min_new_tokens = 3,
                          .temperature = 1,
                          .top_p = 0.95,
-                         .stop_token_ids = stop_ids};
+                         .stop_token_ids = stop_ids,
+                         .num_beams = num_beams};
     model_borrow(s->model, s->owners[owner]->weights.data);
     Batch together = random_prompts(seed, 5, 4, LONGEST - 5);
     replays = 0;
@@ -94,10 +96,12 @@ static void recordings_follow_the_weights_and_the_stop_ids(void **state UNUSED)
     for (DType dtype = F32; dtype <= F16; dtype++) {
         Setup s;
         set_up(&s, dtype == F32 ? "gpt2" : dtype == BF16 ? "qwen2" : "qwen3", dtype);
-        check_call(&s, 1, 0, (Tokens){0});
-        check_call(&s, 2, 1, (Tokens){0});
-        check_call(&s, 3, 1, (Tokens){ids, 6});
-        check_call(&s, 4, 1, (Tokens){ids + 6, 6}); /* The recordings stay, with other uploads. */
+        check_call(&s, 1, 0, (Tokens){0}, 0);
+        check_call(&s, 2, 1, (Tokens){0}, 0);
+        check_call(&s, 3, 1, (Tokens){ids, 6}, 0);
+        check_call(&s, 4, 1, (Tokens){ids + 6, 6}, 0); /* The same recordings, other uploads. */
+        check_call(&s, 5, 1, (Tokens){ids + 6, 6}, 2);
+        check_call(&s, 6, 1, (Tokens){ids + 6, 6}, 3);
         tear_down(&s);
     }
 }
