@@ -40,9 +40,9 @@ static bool is_sparse(const json_t *config, int block)
 {
     const json_t *dense = json_object_get(config, "mlp_only_layers");
     for (size_t i = 0; i < json_array_size(dense); i++)
-        if (json_integer_value(json_array_get(dense, i)) == block)
+        if (json_number_value(json_array_get(dense, i)) == block)
             return false;
-    json_int_t step = json_integer_value(json_object_get(config, "decoder_sparse_step"));
+    int step = (int)json_number_value(json_object_get(config, "decoder_sparse_step"));
     return (block + 1) % MAX(step, 1) == 0;
 }
 
@@ -56,10 +56,10 @@ void mixture_read_qwen3(Settings *s, Architecture *a)
     const json_t *dense = json_object_get(s->json, "mlp_only_layers");
     bool is_list = !dense || json_is_null(dense) || json_is_array(dense);
     for (size_t i = 0; i < json_array_size(dense); i++)
-        is_list &= json_is_integer(json_array_get(dense, i));
+        is_list &= json_is_number(json_array_get(dense, i));
     if (!is_list)
         settings_refuse(s, "mlp_only_layers must be a list of block numbers");
-    for (int block = 0; block < a->blocks; block++)
+    for (int block = 0; block < a->blocks && s->status == OK; block++)
         e->blocks += is_sparse(s->json, block);
     if (!e->blocks)
         *e = (ExpertShape){0};
@@ -94,8 +94,8 @@ Experts declare_experts(Model *model, const char *scope)
     LayerSpec down = {MATRIX, {{names.down, a->width}}, width};
     char inner[128];
     snprintf(inner, sizeof inner, "%s%s.", scope, names.module);
-    Experts experts = {{declare_table(model, inner, "gate", count)}, NEW(Var *, count),
-                       NEW(Var *, count)};
+    Experts experts = {
+        {declare_table(model, inner, "gate", count)}, NEW(Var *, count), NEW(Var *, count)};
     for (int e = 0; e < count; e++) {
         snprintf(inner, sizeof inner, "%s%s.experts.%d.", scope, names.module, e);
         experts.up[e] = declare_of_expert(model, inner, up, e);

@@ -13,8 +13,6 @@ static void route_backward(Pass *pass, const Node *node)
     Var *logits = node->in[0];
     Balance *balance = balance_of(pass);
     Tensor slopes = pass_scratch(pass, tensor_shape(F32, 1, logits->value.cols));
-    if (balance && !balance->slopes)
-        balance->settle(balance);
     if (balance)
         device_upload(pass->device, slopes, balance->slopes);
     Tensor dlogits = pass_sole_gradient(pass, logits);

@@ -9,9 +9,7 @@ typedef struct Balance {
     /* Over all blocks and rows: how often each expert is chosen, then the sum of each one's
      * probabilities. Routers add to it until there are slopes. */
     double *tally;
-    float *slopes; /* The loss's gradient at each expert's probability, in any row. May be NULL. */
-    /* Gives it slopes, if a backward pass finds none. */
-    void (*settle)(struct Balance *);
+    float *slopes; /* The loss's gradient at each expert's probability, in any row. */
 } Balance;
 
 /* residual + the weighted sum of the chosen experts' gated MLPs of x. The residual may be NULL.

@@ -3,7 +3,7 @@
 #include "engines/models/routing.h"
 
 typedef struct {
-    Balance balance; /* First, so that `settle` finds the rest. */
+    Balance balance;
     const Work *work;
     MicroBatches *micro;
     double coef, loss;
@@ -29,9 +29,9 @@ static void add_other_ranks(double *tally, size_t count, const Group *all)
     free(parts);
 }
 
-static void settle(Balance *balance)
+static void settle(Balancing *b)
 {
-    Balancing *b = (Balancing *)balance;
+    Balance *balance = &b->balance;
     const Model *model = b->micro->model;
     ExpertShape shape = model->shape.experts;
     add_other_ranks(balance->tally, 2 * (size_t)shape.count, &model->mesh->all);
@@ -70,7 +70,10 @@ static Var *train_stage(void *balancing, Pass *pass, int stage, int micro_batch,
 {
     Balancing *b = balancing;
     watch(b, pass, micro_batch);
-    return b->work->forward(b->work->context, pass, stage, micro_batch, x);
+    x = b->work->forward(b->work->context, pass, stage, micro_batch, x);
+    if (!b->balance.slopes)
+        settle(b);
+    return x;
 }
 
 static int rows_in(void *balancing, int micro_batch)
@@ -86,14 +89,13 @@ double balance_run(Stages *stages, const Work *work, MicroBatches *micro, double
         stages_run(stages, work);
         return 0;
     }
-    Balancing b = {
-        {NEW(double, 2 * (size_t)model->shape.experts.count), .settle = settle}, work, micro, coef};
+    Balancing b = {{NEW(double, 2 * (size_t)model->shape.experts.count)}, work, micro, coef};
     /* The first backward pass needs the choices of all rows, so a forward pass counts them first,
      * unless that one follows all rows anyway. Counts are never taken under dropout. */
     const Mesh *mesh = model->mesh;
     if (mesh->all.size > 1 || work->micro_batches > 1 || model_has_dropout(model)) {
         stages_run(stages, &(Work){count_stage, rows_in, &b, work->micro_batches});
-        settle(&b.balance);
+        settle(&b);
     }
     stages_run(stages, &(Work){train_stage, rows_in, &b, work->micro_batches, true});
     free(b.balance.tally);
