@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "base/random.h"
 
 Status rollout_read_rows(Rollout *rollout, const Dataset *data, Error *err)
 {
@@ -35,6 +36,13 @@ void rollout_add_pairs(Rollout *rollout)
         add_reply(&rollout->batch, row, &row->chosen)->margin = row->margin;
         add_reply(&rollout->batch, row, &row->rejected);
     }
+}
+
+void batch_key_dropout(Batch *batch, uint64_t seed, int64_t step)
+{
+    uint64_t key = random_key(seed, STREAM_DROPOUT, step);
+    for (int i = 0; i < batch->n; i++)
+        batch->samples[i].key = random_bits(key, (uint64_t)i);
 }
 
 void rollout_free(Rollout *rollout)

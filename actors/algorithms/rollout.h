@@ -22,6 +22,8 @@ Status rollout_read_rows(Rollout *rollout, const Dataset *data, Error *err);
  * once. */
 void rollout_add_examples(Rollout *rollout);
 void rollout_add_pairs(Rollout *rollout);
+/* Gives each sample the key of its dropout. */
+void batch_key_dropout(Batch *batch, uint64_t seed, int64_t step);
 void rollout_free(Rollout *rollout);
 
 static inline const Sample *rollout_baseline(const Rollout *rollout, int sample)

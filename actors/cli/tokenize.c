@@ -1,37 +1,64 @@
+#include <inttypes.h>
+
 #include "actors/cli/commands.h"
 #include "actors/cli/local_model.h"
 #include "actors/telemetry/sample_json.h"
-#include "engines/data/jsonl.h"
+#include "base/log.h"
+#include "engines/data/corpus/long_text.h"
+#include "engines/data/corpus/token_writer.h"
 #include "engines/store/locate.h"
 #include "engines/text/tokenizer.h"
 
 static const char HELP[] =
-    "Usage: troupe tokenize MODEL --input FILE [key=value ...]\n\n"
+    "Usage: troupe tokenize MODEL --input FILE [--output PREFIX] [key=value ...]\n\n"
     "Prints one JSON line, {\"ids\": [...]}, for each row of FILE.\n\n"
-    "  MODEL         A Hugging Face folder, a Hub name or a run folder; only its tokenizer is "
+    "  MODEL                A Hugging Face folder, Hub name or run folder; only its tokenizer is "
     "read\n"
-    "  --input FILE  JSON, CSV, TSV, text or Parquet; - is standard input\n\n"
+    "  --input FILE         JSON, CSV, TSV, text or Parquet; - is standard input\n"
+    "  --output PREFIX      Writes Megatron's PREFIX.bin and PREFIX.idx instead, a document a row\n"
+    "  --append-eod         Ends each row with the EOS token, as pre-training expects\n"
+    "  --no-special-tokens  Adds none of the tokenizer's own to a text, as mlm expects\n\n"
     "A row's \"text\" gets all of the tokenizer's special tokens, and a string \"prompt\" the "
     "leading\n"
     "ones. \"messages\" go through the chat template, and a \"prompt\" of messages adds the\n"
     "generation prompt.\n\n";
 
-static Status encode_row(const DataConfig *data, const Tokenizer *tokenizer,
-                         const RowReader *reader, Text *text, Tokens *ids, Error *err)
+typedef struct {
+    const char *input, *output;
+    bool appends_eod, is_bare;
+    const Config *config;
+    Tokenizer *tokenizer;
+    TokenWriter *writer;
+} Job;
+
+static Status encode_row(const Job *job, const RowReader *reader, Text *text, Tokens *ids,
+                         Error *err)
 {
+    const DataConfig *data = &job->config->data;
     if (data->input_field || row_reader_field(reader, "text")) {
         TRY(row_reader_text(reader, "text", text, err));
-        return row_reader_locate(reader, tokenizer_encode(tokenizer, text, true, ids, err), err);
+        return row_reader_locate(
+            reader, tokenizer_encode(job->tokenizer, text, !job->is_bare, ids, err), err);
     }
     bool is_whole = row_reader_field(reader, "messages");
     if (!is_whole && !row_reader_field(reader, "prompt"))
         return row_reader_missing(reader, "text\", \"messages\" or \"prompt", err);
-    return prompt_encode_row(&data->format, tokenizer, reader,
+    if (job->is_bare)
+        return refuse_row(reader, err, "--no-special-tokens is for rows of \"text\"");
+    return prompt_encode_row(&data->format, job->tokenizer, reader,
                              is_whole ? CHAT_COMPLETE : CHAT_TO_ANSWER, text, ids, err);
 }
 
-static Status print_rows(const DataConfig *data, const Tokenizer *tokenizer, RowReader *reader,
-                         Error *err)
+static Status put(const Job *job, Tokens *ids, bool ends_document, Error *err)
+{
+    int32_t eos = tokenizer_eos(job->tokenizer);
+    if (ends_document && job->appends_eod && (!ids->n || ids->ids[ids->n - 1] != eos))
+        tokens_push(ids, eos);
+    return job->writer ? token_writer_add(job->writer, ids, ends_document, err)
+                       : print_json_line(json_pack("{so}", "ids", json_from_tokens(ids)), err);
+}
+
+static Status put_rows(const Job *job, RowReader *reader, Error *err)
 {
     for (;;) {
         const json_t *row;
@@ -40,33 +67,58 @@ static Status print_rows(const DataConfig *data, const Tokenizer *tokenizer, Row
             return OK;
         Text text = {0};
         Tokens ids = {0};
-        Status status = encode_row(data, tokenizer, reader, &text, &ids, err);
+        Status status = encode_row(job, reader, &text, &ids, err);
         if (status == OK)
-            status = print_json_line(json_pack("{so}", "ids", json_from_tokens(&ids)), err);
+            status = put(job, &ids, true, err);
         tokens_free(&ids);
         text_free(&text);
         TRY(status);
     }
 }
 
-static Status tokenize_rows(const char *model, const DataConfig *data, RowReader *reader,
-                            Error *err)
+static Status put_piece(void *context, Tokens *ids, bool is_last, double progress UNUSED,
+                        Error *err)
+{
+    const Job *job = context;
+    const Tokens *trailing = tokenizer_trailing_ids(job->tokenizer);
+    if (is_last && !job->is_bare)
+        tokens_append(ids, trailing->ids, trailing->n);
+    return put(job, ids, is_last, err);
+}
+
+/* `reader` is NULL for a file that is one text. */
+static Status write_documents(Job *job, RowReader *reader, Error *err)
+{
+    TRY(token_writer_create(&job->writer, job->output, tokenizer_size(job->tokenizer), err));
+    TRY(reader ? put_rows(job, reader, err)
+               : long_text_encode(job->input, job->tokenizer, !job->is_bare,
+                                  (PieceSink){put_piece, job}, err));
+    int64_t n_documents, n_tokens;
+    TRY(token_writer_finish(job->writer, &n_documents, &n_tokens, err));
+    log_info("wrote %s.bin and %s.idx; documents: %" PRId64 ", tokens: %" PRId64, job->output,
+             job->output, n_documents, n_tokens);
+    return OK;
+}
+
+static Status tokenize(Job *job, const char *model, RowReader *reader, Error *err)
 {
     Path folder;
-    Tokenizer *tokenizer;
     TRY(model_locate(model, NULL, NEED_TOKENIZER, &folder, err));
-    TRY(tokenizer_load(&tokenizer, folder.text, err));
-    Status status = prompt_format_apply(&data->format, tokenizer, err);
-    if (status == OK)
-        status = print_rows(data, tokenizer, reader, err);
-    tokenizer_destroy(tokenizer);
-    return status;
+    TRY(tokenizer_load(&job->tokenizer, folder.text, err));
+    TRY(prompt_format_apply(&job->config->data.format, job->tokenizer, err));
+    if (job->appends_eod && tokenizer_eos(job->tokenizer) < 0)
+        return bad_input(err, "--append-eod needs an EOS token, and %s names none", model);
+    return job->output ? write_documents(job, reader, err) : put_rows(job, reader, err);
 }
 
 Status command_tokenize(int argc, char **argv, Error *err)
 {
-    const char *input = NULL;
-    const Flag flags[] = {{.name = "--input", .value = &input, .required = true}, {0}};
+    Job job = {0};
+    const Flag flags[] = {{.name = "--input", .value = &job.input, .required = true},
+                          {.name = "--output", .value = &job.output},
+                          {.name = "--append-eod", .is_set = &job.appends_eod},
+                          {.name = "--no-special-tokens", .is_set = &job.is_bare},
+                          {0}};
     const Usage usage = {
         .command = "tokenize", .operand = "MODEL", .flags = flags, .takes_overrides = true};
     Arguments arguments;
@@ -79,9 +131,13 @@ Status command_tokenize(int argc, char **argv, Error *err)
     Config config;
     TRY(config_for_template(&config, arguments.overrides, arguments.n_overrides, err));
     RowReader *reader = NULL;
-    Status status = input_open(&reader, input, &config, "text", err);
+    job.config = &config;
+    bool is_streamed = job.output && is_read_as_one_text(job.input, &config.data.reading);
+    Status status = is_streamed ? OK : input_open(&reader, job.input, &config, "text", err);
     if (status == OK)
-        status = tokenize_rows(arguments.operand, &config.data, reader, err);
+        status = tokenize(&job, arguments.operand, reader, err);
+    token_writer_destroy(job.writer);
+    tokenizer_destroy(job.tokenizer);
     row_reader_close(reader);
     config_free(&config);
     return status;

@@ -4,6 +4,8 @@
 #include "actors/config/key_tables.h"
 
 #define IN_PRETRAIN(field) offsetof(PretrainConfig, field)
+#define SPELLED(number) #number
+#define AS_TEXT(macro) SPELLED(macro)
 
 /* clang-format off */
 const KeySpec PRETRAIN_KEYS[] = {
@@ -22,9 +24,9 @@ const KeySpec PRETRAIN_KEYS[] = {
      "Positions start again from 0 with each document."},
     {"mask_document_ends", TYPE_BOOL, IN_PRETRAIN(mask_document_ends), "false",
      "Leaves out of the loss what a document's last token predicts: the next document's first."},
-    {"noise_density", TYPE_NUMBER, IN_PRETRAIN(noise_density), "0.15",
+    {"noise_density", TYPE_NUMBER, IN_PRETRAIN(noise_density), AS_TEXT(DEFAULT_NOISE_DENSITY),
      "For T5: the share of the tokens that is corrupted.", .range = {0, 0.5, .above_min = true}},
-    {"mean_span_length", TYPE_NUMBER, IN_PRETRAIN(mean_span_length), "3",
+    {"mean_span_length", TYPE_NUMBER, IN_PRETRAIN(mean_span_length), AS_TEXT(DEFAULT_SPAN_LENGTH),
      "For T5: the mean number of tokens in a corrupted span.", .range = {1, MAX_TOKENS}},
     {0},
 };

@@ -3,6 +3,9 @@
 
 #include <stdbool.h>
 
+#define DEFAULT_NOISE_DENSITY 0.15
+#define DEFAULT_SPAN_LENGTH 3
+
 typedef struct {
     int start_length; /* 0: there is no curriculum. */
     int steps, multiple;

@@ -18,6 +18,11 @@ static double sum(const double *weights, int first, int end)
     return total;
 }
 
+static uint64_t fraction_before(const double *weights, int first, int middle, int end)
+{
+    return (uint64_t)ldexp(sum(weights, first, middle) / sum(weights, first, end), FRACTION_BITS);
+}
+
 /* Halves the streams again and again. The first half takes a place whenever its rounded share of
  * the places so far grows, as in Bresenham's line. */
 int blend_pick(const double *weights, int n, int64_t place, int64_t *own_place)
@@ -25,8 +30,7 @@ int blend_pick(const double *weights, int n, int64_t place, int64_t *own_place)
     int first = 0, end = n;
     while (end - first > 1) {
         int middle = (first + end + 1) / 2;
-        uint64_t fraction =
-            (uint64_t)ldexp(sum(weights, first, middle) / sum(weights, first, end), FRACTION_BITS);
+        uint64_t fraction = fraction_before(weights, first, middle, end);
         int64_t before = rounded_share(fraction, place);
         if (rounded_share(fraction, place + 1) > before) {
             end = middle;
@@ -38,4 +42,15 @@ int blend_pick(const double *weights, int n, int64_t place, int64_t *own_place)
     }
     *own_place = place;
     return first;
+}
+
+int64_t blend_taken(const double *weights, int n, int stream, int64_t places)
+{
+    for (int first = 0, end = n; end - first > 1;) {
+        int middle = (first + end + 1) / 2;
+        int64_t before = rounded_share(fraction_before(weights, first, middle, end), places);
+        places = stream < middle ? before : places - before;
+        *(stream < middle ? &end : &first) = middle;
+    }
+    return places;
 }

@@ -5,7 +5,7 @@
 #include "actors/telemetry/report.h"
 #include "base/log.h"
 
-static Status read_held_out(const Run *run, const Dataset *data, Rollout *out, Error *err)
+Status read_held_out(const Run *run, const Dataset *data, Rollout *out, Error *err)
 {
     *out = (Rollout){.step = run->step,
                      .version = run->versions[GENERATOR],

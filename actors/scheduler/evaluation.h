@@ -3,6 +3,8 @@
 
 #include "actors/scheduler/run.h"
 
+/* All the rows of `data`, as a rollout to evaluate. Free *out even after a failure. */
+Status read_held_out(const Run *run, const Dataset *data, Rollout *out, Error *err);
 /* Adds the eval/ metrics to the step's row. Writes the answers to `answers`, unless it is NULL. */
 Status evaluate_policy(Run *run, const Algorithm *algorithm, FILE *answers, Error *err);
 

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "actors/algorithms/corpus_inputs.h"
+#include "actors/algorithms/distill.h"
 #include "actors/roles/reward_models.h"
 #include "base/log.h"
 #include "engines/store/listing.h"
@@ -27,8 +29,10 @@ static Status find_model(RunInputs *in, const Config *config, Role role, ModelNe
     return role == POLICY ? tokenizer_load(&in->tokenizer, in->folders[role].text, err) : OK;
 }
 
-/* Whether the role's model can take the policy's token ids as they are. */
-static Status compare_tokenizers(const RunInputs *in, Role role, bool *same, Error *err)
+/* Whether the role's model can take the policy's token ids as they are. A teacher draws none, so
+ * its vocabulary may be padded less. */
+static Status compare_tokenizers(const RunInputs *in, Role role, bool teaches, bool *same,
+                                 Error *err)
 {
     *same = string_is(in->folders[role].text, in->folders[POLICY].text);
     if (*same)
@@ -36,7 +40,7 @@ static Status compare_tokenizers(const RunInputs *in, Role role, bool *same, Err
     Tokenizer *own;
     TRY(tokenizer_load(&own, in->folders[role].text, err));
     *same = tokenizer_fingerprint(own) == tokenizer_fingerprint(in->tokenizer) &&
-            in->shapes[role].vocabulary >= in->shapes[POLICY].vocabulary;
+            (teaches || in->shapes[role].vocabulary >= in->shapes[POLICY].vocabulary);
     tokenizer_destroy(own);
     return OK;
 }
@@ -44,13 +48,18 @@ static Status compare_tokenizers(const RunInputs *in, Role role, bool *same, Err
 static Status check_model(RunInputs *in, const Config *config, Role role, ModelNeed need,
                           Error *err)
 {
-    bool same;
+    bool same, teaches = config->algorithm == ALGORITHM_DISTILL && role == REFERENCE;
     TRY(find_model(in, config, role, need, err));
-    TRY(compare_tokenizers(in, role, &same, err));
+    TRY(compare_tokenizers(in, role, teaches, &same, err));
+    if (!same && teaches)
+        return bad_input(
+            err,
+            "%s has another tokenizer than the policy; a teacher and its student must share one",
+            role_model(config, role)->name);
     if (!same)
         return bad_input(err, "%s has another tokenizer than the policy, or a smaller vocabulary",
                          role_model(config, role)->name);
-    return OK;
+    return teaches ? distill_check_teacher(in, config, err) : OK;
 }
 
 static Status check_reward_model(RunInputs *in, const Config *config, RewardModel *model,
@@ -62,7 +71,7 @@ static Status check_reward_model(RunInputs *in, const Config *config, RewardMode
     bool same;
     int label;
     TRY(find_model(in, &view, REWARD, need, err));
-    TRY(compare_tokenizers(in, REWARD, &same, err));
+    TRY(compare_tokenizers(in, REWARD, false, &same, err));
     if (architecture_find_label(shape, view.reward.only.label, &label, err))
         return error_wrap(BAD_INPUT, err, "reward.label");
     *model = (RewardModel){model->source, in->folders[REWARD], !same, shape->max_positions};
@@ -98,11 +107,12 @@ typedef struct {
     const Config *config;
     int reply_room;
     bool is_training;
+    size_t capacity; /* Of the training rows' row_tokens. */
 } RowCheck;
 
 static Status check_row(void *context, const Row *row, Error *err)
 {
-    const RowCheck *check = context;
+    RowCheck *check = context;
     RunInputs *in = check->in;
     const Tokens *parts[] = {&row->prompt_ids, &row->chosen, &row->rejected};
     for (size_t i = 0; i < LENGTH(parts); i++)
@@ -115,6 +125,10 @@ static Status check_row(void *context, const Row *row, Error *err)
     if (!check->is_training)
         return OK;
     in->has_chat_rows |= row->is_chat;
+    if (check->config->tokens) {
+        RESERVE(in->train.row_tokens, check->capacity, (size_t)in->train.n + 1);
+        in->train.row_tokens[in->train.n] = row->prompt_ids.n + row->chosen.n + row->rejected.n;
+    }
     in->trained.rows++;
     in->trained.prompt_tokens += row->prompt_ids.n;
     in->trained.reply_tokens += row->chosen.n + row->rejected.n;
@@ -139,6 +153,13 @@ static Status choose_sources(const RunInputs *in, const Config *config, const Da
     return holdout_parse(&request->holdout, settings->split, (uint64_t)config->seed, err);
 }
 
+int32_t inputs_eos(const RunInputs *in)
+{
+    const Tokens *listed = &in->shapes[POLICY].eos;
+    int32_t eos = tokenizer_eos(in->tokenizer);
+    return eos < 0 && listed->n ? listed->ids[0] : eos;
+}
+
 static Status load_data(RunInputs *in, const Config *config, Dataset *data, RowKind kind,
                         Error *err)
 {
@@ -146,7 +167,6 @@ static Status load_data(RunInputs *in, const Config *config, Dataset *data, RowK
     const Architecture *policy = &in->shapes[POLICY];
     const Sampling *sampling = eval ? &config->eval.generator : &config->generator.sampling;
     const char *key = eval ? "eval.generator" : "generator";
-    int32_t eos = tokenizer_eos(in->tokenizer);
     bool by_number = reward_has_rule(&config->reward, RULE_NUMBER);
     DataOptions options = {
         .kind = kind,
@@ -155,11 +175,12 @@ static Status load_data(RunInputs *in, const Config *config, Dataset *data, RowK
         .max_prompt_length = config->data.max_prompt_length,
         .reply_room = online ? sampling->max_new_tokens : 0,
         .max_rows = eval ? config->eval.max_rows : 0,
-        .eos = eos < 0 && policy->eos.n ? policy->eos.ids[0] : eos,
+        .eos = inputs_eos(in),
         .overlong = config->data.overlong,
         .on_invalid = config->data.on_invalid,
         .needs_label = online && (by_number || reward_has_rule(&config->reward, RULE_EXACT)),
         .check_label = by_number ? rule_check_number_label : NULL,
+        .labels = &in->labels,
     };
     if (options.reply_room >= options.max_length)
         return bad_input(err,
@@ -168,7 +189,7 @@ static Status load_data(RunInputs *in, const Config *config, Dataset *data, RowK
                          key, options.reply_room, options.max_length);
     if (online && sampling_check(sampling, policy, err))
         return error_wrap(BAD_INPUT, err, "%s", key);
-    if (!online && options.eos < 0)
+    if (!online && kind != ROWS_LABELLED && options.eos < 0)
         return bad_input(err,
                          "%s names no EOS token to end a reply with; set eos_token_id in its "
                          "config.json",
@@ -179,6 +200,23 @@ static Status load_data(RunInputs *in, const Config *config, Dataset *data, RowK
         .options = options, .tokenizer = in->tokenizer, .inspect = check_row, .context = &check};
     TRY(choose_sources(in, config, data, &request, err));
     return dataset_load(data, &request, err);
+}
+
+static Status load_rows(RunInputs *in, const Config *config, Error *err)
+{
+    RowKind kind = config_row_kind(config);
+    TRY(load_data(in, config, &in->train, kind, err));
+    if (config_evaluates(config))
+        TRY(load_data(in, config, &in->eval, kind, err));
+    if (config->eval.answers)
+        TRY(load_data(in, config, &in->questions, ROWS_PROMPTS, err));
+    if (config->data.lm.n)
+        TRY(load_data(in, config, &in->lm, ROWS_EXAMPLES, err));
+    if (config->algorithm == ALGORITHM_CUSTOM) { /* Its own batches may be as long as the limit. */
+        in->longest = length_limit(in, config);
+        in->longest_prompt = in->longest - 1;
+    }
+    return OK;
 }
 
 static void warn_of_chat_settings(const RunInputs *in, const Config *config, bool online)
@@ -241,14 +279,10 @@ Status inputs_load(RunInputs *out, const Config *config, const Algorithm *algori
     }
     if (prompt_format_apply(&config->data.format, out->tokenizer, err))
         return error_wrap(BAD_INPUT, err, "data");
-    RowKind kind = config_row_kind(config);
-    TRY(load_data(out, config, &out->train, kind, err));
-    if (config_evaluates(config))
-        TRY(load_data(out, config, &out->eval, kind, err));
-    if (config->eval.answers)
-        TRY(load_data(out, config, &out->questions, ROWS_PROMPTS, err));
-    if (config->data.lm.n)
-        TRY(load_data(out, config, &out->lm, ROWS_EXAMPLES, err));
+    bool is_corpus;
+    TRY(run_reads_corpus(config, &is_corpus, err));
+    TRY(is_corpus ? corpus_inputs_load(out, config, length_limit(out, config), err)
+                  : load_rows(out, config, err));
     warn_of_chat_settings(out, config, config_generates(config));
     for (int i = 0; i < out->n_reward_models; i++) {
         RewardModel *model = &out->reward_models[i];
@@ -308,4 +342,10 @@ void inputs_release(RunInputs *in)
     dataset_free(&in->eval);
     dataset_free(&in->questions);
     dataset_free(&in->lm);
+    label_set_free(&in->labels);
+    windows_destroy(in->corpus.train);
+    windows_destroy(in->corpus.eval);
+    corpus_free(&in->corpus.documents);
+    corpus_free(&in->corpus.held_out);
+    tokens_free(&in->corpus.corruption.sentinels);
 }

@@ -4,6 +4,7 @@
 #include "actors/algorithms/algorithm.h"
 #include "actors/config/config.h"
 #include "base/files.h"
+#include "engines/data/corpus/windows.h"
 #include "engines/models/architecture.h"
 #include "engines/store/locate.h"
 
@@ -28,6 +29,13 @@ typedef struct {
     bool has_chat_rows; /* Among those to train on. */
     RewardModel *reward_models;
     int n_reward_models;
+    LabelSet labels; /* A classifier's. */
+    int framing;     /* Special tokens that mlm puts around a piece. */
+    struct {
+        Windows *train, *eval; /* Make the rows of those data sets. NULL if there is no corpus. */
+        Corpus documents, held_out;
+        Corruption corruption;
+    } corpus;
 } RunInputs;
 
 /* Fetches no more of a model than `need`. Release *out even after a failure. */
@@ -39,4 +47,5 @@ Status inputs_save_chat_template(const RunInputs *in, const Config *config, cons
 StringList inputs_paths(const RunInputs *in,
                         const Config *config); /* All that is read. Free them. */
 const RewardModel *inputs_reward_model(const RunInputs *in, int source); /* Or NULL. */
+int32_t inputs_eos(const RunInputs *in); /* The policy's, or -1. */
 void inputs_release(RunInputs *inputs);

@@ -46,9 +46,10 @@ Status progress_write(const Progress *p, const Config *config, const char *check
                                 json_pack("{sI si}", "updates", (json_int_t)p->versions[role],
                                           "skipped_in_a_row", p->skipped_in_a_row[role]));
     /* clang-format off */
-    json_t *state = json_pack("{sI sI so sf sf so? sb ss? sO?}",
+    json_t *state = json_pack("{sI sI sI so sf sf so? sb ss? sO?}",
         "step", (json_int_t)p->step,
         "rows", (json_int_t)p->rows,
+        "tokens", (json_int_t)p->tokens,
         "trainers", trainers,
         "kl_coef", p->kl_coef,
         "first_kl_coef", p->first_kl_coef,
@@ -91,6 +92,7 @@ static bool unpack(Progress *p, const Config *config, json_t *state)
         return false;
     p->step = step;
     p->rows = rows;
+    p->tokens = json_integer_value(json_object_get(state, "tokens"));
     p->best = unpack_best(best, config);
     p->reached_kl_stop = reached_kl_stop;
     const char *saved = json_member_string(state, "model_digest");

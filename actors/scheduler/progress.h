@@ -4,7 +4,7 @@
 #include "actors/scheduler/evaluation.h"
 
 typedef struct {
-    int64_t step, rows;        /* Taken so far. */
+    int64_t step, rows, tokens;        /* Taken so far. */
     int64_t versions[N_ROLES]; /* Of the trainers; -1 for one that the run lacks. */
     int skipped_in_a_row[N_ROLES];
     double kl_coef, first_kl_coef;

@@ -61,6 +61,7 @@ static DataOrder order_for(const Terms *t, const Config *config)
     DataOrder order = data_order_create(config, &t->inputs->train);
     order.steps_before = t->steps_taken;
     order.rows_before = t->rows_taken;
+    order.tokens_before = t->tokens_taken;
     return order;
 }
 
@@ -71,6 +72,7 @@ Status terms_check_length(Terms *t, const ResumePoint *from, Error *err)
     json_decref(progress.unevaluated);
     t->steps_taken = progress.step;
     t->rows_taken = progress.rows;
+    t->tokens_taken = progress.tokens;
     DataOrder order = order_for(t, t->config);
     bool by_steps = order.last_step < progress.step;
     Status status = OK;
@@ -81,6 +83,14 @@ Status terms_check_length(Terms *t, const ResumePoint *from, Error *err)
                            by_steps ? "steps" : "epochs",
                            (long long)(by_steps ? order.last_step : order.total_rows),
                            by_steps ? "steps" : "rows", from->checkpoint.text);
+    /* The step that reaches the budget may pass it, so only a lowered one is refused. */
+    else if (order.token_budget && order.token_budget < t->before.tokens &&
+             order.token_budget < progress.tokens)
+        status = bad_input(err,
+                           "tokens ends the run after %lld tokens, and %s is past that; raise it, "
+                           "as it counts from the run's very start, or fork from an earlier "
+                           "checkpoint",
+                           (long long)order.token_budget, from->checkpoint.text);
     data_order_destroy(&order);
     return status;
 }
@@ -105,6 +115,7 @@ static void warn_of_schedule(const Terms *t)
     Config with_old_limits = *config;
     with_old_limits.steps = t->before.steps;
     with_old_limits.epochs = t->before.epochs;
+    with_old_limits.tokens = t->before.tokens;
     int64_t old = count_steps(t, &with_old_limits), new = count_steps(t, config);
     if (old != new && (depends_on_length(&config->policy) || depends_on_length(&config->critic)))
         log_warning("the learning rate's schedule %s from %lld steps to %lld, so the run will not "

@@ -13,7 +13,7 @@ typedef struct {
     Config before;
     Changes changes; /* Those of files are among the results. */
 
-    int64_t steps_taken, rows_taken; /* From terms_check_length. */
+    int64_t steps_taken, rows_taken, tokens_taken; /* From terms_check_length. */
 } Terms;
 
 /* With the record in `folder`, in place of any compared before. */

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "engines/data/corpus/prefixes.h"
 #include "engines/data/splits.h"
 #include "engines/store/hub.h"
 #include "engines/store/listing.h"
@@ -12,7 +13,12 @@
 char *source_name(const DataSource *source)
 {
     Text name = {0};
-    text_appendf(&name, "%s", source->hub ? source->hub : source->path);
+    text_appendf(&name, "%s",
+                 source->hub    ? source->hub
+                 : source->path ? source->path
+                                : source->chosen);
+    if (source->rejected)
+        text_appendf(&name, " and %s", source->rejected);
     if (source->subset)
         text_appendf(&name, ", subset %s", source->subset);
     if (source->split)
@@ -46,6 +52,11 @@ static Status match_pattern(const char *pattern, StringList *files, Error *err)
 static Status locate_files(const DataSource *source, StringList *files, Error *err)
 {
     const char *path = source->path;
+    if (!source->reading.format && names_token_file(path) && !is_file(path))
+        return bad_input(err,
+                         "%s is a Megatron data set, which pretrain, distill and mlm read; dpo and "
+                         "reward_model take two, as {chosen: PREFIX, rejected: PREFIX}",
+                         path);
     bool exists = string_is(path, "-") || is_file(path);
     int cause = errno;
     if (!exists && !strpbrk(path, "*?[")) {
@@ -65,8 +76,22 @@ static Status locate_files(const DataSource *source, StringList *files, Error *e
     return OK;
 }
 
+static Status locate_pair(const DataSource *source, StringList *files, Error *err)
+{
+    if (!source->chosen || !source->rejected)
+        return bad_input(err, "a source needs both `chosen` and `rejected`, or neither");
+    if (source->subset || source->split)
+        return bad_input(err, "%s: `subset` and `split` do not apply to `chosen` and `rejected`",
+                         source->chosen);
+    token_files_add(files, source->chosen);
+    token_files_add(files, source->rejected);
+    return OK;
+}
+
 Status source_locate(const DataSource *source, bool for_eval, StringList *files, Error *err)
 {
+    if (source->chosen || source->rejected)
+        return locate_pair(source, files, err);
     if (!source->hub && !is_folder(source->path))
         return locate_files(source, files, err);
     SplitQuery query = {.name = source->hub ? source->hub : source->path,

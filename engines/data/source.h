@@ -3,7 +3,8 @@
 
 #include "engines/data/row.h"
 
-/* A file or folder, or else a Hub data set. The other strings may be NULL. */
+/* A file or folder, a Hub data set, or a pair of Megatron prefixes. The other strings may be NULL.
+ */
 typedef struct {
     char *path, *hub;
     char *subset, *split, *revision;
@@ -12,6 +13,7 @@ typedef struct {
     ReadOptions reading;
     FieldNames fields;
     char *prompt_template;
+    char *chosen, *rejected;
 } DataSource;
 
 typedef struct {

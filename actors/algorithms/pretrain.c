@@ -1,0 +1,22 @@
+/* Pre-training: the likelihood of each next token of a corpus or, for T5, of its corrupted spans.
+ */
+#include "actors/algorithms/offline.h"
+#include "actors/algorithms/windows.h"
+
+static Status collect(Run *run, Rollout *rollout, Error *err)
+{
+    rollout_add_text(run, rollout);
+    if (!batch_trained_tokens(&rollout->batch))
+        return bad_input(err, "pretrain.mask_document_ends leaves the batch no target, as each of "
+                              "its documents has one token");
+    return OK;
+}
+
+static Status learn(Run *run, Rollout *rollout, Error *err)
+{
+    if (!rollout->evaluating && run->config->pretrain.curriculum.start_length)
+        metrics_set(&run->metrics, "length", rollout->batch.samples[0].reply.n);
+    return sft.learn(run, rollout, err);
+}
+
+const Algorithm pretrain = {.unit_samples = 1, .collect = collect, .learn = learn};

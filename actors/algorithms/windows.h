@@ -1,0 +1,8 @@
+/* Samples for the loss of each next token, from whichever kind of data the run reads. */
+#pragma once
+
+#include "actors/scheduler/run.h"
+
+/* Fills the batch from the rows: windows of a corpus, under the `pretrain` settings, or examples.
+ */
+void rollout_add_text(const Run *run, Rollout *rollout);

@@ -1,0 +1,239 @@
+#include "engines/data/corpus/prefixes.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#include "base/files.h"
+#include "base/memory.h"
+#include "engines/data/splits.h"
+#include "engines/store/listing.h"
+
+enum { MAX_LIST_BYTES = 4 << 20, SAMPLED_BLOCKS = 256, BLOCK_BYTES = 256 << 10 };
+static const char BLANKS[] = " \t\r";
+
+static bool has_token_suffix(const char *path)
+{
+    return ends_with(path, ".bin") || ends_with(path, ".idx");
+}
+
+static bool exists_with(const char *prefix, const char *suffix)
+{
+    char *path = string_format("%s%s", prefix, suffix);
+    bool exists = is_file(path);
+    free(path);
+    return exists;
+}
+
+char *prefix_of(const char *path)
+{
+    bool has_suffix = has_token_suffix(path) && !exists_with(path, ".idx");
+    return text_from(path, strlen(path) - (has_suffix ? 4 : 0)).data;
+}
+
+bool names_token_file(const char *path)
+{
+    if (is_file(path))
+        return has_token_suffix(path);
+    return !is_folder(path) && (exists_with(path, ".idx") || exists_with(path, ".bin"));
+}
+
+void token_files_add(StringList *files, const char *path)
+{
+    char *prefix = prefix_of(path);
+    for (int i = 0; i < 2; i++) {
+        char *file = string_format("%s%s", prefix, i ? ".idx" : ".bin");
+        names_add(files, file);
+        free(file);
+    }
+    free(prefix);
+}
+
+static void add_prefix(Prefixes *prefixes, const char *path)
+{
+    char *prefix = prefix_of(path);
+    names_add(&prefixes->names, prefix);
+    free(prefix);
+}
+
+static Status find_in_folder(Prefixes *out, const DataSource *source, bool for_eval, Error *err)
+{
+    StringList names = {0}, indices = {0}, chosen = {0};
+    Status status = folder_list(source->path, &names, err);
+    for (int i = 0; i < names.n; i++)
+        if (ends_with(names.items[i], ".idx"))
+            names_add(&indices, names.items[i]);
+    /* With any format set, the names need no known extension. */
+    SplitQuery query = {source->path, source->subset, source->split, for_eval, .format = FILE_JSON};
+    if (status == OK && indices.n)
+        status = split_choose(&query, source->path, &indices, &chosen, err);
+    for (int i = 0; i < chosen.n; i++)
+        add_prefix(out, path_join(source->path, chosen.items[i]).text);
+    string_list_free(&names);
+    string_list_free(&indices);
+    string_list_free(&chosen);
+    return status;
+}
+
+static void find_by_pattern(Prefixes *out, const char *pattern)
+{
+    glob_t found = {0};
+    glob(pattern, GLOB_NOSORT, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        const char *path = found.gl_pathv[i];
+        if (ends_with(path, ends_with(pattern, ".bin") ? ".bin" : ".idx"))
+            add_prefix(out, path);
+    }
+    globfree(&found);
+    names_sort(&out->names);
+}
+
+/* A line has `weight prefix` pairs. After a single one may come the name of its corpus. */
+static bool parse_line(Prefixes *out, char *line)
+{
+    char *rest, *word = strtok_r(line, BLANKS, &rest);
+    for (int n = 0; word && *word != '#'; n++, word = strtok_r(NULL, BLANKS, &rest)) {
+        char *end, *prefix = strtok_r(NULL, BLANKS, &rest);
+        double weight = strtod(word, &end);
+        if (*end || !prefix)
+            return n == 1 && *end && (!prefix || *prefix == '#');
+        RESERVE(out->weights, out->capacity, (size_t)out->names.n + 1);
+        out->weights[out->names.n] = weight;
+        names_add(&out->names, prefix);
+    }
+    return true;
+}
+
+/* A relative prefix starts at the working directory, or failing that beside the list. */
+static bool resolve(char **name, const char *list)
+{
+    const char *slash = strrchr(list, '/');
+    char *beside = string_format("%.*s%s", slash ? (int)(slash + 1 - list) : 0, list, *name);
+    const char *path = names_token_file(*name) || **name == '/' ? *name : beside;
+    char *prefix = names_token_file(path) ? prefix_of(path) : NULL;
+    free(beside);
+    if (prefix) {
+        free(*name);
+        *name = prefix;
+    }
+    return prefix;
+}
+
+static Status parse_list(Prefixes *out, char *text, const char *path, Error *err)
+{
+    int n_found = 0, n_lines = 0;
+    bool is_regular = true, has_fault = false;
+    text += starts_with(text, "\xEF\xBB\xBF") ? 3 : 0;
+    for (char *line; (is_regular || n_found) && (line = strsep(&text, "\n"));) {
+        int i = out->names.n;
+        n_lines++;
+        if (!parse_line(out, line)) {
+            if (!has_fault)
+                error_set(err, "%s:%d: a line of a blend is `weight prefix`", path, n_lines);
+            is_regular = false;
+            has_fault = true;
+        }
+        for (; i < out->names.n; i++) {
+            bool exists = resolve(&out->names.items[i], path);
+            bool weighs = out->weights[i] > 0 && out->weights[i] <= 1e15;
+            if (!has_fault && !exists)
+                error_set(err, "%s:%d: there is no %s.idx; if the file is no blend, set `format`",
+                          path, n_lines, out->names.items[i]);
+            else if (!has_fault && !weighs)
+                error_set(err, "%s:%d: a weight must be above 0, and at most 1e15", path, n_lines);
+            n_found += exists;
+            has_fault |= !exists || !weighs;
+        }
+    }
+    if (is_regular || n_found)
+        return has_fault ? BAD_INPUT : OK;
+    prefixes_free(out);
+    return OK;
+}
+
+/* A small text is a list if all its lines look like one's, or if it starts as one that names a
+ * Megatron file. */
+static Status find_in_list(Prefixes *out, const char *path, Error *err)
+{
+    struct stat info;
+    FileFormat format = file_format_of(path);
+    if ((format != FILE_AUTO && format != FILE_TEXT) || stat(path, &info) != 0 ||
+        !S_ISREG(info.st_mode) || info.st_size > MAX_LIST_BYTES)
+        return OK;
+    Text text;
+    TRY(file_read(path, MAX_LIST_BYTES, &text, err));
+    Status status = text.length ? parse_list(out, text.data, path, err) : OK;
+    text_free(&text);
+    return status;
+}
+
+Status prefixes_find(Prefixes *out, const DataSource *source, bool for_eval, Error *err)
+{
+    *out = (Prefixes){0};
+    const char *path = source->path;
+    if (!path)
+        return OK;
+    if (names_token_file(path))
+        add_prefix(out, path);
+    else if (source->reading.format)
+        return OK;
+    else if (is_folder(path))
+        return find_in_folder(out, source, for_eval, err);
+    else if (is_file(path))
+        TRY(find_in_list(out, path, err));
+    else
+        find_by_pattern(out, path);
+    if (out->names.n && (source->subset || source->split))
+        return bad_input(err,
+                         "%s: `subset` and `split` choose among the files of a folder or a Hub "
+                         "data set; data.split divides documents",
+                         path);
+    return OK;
+}
+
+void prefixes_free(Prefixes *prefixes)
+{
+    string_list_free(&prefixes->names);
+    free(prefixes->weights);
+    *prefixes = (Prefixes){0};
+}
+
+static Status sampled_digest(const char *path, int64_t size, FileDigest *out, Error *err)
+{
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    char *block = NEW(char, BLOCK_BYTES);
+    XXH3_state_t *state = XXH3_createState();
+    XXH3_128bits_reset(state);
+    bool is_read = file >= 0;
+    for (int i = 0; is_read && i < SAMPLED_BLOCKS; i++) {
+        off_t offset = (size - BLOCK_BYTES) * i / (SAMPLED_BLOCKS - 1);
+        is_read = pread(file, block, BLOCK_BYTES, offset) == BLOCK_BYTES;
+        XXH3_128bits_update(state, block, BLOCK_BYTES);
+    }
+    Status status = is_read ? OK : bad_input(err, "cannot read %s: %s", path, strerror(errno));
+    XXH128_hash_t hash = XXH3_128bits_digest(state);
+    out->bytes = size;
+    snprintf(out->hex, sizeof out->hex, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
+    XXH3_freeState(state);
+    free(block);
+    if (file >= 0)
+        close(file);
+    return status;
+}
+
+Status data_file_digest(const char *path, FileDigest *out, Error *err)
+{
+    struct stat info;
+    char *prefix = prefix_of(path);
+    bool is_sampled = ends_with(path, ".bin") && exists_with(prefix, ".idx") &&
+                      stat(path, &info) == 0 &&
+                      info.st_size > (int64_t)SAMPLED_BLOCKS * BLOCK_BYTES;
+    free(prefix);
+    return is_sampled ? sampled_digest(path, info.st_size, out, err) : file_digest(path, out, err);
+}
