@@ -190,6 +190,9 @@ static Status count_nodes(Machine *machine, Launcher launcher, Error *err)
 /* Takes a plan that has all but its actors. */
 static Status complete(Plan *plan, Machine *machine, Error *err)
 {
+    if (plan->config.algorithm == ALGORITHM_CLASSIFY) /* The data has settled them. */
+        plan->config.classify =
+            (ClassifyConfig){plan->inputs->labels.names, plan->inputs->labels.problem};
     if (plan->purpose == FOR_EVALUATION)
         adapt_to_evaluation(&plan->config);
     TRY(count_nodes(machine, plan->config.cluster.launcher, err));

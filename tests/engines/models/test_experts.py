@@ -159,7 +159,7 @@ def test_ppo_samples_what_it_trains(cli, zoo, ranks):
 def test_an_adapter_takes_the_attention(cli, zoo):
     folder = folder_of(zoo, "qwen3-partly-dense")
     settings = offline("sft", folder, {"policy.lora.rank": 2, "policy.lr": 0.3})
-    adapter = cli.train(EXAMPLES, settings).folder / "model"
+    adapter = cli.train(EXAMPLES, settings).folder / "adapter"
     config = json.loads((adapter / "adapter_config.json").read_text())
     assert sorted(config["target_modules"]) == ["k_proj", "o_proj", "q_proj", "v_proj"]
     rows = cli.score(adapter, TEXTS)
