@@ -1,5 +1,6 @@
 /* Distillation, masked tokens and labels give the results of one rank on every layout.
  * Ranks: 2 4 */
+#include "engines/models/heads.h"
 #include "engines/train/state.h"
 #include "tests/engines/parallel/sharded.h"
 
@@ -142,11 +143,53 @@ static void classifiers_give_the_results_of_one_rank(void **state UNUSED)
     on_every_layout(check_labels);
 }
 
+static Trainer masked_begin(Device *device, const Mesh *mesh, bool tied)
+{
+    Error err;
+    Trainer t = {device};
+    const char *folder = shape_folder((Shape){"bert", tied, VOCABULARY + 1, 2});
+    assert_ok(model_create_for_task(&t.model, device, mesh, folder, USE_AS_MASKED_MODEL,
+                                    &(Task){.orders_sentences = true}, &err));
+    assert_ok(model_allocate_trainable(t.model, &err));
+    fill_at_random(t.model);
+    assert_ok(
+        optimizer_create(&t.optimizer, t.model, (OptimizerSettings){true, 0.9, 0.95, 0.1}, &err));
+    RunnerLimits limits = {mesh->all.size > 1 ? 20 : 1000, 20, 1, true};
+    assert_ok(runner_create(&t.runner, t.model, limits, &err));
+    return t;
+}
+
+/* The first sample is as long as may be and all masked, so it has more outputs than rows. */
+static void check_masked(Device *device, const Mesh *mesh, uint64_t seed)
+{
+    Batch batch = labelled_batch(seed, 1, 1);
+    while (batch.samples->prompt.n < 20)
+        tokens_push(&batch.samples->prompt, 3);
+    for (Sample *s = batch.samples; s < batch.samples + batch.n; s++)
+        for (int at = 0; at < s->prompt.n; at += 1 + (int)s->id) {
+            tokens_push(&s->places, at);
+            tokens_push(&s->reply, between(seed + 1, (uint64_t)at, 0, VOCABULARY));
+        }
+    Loss loss = {LOSS_MASKED, (double)batch_reply_tokens(&batch), .sample_weight = 1.0 / batch.n};
+    for (int tied = 0; tied < 2; tied++) {
+        Trainer pair[] = {masked_begin(device, mesh, tied),
+                          masked_begin(device, &MESH_ALONE, tied)};
+        assert_same_update(pair, &batch, loss, "masked tokens");
+    }
+    batch_free(&batch);
+}
+
+static void masked_models_give_the_results_of_one_rank(void **state UNUSED)
+{
+    on_every_layout(check_masked);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(teacher_and_student_give_the_results_of_one_rank),
         SCRATCH_TEST(classifiers_give_the_results_of_one_rank),
+        SCRATCH_TEST(masked_models_give_the_results_of_one_rank),
     };
     ranks_start(argc, argv);
     return ranks_end(cmocka_run_group_tests(tests, NULL, NULL));
