@@ -3,6 +3,7 @@
 
 #include "actors/algorithms/offline.h"
 #include "actors/algorithms/pieces.h"
+#include "actors/algorithms/windows.h"
 
 /* Of the teacher's distributions in one piece. The most leaves room for the tokens beside them. */
 enum { USUAL_PIECE_BYTES = 128 << 20, MOST_PIECE_BYTES = MAX_MESSAGE_BYTES / 4 * 3 };
@@ -89,9 +90,9 @@ static Status teach(Run *run, const Batch *batch, Loss loss, LossStats *held_out
     return status;
 }
 
-static Status collect(Run *run UNUSED, Rollout *rollout, Error *err UNUSED)
+static Status collect(Run *run, Rollout *rollout, Error *err UNUSED)
 {
-    rollout_add_examples(rollout);
+    rollout_add_text(run, rollout);
     return OK;
 }
 

@@ -7,10 +7,12 @@
 
 GeneratorLimits generator_limits(const Config *config, int max_length)
 {
-    return (GeneratorLimits){.max_sequences = config->generator.max_sequences,
-                             .max_length = max_length,
-                             .micro_batch_tokens = config->generator.placement.micro_batch_tokens,
-                             .cache_tokens = config->generator.cache_tokens};
+    return (GeneratorLimits){
+        .max_sequences = config->generator.max_sequences,
+        .max_length = max_length,
+        .micro_batch_tokens = config->generator.placement.micro_batch_tokens,
+        .cache_tokens = config->generator.cache_tokens,
+        .num_beams = MAX(config->generator.sampling.num_beams, config->eval.generator.num_beams)};
 }
 
 static Status reserve_generator(Actor *actor, int max_length, Error *err)

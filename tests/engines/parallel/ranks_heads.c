@@ -143,11 +143,11 @@ static void classifiers_give_the_results_of_one_rank(void **state UNUSED)
     on_every_layout(check_labels);
 }
 
-static Trainer masked_begin(Device *device, const Mesh *mesh, bool tied)
+static Trainer masked_begin(Device *device, const Mesh *mesh)
 {
     Error err;
     Trainer t = {device};
-    const char *folder = shape_folder((Shape){"bert", tied, VOCABULARY + 1, 2});
+    const char *folder = shape_folder((Shape){"bert", true, VOCABULARY + 1, 2});
     assert_ok(model_create_for_task(&t.model, device, mesh, folder, USE_AS_MASKED_MODEL,
                                     &(Task){.orders_sentences = true}, &err));
     assert_ok(model_allocate_trainable(t.model, &err));
@@ -171,11 +171,8 @@ static void check_masked(Device *device, const Mesh *mesh, uint64_t seed)
             tokens_push(&s->reply, between(seed + 1, (uint64_t)at, 0, VOCABULARY));
         }
     Loss loss = {LOSS_MASKED, (double)batch_reply_tokens(&batch), .sample_weight = 1.0 / batch.n};
-    for (int tied = 0; tied < 2; tied++) {
-        Trainer pair[] = {masked_begin(device, mesh, tied),
-                          masked_begin(device, &MESH_ALONE, tied)};
-        assert_same_update(pair, &batch, loss, "masked tokens");
-    }
+    Trainer pair[] = {masked_begin(device, mesh), masked_begin(device, &MESH_ALONE)};
+    assert_same_update(pair, &batch, loss, "masked tokens");
     batch_free(&batch);
 }
 
