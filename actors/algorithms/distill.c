@@ -3,7 +3,6 @@
 
 #include "actors/algorithms/offline.h"
 #include "actors/algorithms/pieces.h"
-#include "actors/algorithms/windows.h"
 
 /* Of the teacher's distributions in one piece. The most leaves room for the tokens beside them. */
 enum { USUAL_PIECE_BYTES = 128 << 20, MOST_PIECE_BYTES = MAX_MESSAGE_BYTES / 4 * 3 };
@@ -90,10 +89,9 @@ static Status teach(Run *run, const Batch *batch, Loss loss, LossStats *held_out
     return status;
 }
 
-static Status collect(Run *run, Rollout *rollout, Error *err UNUSED)
+static Status collect(Run *run, Rollout *rollout, Error *err)
 {
-    rollout_add_text(run, rollout);
-    return OK;
+    return pretrain.collect(run, rollout, err);
 }
 
 static Status learn(Run *run, Rollout *rollout, Error *err)
@@ -101,8 +99,6 @@ static Status learn(Run *run, Rollout *rollout, Error *err)
     const DistillConfig *c = &run->config->distill;
     Loss loss = {LOSS_DISTILL, (double)batch_trained_tokens(&rollout->batch), c->temperature,
                  .teaching = teaching_of(&run->inputs, run->config), .soft_weight = c->weight};
-    if (!(loss.denominator > 0))
-        return failure(err, "the step has no token to train on");
     LossStats held_out = {0};
     TRY(teach(run, &rollout->batch, loss, rollout->evaluating ? &held_out : NULL, err));
     const LossStats *stats = rollout->evaluating ? &held_out : &run->updates[POLICY].stats;

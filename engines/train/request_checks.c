@@ -37,7 +37,7 @@ Status check_samples(const Architecture *shape, RunnerLimits limits, const Batch
 {
     for (int i = 0; i < batch->n; i++) {
         const Sample *sample = &batch->samples[i];
-        if (!sample->prompt.n || (reading == READ_REPLY && !sample_trained_tokens(sample)) ||
+        if (!sample->prompt.n || (reading == READ_REPLY && !sample->reply.n) ||
             positions_of(shape, sample, reading) > limits.max_length)
             return failure(err, "sample %d is empty or longer than %d tokens", i,
                            limits.max_length);

@@ -90,7 +90,9 @@ static void a_decoder_refuses_what_it_cannot_compute(void **state UNUSED)
     batch_free(&batch);
 
     add_sample(&batch, 1, 1, MAX_LENGTH); /* The last token is only a target. */
-    assert_true(loss_of(&t, &batch, (Loss){LOSS_LIKELIHOOD, 1}, true) > 0);
+    double alone = loss_of(&t, &batch, (Loss){LOSS_LIKELIHOOD, 1}, true);
+    add_sample(&batch, 2, 3, 1)->columns[UNTRAINED].at[0] = 1; /* It adds nothing. */
+    assert_true(alone > 0 && loss_of(&t, &batch, (Loss){LOSS_LIKELIHOOD, 1}, true) == alone);
     add_sample(&batch, 1, 2, MAX_LENGTH);
     assert_loss_refused(&t, &batch, (Loss){LOSS_LIKELIHOOD, 1}, "longer");
     batch_free(&batch);
