@@ -3,6 +3,7 @@
 
 #include "actors/algorithms/offline.h"
 #include "actors/algorithms/pieces.h"
+#include "actors/algorithms/windows.h"
 
 /* Of the teacher's distributions in one piece. The most leaves room for the tokens beside them. */
 enum { USUAL_PIECE_BYTES = 128 << 20, MOST_PIECE_BYTES = MAX_MESSAGE_BYTES / 4 * 3 };
@@ -91,7 +92,10 @@ static Status teach(Run *run, const Batch *batch, Loss loss, LossStats *held_out
 
 static Status collect(Run *run, Rollout *rollout, Error *err)
 {
-    return pretrain.collect(run, rollout, err);
+    rollout_add_text(run, rollout);
+    if (!batch_trained_tokens(&rollout->batch))
+        return bad_input(err, "pretrain.mask_document_ends leaves the batch no token to train on");
+    return OK;
 }
 
 static Status learn(Run *run, Rollout *rollout, Error *err)
