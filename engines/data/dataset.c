@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "engines/data/corpus/token_pairs.h"
 #include "engines/store/listing.h"
 
 enum { MAX_ROWS = 2000000000, ROWS_PER_REPORT = 1024, QUIET_SECONDS = 3 };
@@ -118,7 +119,7 @@ static Status store(Reading *reading, const Row *row, Error *err)
         return bad_input(err, "the row comes to more than the limit of 2 GiB");
     RESERVE(dataset->offsets, dataset->capacity, (size_t)dataset->n + 1);
     dataset->offsets[dataset->n++] = spool_size(&dataset->spool);
-    if (++reading->part->n % ROWS_PER_REPORT == 0)
+    if (++reading->part->n % ROWS_PER_REPORT == 0 && reading->reader)
         show_progress(reading, reading->file + 0.999 * row_reader_progress(reading->reader));
     return spool_append(&dataset->spool, reading->record.data, reading->record.length, err);
 }
@@ -128,7 +129,7 @@ static Status keep(void *context, Row *row, Error *err)
     Reading *reading = context;
     Status status = store(reading, row, err);
     row_free(row);
-    return row_reader_locate(reading->reader, status, err);
+    return reading->reader ? row_reader_locate(reading->reader, status, err) : status;
 }
 
 static bool is_wanted(void *context)
@@ -178,6 +179,13 @@ static Status read_part(Dataset *dataset, const DataRequest *request, int index,
     Reading reading = {dataset, request, part, .start_time = clock_seconds()};
     Status status = OK;
     part->first = dataset->n;
+    if (source->chosen) { /* Its four files are read together. */
+        DataOptions options = request->options;
+        options.max_rows = rows_allowed(request, source);
+        status = token_pairs_load(source, &options, request->tokenizer, is_wanted,
+                                  (RowSink){keep, &reading}, &part->counts, err);
+        reading.file = part->files.n;
+    }
     for (; !status && reading.file < part->files.n && part->n < rows_allowed(request, source);
          reading.file++)
         status = read_file(&reading, source, err);
