@@ -1,10 +1,13 @@
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "actors/cli/commands.h"
 #include "actors/cli/local_model.h"
 #include "actors/telemetry/sample_json.h"
 #include "base/log.h"
+#include "engines/data/corpus/documents.h"
 #include "engines/data/corpus/long_text.h"
+#include "engines/data/corpus/prefixes.h"
 #include "engines/data/corpus/token_writer.h"
 #include "engines/store/locate.h"
 #include "engines/text/tokenizer.h"
@@ -14,7 +17,8 @@ static const char HELP[] =
     "Prints one JSON line, {\"ids\": [...]}, for each row of FILE.\n\n"
     "  MODEL                A Hugging Face folder, Hub name or run folder; only its tokenizer is "
     "read\n"
-    "  --input FILE         JSON, CSV, TSV, text or Parquet; - is standard input\n"
+    "  --input FILE         JSON, CSV, TSV, text, Parquet or a Megatron prefix; - is standard "
+    "input\n"
     "  --output PREFIX      Writes Megatron's PREFIX.bin and PREFIX.idx instead, a document a row\n"
     "  --append-eod         Ends each row with the EOS token, as pre-training expects\n"
     "  --no-special-tokens  Adds none of the tokenizer's own to a text, as mlm expects\n\n"
@@ -86,13 +90,44 @@ static Status put_piece(void *context, Tokens *ids, bool is_last, double progres
     return put(job, ids, is_last, err);
 }
 
-/* `reader` is NULL for a file that is one text. */
+/* Only ids that are written must fit the tokenizer, which decides their size. */
+static Status put_documents(const Job *job, Error *err)
+{
+    Documents documents;
+    char *prefix = prefix_of(job->input);
+    int vocabulary = job->writer ? tokenizer_size(job->tokenizer) : INT32_MAX;
+    Status status = documents_map(&documents, prefix, vocabulary, INT64_MAX, 0, err);
+    Tokens ids = {0};
+    for (int64_t i = 0; i < documents.n && status == OK; i++, ids.n = 0) {
+        status = documents_get(&documents, i, &ids, err);
+        if (status == OK)
+            status = put(job, &ids, true, err);
+    }
+    tokens_free(&ids);
+    documents_free(&documents);
+    free(prefix);
+    return status;
+}
+
+static bool is_of_tokens(const Job *job)
+{
+    return !job->config->data.reading.format && names_token_file(job->input);
+}
+
+static Status put_input(Job *job, RowReader *reader, Error *err)
+{
+    if (reader)
+        return put_rows(job, reader, err);
+    if (is_of_tokens(job))
+        return put_documents(job, err);
+    return long_text_encode(job->input, job->tokenizer, !job->is_bare, (PieceSink){put_piece, job},
+                            err);
+}
+
 static Status write_documents(Job *job, RowReader *reader, Error *err)
 {
     TRY(token_writer_create(&job->writer, job->output, tokenizer_size(job->tokenizer), err));
-    TRY(reader ? put_rows(job, reader, err)
-               : long_text_encode(job->input, job->tokenizer, !job->is_bare,
-                                  (PieceSink){put_piece, job}, err));
+    TRY(put_input(job, reader, err));
     int64_t n_documents, n_tokens;
     TRY(token_writer_finish(job->writer, &n_documents, &n_tokens, err));
     log_info("wrote %s.bin and %s.idx; documents: %" PRId64 ", tokens: %" PRId64, job->output,
@@ -108,7 +143,7 @@ static Status tokenize(Job *job, const char *model, RowReader *reader, Error *er
     TRY(prompt_format_apply(&job->config->data.format, job->tokenizer, err));
     if (job->appends_eod && tokenizer_eos(job->tokenizer) < 0)
         return bad_input(err, "--append-eod needs an EOS token, and %s names none", model);
-    return job->output ? write_documents(job, reader, err) : put_rows(job, reader, err);
+    return job->output ? write_documents(job, reader, err) : put_input(job, reader, err);
 }
 
 Status command_tokenize(int argc, char **argv, Error *err)
@@ -133,7 +168,9 @@ Status command_tokenize(int argc, char **argv, Error *err)
     RowReader *reader = NULL;
     job.config = &config;
     bool is_streamed = job.output && is_read_as_one_text(job.input, &config.data.reading);
-    Status status = is_streamed ? OK : input_open(&reader, job.input, &config, "text", err);
+    Status status = is_streamed || is_of_tokens(&job)
+                        ? OK
+                        : input_open(&reader, job.input, &config, "text", err);
     if (status == OK)
         status = tokenize(&job, arguments.operand, reader, err);
     token_writer_destroy(job.writer);

@@ -14,7 +14,9 @@ const KeySpec READING_KEYS[] = {
      "Whether double quotes enclose cells; `auto` is true in CSV, and in TSV until one cannot.",
      .choices = WORDS("auto", "false", "true")},
     {"sample_by", TYPE_CHOICE, offsetof(ReadOptions, sample_by), "line",
-     "What makes a row of a text file.", .choices = WORDS("line", "paragraph", "document")},
+     "What makes a row of a text file.", .choices = WORDS("line", "paragraph", "document"),
+     .fallback_for = {[ALGORITHM_PRETRAIN] = "document", [ALGORITHM_DISTILL] = "document",
+                      [ALGORITHM_MLM] = "document"}},
     {0},
 };
 
@@ -26,7 +28,8 @@ const KeySpec INPUT_KEYS[] = {
 
 static const KeySpec SOURCE_KEYS[] = {
     {"path", TYPE_PATH, offsetof(DataSource, path), NULL,
-     "A file, a folder, or a pattern such as `shards/*.jsonl`."},
+     "A file, a folder, or a pattern such as `shards/*.jsonl`. In pre-training also the prefix of "
+     "Megatron's .bin and .idx, or a file of `weight prefix` lines."},
     {"hub", TYPE_STRING, offsetof(DataSource, hub), NULL, "The name of a data set on the Hub."},
     {"subset", TYPE_STRING, offsetof(DataSource, subset), NULL,
      "A configuration that the data set's card lists, or else a folder inside it."},
@@ -42,6 +45,15 @@ static const KeySpec SOURCE_KEYS[] = {
     {0},
 };
 
+static const KeySpec PAIR_KEYS[] = {
+    {"chosen", TYPE_PATH, offsetof(DataSource, chosen), NULL,
+     "For pairs: the prefix of a Megatron data set whose documents are prompts with their "
+     "preferred replies."},
+    {"rejected", TYPE_PATH, offsetof(DataSource, rejected), NULL,
+     "The prefix of one that has the same prompts, in order, with the other replies."},
+    {0},
+};
+
 static const KeySpec SOURCE_TEMPLATE_KEYS[] = {
     {"prompt_template", TYPE_STRING, offsetof(DataSource, prompt_template), NULL,
      "Makes the prompt from the row's fields."},
@@ -52,9 +64,10 @@ static const KeySpec SOURCE_TEMPLATE_KEYS[] = {
 #define FIELD_KEYS ROW_KEYS, offsetof(DataSource, fields) - IN_CONFIG(data.fields), .only = "fields."
 
 static const ItemSpec SOURCE = {
-    "source", sizeof(DataSource), WORDS("path", "hub"),
+    "source", sizeof(DataSource), WORDS("path", "hub", "chosen"),
     (const KeyGroup[]){
         {"", SOURCE_KEYS},
+        {"", PAIR_KEYS},
         {"", READING_KEYS, offsetof(DataSource, reading), .inherits = "data."},
         {"", FIELD_KEYS, .inherits = "data."},
         {"", SOURCE_TEMPLATE_KEYS, .inherits = "data."},
@@ -80,7 +93,7 @@ const KeySpec DATA_KEYS[] = {
      "The training rows: files, folders or Hub data sets.", .required = true, .items = &SOURCE},
     {"split", TYPE_STRING, IN_CONFIG(data.split), NULL,
      "Divides data.train at random into shares to train on, to evaluate on and to leave out, as in "
-     "`\"98,2,0\"`."},
+     "`\"98,2,0\"`. A corpus is divided into runs of documents."},
     {"eval", TYPE_ITEMS, IN_CONFIG(data.eval), NULL, "Held-out rows to evaluate on.",
      .items = &SOURCE, .stand_in = "split"},
     {"lm", TYPE_ITEMS, IN_CONFIG(data.lm), NULL,

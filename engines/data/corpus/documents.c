@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 
-enum { IDS_AT_ONCE = 4096 };
+enum { IDS_AT_ONCE = 4096, MAX_WHOLE_TOKENS = 1 << 26 };
 
 Status documents_map(Documents *out, const char *prefix, int vocabulary, int64_t limit,
                      int64_t n_checked, Error *err)
@@ -58,4 +58,13 @@ Status documents_read(const Documents *documents, int64_t first, int n, Tokens *
             : read_spooled(&documents->spool, first, n, ids, err));
     out->n += n;
     return OK;
+}
+
+Status documents_get(const Documents *documents, int64_t document, Tokens *out, Error *err)
+{
+    int64_t first = documents_start(documents, document);
+    int64_t n = documents_start(documents, document + 1) - first;
+    if (n > MAX_WHOLE_TOKENS)
+        return bad_input(err, "a document has more than the limit of %d tokens", MAX_WHOLE_TOKENS);
+    return documents_read(documents, first, (int)n, out, err);
 }

@@ -35,4 +35,6 @@ void documents_free(Documents *documents);
 
 /* The place of a document's first token among all; for document n, their number. */
 int64_t documents_start(const Documents *documents, int64_t document);
+/* These two append. */
+Status documents_get(const Documents *documents, int64_t document, Tokens *out, Error *err);
 Status documents_read(const Documents *documents, int64_t first, int n, Tokens *out, Error *err);

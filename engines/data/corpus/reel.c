@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "base/random.h"
 
-enum { DOCUMENTS_PER_MARK = 32, SHORTEST_WINDOW = 2, FEISTEL_ROUNDS = 4 };
+enum { DOCUMENTS_PER_MARK = 32, SHORTEST_WINDOW = 2 };
 enum { ORDER_OF_DOCUMENTS, ORDER_OF_WINDOWS };
 
 /* A Feistel network over a power of two, applied until the result is below n (Black and Rogaway
@@ -16,10 +16,11 @@ int64_t shuffled_place(uint64_t key, int64_t place, int64_t n)
     int bits = n <= 64 ? 6 : 64 - __builtin_clzll((uint64_t)n - 1), low_bits = bits / 2;
     uint64_t low_mask = (1ULL << low_bits) - 1, high_mask = (1ULL << (bits - low_bits)) - 1;
     uint64_t low = (uint64_t)place & low_mask, high = (uint64_t)place >> low_bits;
+    uint64_t rounds = bits < 20 ? 12 : 4; /* Short halves need more to mix evenly. */
     do {
-        for (uint64_t round = 0; round < FEISTEL_ROUNDS; round += 2) {
-            low ^= random_bits(key, high * FEISTEL_ROUNDS + round) & low_mask;
-            high ^= random_bits(key, low * FEISTEL_ROUNDS + round + 1) & high_mask;
+        for (uint64_t round = 0; round < rounds; round += 2) {
+            low ^= random_bits(key, high * rounds + round) & low_mask;
+            high ^= random_bits(key, low * rounds + round + 1) & high_mask;
         }
         place = (int64_t)(high << low_bits | low);
     } while (place >= n);

@@ -9,23 +9,12 @@
 #include "engines/data/corpus/prefixes.h"
 #include "engines/data/draft.h"
 
-enum { MAX_DOCUMENT_TOKENS = 1 << 26 };
-
 typedef struct {
     Documents sides[2];
     const DataOptions *options;
     char *name;
     Tallies tallies;
 } Pairs;
-
-static Status read_side(const Documents *side, int64_t document, Tokens *out, Error *err)
-{
-    int64_t first = documents_start(side, document);
-    int64_t n = documents_start(side, document + 1) - first;
-    if (n > MAX_DOCUMENT_TOKENS)
-        return bad_input(err, "more than the limit of %d tokens", MAX_DOCUMENT_TOKENS);
-    return documents_read(side, first, (int)n, out, err);
-}
 
 static void drop_start(Tokens *ids, int n)
 {
@@ -82,8 +71,8 @@ static Status fit(const DataOptions *options, Row *row, Fate *fate, Error *err)
 /* The row has no prompt if it is dropped. */
 static Status read_pair(Pairs *pairs, int64_t document, Row *row, Error *err)
 {
-    TRY(read_side(&pairs->sides[0], document, &row->chosen, err));
-    TRY(read_side(&pairs->sides[1], document, &row->rejected, err));
+    TRY(documents_get(&pairs->sides[0], document, &row->chosen, err));
+    TRY(documents_get(&pairs->sides[1], document, &row->rejected, err));
     Fate fate = {split_off_prompt(row)};
     if (!fate.dropped)
         TRY(fit(pairs->options, row, &fate, err));
