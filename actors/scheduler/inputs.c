@@ -4,6 +4,7 @@
 
 #include "actors/algorithms/corpus_inputs.h"
 #include "actors/algorithms/distill.h"
+#include "actors/algorithms/encoders.h"
 #include "actors/roles/reward_models.h"
 #include "base/log.h"
 #include "engines/store/listing.h"
@@ -206,6 +207,7 @@ static Status load_rows(RunInputs *in, const Config *config, Error *err)
 {
     RowKind kind = config_row_kind(config);
     TRY(load_data(in, config, &in->train, kind, err));
+    TRY(encoder_inputs_settle(in, config, err));
     if (config_evaluates(config))
         TRY(load_data(in, config, &in->eval, kind, err));
     if (config->eval.answers)
@@ -279,6 +281,7 @@ Status inputs_load(RunInputs *out, const Config *config, const Algorithm *algori
     }
     if (prompt_format_apply(&config->data.format, out->tokenizer, err))
         return error_wrap(BAD_INPUT, err, "data");
+    TRY(encoder_inputs_begin(out, config, err));
     bool is_corpus;
     TRY(run_reads_corpus(config, &is_corpus, err));
     TRY(is_corpus ? corpus_inputs_load(out, config, length_limit(out, config), err)
