@@ -12,6 +12,7 @@ from support.torch_models import assert_near, load_language_model, reply_logprob
 pytest_plugins = ["support.fixtures"]
 
 PROMPTS = [prompt_of(length) for length in (1, 15, 16, 16, 37)]
+TRANSLATIONS = ["translate English to German: Good morning.", "translate English to French: A cat"]
 
 
 def searched(model, row, **keys):
@@ -66,8 +67,9 @@ def test_tensor_parallel_evaluation_searches_as_the_command_does(cli, zoo):
     ("name", "kind", "prompts", "stop"),
     [
         ("distilbert/distilgpt2", AutoModelForCausalLM, ["The ship sailed", "I think"], ["."]),
+        ("google-t5/t5-small", AutoModelForSeq2SeqLM, TRANSLATIONS, []),
     ],
-    ids=["distilgpt2"],
+    ids=["distilgpt2", "t5-small"],
 )
 def test_published_model(cli, name, kind, prompts, stop):
     model, tokenizer = kind.from_pretrained(name), AutoTokenizer.from_pretrained(name)
