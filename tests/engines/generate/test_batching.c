@@ -82,7 +82,7 @@ static void check_beams(const Model *model, const Tokenizer *tokenizer, Runner *
     batch_free(&together);
 }
 
-static void limits_change_no_bit(void **state UNUSED)
+static void check_model(const char *folder, uint64_t seeds)
 {
     Error err;
     const Kernels *kernels;
@@ -91,14 +91,14 @@ static void limits_change_no_bit(void **state UNUSED)
     Runner *runner = NULL;
     assert_ok(cpu_kernels(&kernels, &err));
     Device *device = device_create(kernels, 1);
-    assert_ok(model_create(&model, device, TINY_MODEL, USE_AS_LANGUAGE_MODEL, &err));
+    assert_ok(model_create(&model, device, folder, USE_AS_LANGUAGE_MODEL, &err));
     assert_ok(model_allocate(model, &err));
     assert_ok(tokenizer_load(&tokenizer, TINY_MODEL, &err));
     assert_ok(runner_create(&runner, model, (RunnerLimits){70, LONGEST, 1}, &err));
     weights_randomize(model, 5);
-    for (uint64_t seed = 0; seed < 40; seed++)
+    for (uint64_t seed = 0; seed < seeds; seed++)
         check_seed(model, tokenizer, runner, seed);
-    for (uint64_t seed = 0; seed < 20; seed++)
+    for (uint64_t seed = 0; seed < seeds / 2; seed++)
         check_beams(model, tokenizer, runner, seed);
     runner_destroy(runner);
     tokenizer_destroy(tokenizer);
@@ -106,8 +106,23 @@ static void limits_change_no_bit(void **state UNUSED)
     device_destroy(device);
 }
 
+static void limits_change_no_bit(void **state UNUSED)
+{
+    check_model(TINY_MODEL, 40);
+}
+
+static void limits_change_no_bit_of_an_encoder_decoder(void **state UNUSED)
+{
+    put_text("config.json",
+             "{\"model_type\": \"t5\", \"vocab_size\": 24, \"eos_token_id\": 0, \"d_model\": 24, "
+             "\"decoder_start_token_id\": 3, \"num_layers\": 1, \"num_decoder_layers\": 2, "
+             "\"num_heads\": 2, \"d_kv\": 8, \"d_ff\": 20, \"relative_attention_num_buckets\": 8}");
+    check_model(scratch.text, 16);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(limits_change_no_bit)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(limits_change_no_bit),
+                                       SCRATCH_TEST(limits_change_no_bit_of_an_encoder_decoder)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
