@@ -5,13 +5,19 @@
 #include "base/log.h"
 #include "base/random.h"
 
-/* A greedy twin follows its row's samples, so that they share the prompt. */
-static void add_prompts(const Run *run, Rollout *rollout, int samples_each, Baseline baseline)
+/* Every evaluation draws the same numbers, so two differ by the weights alone. */
+uint64_t rollout_key(const Run *run, const Rollout *rollout)
 {
-    /* Every evaluation draws the same numbers, so two differ by the weights alone. */
     uint64_t seed = (uint64_t)run->config->seed;
-    uint64_t key = rollout->evaluating ? random_key(seed, STREAM_EVALUATION, 0)
-                                       : random_key(seed, STREAM_SAMPLING, rollout->step);
+    return rollout->evaluating ? random_key(seed, STREAM_EVALUATION, 0)
+                               : random_key(seed, STREAM_SAMPLING, rollout->step);
+}
+
+/* A greedy twin follows its row's samples, so that they share the prompt. */
+void rollout_add_prompts(const Run *run, Rollout *rollout, Baseline baseline)
+{
+    uint64_t key = rollout_key(run, rollout);
+    int samples_each = rollout->evaluating ? 1 : run->config->rl.samples_per_prompt;
     for (int i = 0; i < rollout->n_rows; i++) {
         const Row *row = &rollout->rows[i];
         for (int k = 0; k < samples_each + (baseline == GREEDY_BASELINE); k++) {
@@ -43,7 +49,7 @@ Status sample_and_score(Run *run, Rollout *rollout, Baseline baseline, Error *er
     const Config *config = run->config;
     const Sampling *sampling =
         rollout->evaluating ? &config->eval.generator : &config->generator.sampling;
-    add_prompts(run, rollout, rollout->evaluating ? 1 : config->rl.samples_per_prompt, baseline);
+    rollout_add_prompts(run, rollout, baseline);
     submit_generate(run, rollout, sampling);
     TRY(wait_for(run, PHASE_GENERATE, err));
 
@@ -103,14 +109,8 @@ KlPenalty kl_in_reward(const Run *run)
     return (KlPenalty){rl->kl_in == KL_IN_REWARD ? run->kl_coef : 0, rl_estimator(rl)};
 }
 
-/* Means over replies. */
-typedef struct {
-    double reward, kl, entropy, length, truncated, empty;
-} Summary;
-
-static Summary record_summary(Run *run, const Batch *batch)
+Summary record_replies(Metrics *metrics, const Batch *batch, bool scored, bool anchored)
 {
-    Metrics *metrics = &run->metrics;
     Summary sum = {0};
     int n_scored = 0;
     for (const Sample *s = batch->samples; s < batch->samples + batch->n; s++) {
@@ -125,14 +125,20 @@ static Summary record_summary(Run *run, const Batch *batch)
     double n = batch->n;
     Summary mean = {sum.reward / n_scored, sum.kl / n,        sum.entropy / sum.length,
                     sum.length / n,        sum.truncated / n, sum.empty / n};
-    if (reward_is_set(&run->config->reward))
+    if (scored)
         metrics_set(metrics, "reward", mean.reward);
-    if (config_has_reference(run->config))
+    if (anchored)
         metrics_set(metrics, "kl", mean.kl);
     metrics_set(metrics, "entropy", mean.entropy);
     metrics_set(metrics, "length", mean.length);
     metrics_set(metrics, "truncated", mean.truncated);
     return mean;
+}
+
+static Summary record_summary(Run *run, const Batch *batch)
+{
+    return record_replies(&run->metrics, batch, reward_is_set(&run->config->reward),
+                          config_has_reference(run->config));
 }
 
 static void warn_once_of_degenerate_replies(Run *run, Summary summary)

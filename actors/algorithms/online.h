@@ -6,6 +6,8 @@
 
 typedef enum { NO_BASELINE, GREEDY_BASELINE } Baseline;
 
+uint64_t rollout_key(const Run *run, const Rollout *rollout); /* Of its samples' random numbers. */
+void rollout_add_prompts(const Run *run, Rollout *rollout, Baseline baseline);
 /* Draws replies to the rollout's prompts, scores them, and takes the reference's log-probabilities.
  */
 Status sample_and_score(Run *run, Rollout *rollout, Baseline baseline, Error *err);
@@ -18,6 +20,13 @@ double length_penalty(const Run *run, const Sample *sample);
 double shaped_score(const Run *run, const Sample *sample); /* Clipped, less that penalty. */
 KlPenalty kl_in_reward(const Run *run); /* Its weight is 0 if the KL is in the loss. */
 
+/* Means over replies. */
+typedef struct {
+    double reward, kl, entropy, length, truncated, empty;
+} Summary;
+
+/* The reward only if they are `scored`, and the KL if they are `anchored` by a reference. */
+Summary record_replies(Metrics *metrics, const Batch *batch, bool scored, bool anchored);
 /* Records the batch's metrics, warns of degenerate replies, and adapts the KL coefficient. */
 void finish_online_step(Run *run, const Batch *batch);
 /* Draws one reply for each held-out prompt, and records their metrics. */

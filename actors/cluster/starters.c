@@ -7,6 +7,7 @@
 
 #include "actors/cluster/slurm.h"
 #include "actors/roles/convene.h"
+#include "kernels/modules.h"
 #include "protocol/endpoint.h"
 
 const char *starter_name(Starter starter)
@@ -170,13 +171,16 @@ static void add_srun(Command *c, const Starters *s, const StartOrder *order)
 /* If the file has been replaced since, this host can still run the old one. */
 static char *own_program(void)
 {
-    char *path = realpath("/proc/self/exe", NULL);
-    return path ? path : string_format("/proc/%d/exe", (int)getpid());
+    char *path = realpath(program_path(), NULL);
+    if (path)
+        return path;
+    return string_is(program_path(), "/proc/self/exe") ? string_format("/proc/%d/exe", (int)getpid())
+                                                       : string_copy(program_path());
 }
 
 Command starters_command(const Starters *s, const StartOrder *order, int rank)
 {
-    Command c = {.program = "/proc/self/exe"};
+    Command c = {.program = program_path()};
     for (char **setting = environ; *setting; setting++)
         if (order->starter == START_DIRECTLY ||
             !slurm_would_mislead(*setting, order->starter == START_BY_SRUN))

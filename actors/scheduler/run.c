@@ -48,7 +48,7 @@ static void take_scores(void *context, Role role UNUSED, const Message *reply)
 
 void submit_score(Run *run, Rollout *rollout)
 {
-    if (scoresheet_is_outdated(run->sheet))
+    if (!run->sheet || scoresheet_is_outdated(run->sheet))
         begin_sheet(run, rollout);
     scoresheet_offer_rest(run->sheet);
     for (int i = 0; i < reward_count(&run->config->reward); i++) {
@@ -136,10 +136,15 @@ static void count_update(void *context, Role role, const Message *reply)
 
 void submit_update(Run *run, Role role, const Batch *batch, Loss loss, bool ends_step)
 {
-    const TrainerConfig *trainer = role_trainer(run->config, role);
     if (!run->updates[role].has_gradient)
         submit_gradient(run, role, batch, loss, &run->updates[role].stats);
     run->updates[role].has_gradient = false;
+    submit_step(run, role, ends_step);
+}
+
+void submit_step(Run *run, Role role, bool ends_step)
+{
+    const TrainerConfig *trainer = role_trainer(run->config, role);
     Message request = {.type = MESSAGE_STEP,
                        .version = run->versions[role]++,
                        .lr_scale = lr_scale(trainer, run->step, run->n_steps),

@@ -66,6 +66,14 @@ Status save_models(Run *run, Error *err)
                                     : OK;
 }
 
+Status save_named(Run *run, const char *name, Error *err)
+{
+    Path model = path_join("saved", name), adapter;
+    snprintf(adapter.text, sizeof adapter.text, "saved/%s.adapter", name);
+    TRY(folder_create(path_join(run->config->output, "saved").text, err));
+    return save_trainer(run, POLICY, model.text, adapter.text, err);
+}
+
 Status save_best(Run *run, Error *err)
 {
     return save_trainer(run, POLICY, "best", "best_adapter", err);

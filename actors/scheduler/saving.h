@@ -7,5 +7,7 @@
  * gives finite numbers.
  */
 Status save_models(Run *run, Error *err);
+/* Writes saved/NAME/, and an adapter to saved/NAME.adapter/. */
+Status save_named(Run *run, const char *name, Error *err);
 /* Replaces best/ with the policy as it is. */
 Status save_best(Run *run, Error *err);
