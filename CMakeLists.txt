@@ -11,12 +11,15 @@ option(TROUPE_JOIN_SOURCES "Compile the CUDA sources as one file, which is quick
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
+include(GNUInstallDirs)
+# Installed files go on finding libraries outside the system's folders, such as CUDA's.
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 include(cmake/Flags.cmake)
 include(cmake/Join.cmake)
 include(cmake/Libraries.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS base/*.c kernels/*.c protocol/*.c engines/*.c actors/*.c)
-list(FILTER sources EXCLUDE REGEX "/(actors/cli|kernels/mpi|kernels/nccl)/")
+list(FILTER sources EXCLUDE REGEX "/(actors/cli|actors/library|kernels/mpi|kernels/nccl)/")
 # Only these files may use the wider instructions; the program picks among them when it runs.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(kernels/cpu/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
@@ -32,10 +35,14 @@ else()
 endif()
 set_source_files_properties(actors/rewards/worker.c PROPERTIES
                             OBJECT_DEPENDS ${PROJECT_SOURCE_DIR}/actors/rewards/bridge.py)
-add_library(troupe_core STATIC ${sources})
+file(GLOB call_sources CONFIGURE_DEPENDS actors/library/*.c)
+list(FILTER call_sources EXCLUDE REGEX "/program\\.c$")
+add_library(troupe_calls OBJECT ${call_sources})
+target_link_libraries(troupe_calls PRIVATE troupe_libraries)
+add_library(troupe_core STATIC ${sources} $<TARGET_OBJECTS:troupe_calls>)
 target_link_libraries(troupe_core PUBLIC troupe_libraries)
 # One set of objects serves the program and libtroupe. Hidden symbols keep their calls direct.
-set_target_properties(troupe_core troupe_protos PROPERTIES
+set_target_properties(troupe_core troupe_calls troupe_protos PROPERTIES
                       POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS actors/cli/*.c)
@@ -55,6 +62,8 @@ endif()
 if(TROUPE_CUDA)
   include(cmake/Cuda.cmake)
 endif()
+include(cmake/Library.cmake)
+include(cmake/Install.cmake)
 
 if(TROUPE_TESTS)
   enable_testing()

@@ -11,7 +11,8 @@ typedef struct {
     bool roles[N_ROLES];  /* algorithm_for adds all but the critic, as the config needs them. */
     int unit_samples;     /* How many samples its loss keeps together. */
     int baseline_samples; /* Untrained replies that it draws for each row. */
-    /* Uses no weights but the frozen ones and the rollout's version, so it may run ahead. */
+    /* Uses no weights but the frozen ones and the rollout's version, so it may run ahead.
+     * `algorithm: custom` has neither function: the library's caller takes the steps. */
     Status (*collect)(Run *, Rollout *, Error *);
     /* An offline algorithm's also serves to evaluate, and then changes no weights. */
     Status (*learn)(Run *, Rollout *, Error *);

@@ -1,20 +1,22 @@
-/* Supervised fine-tuning: the mean negative log-probability of the step's trained tokens. */
-#include "actors/algorithms/offline.h"
+/* Supervised fine-tuning: the mean negative log-probability of the step's trained tokens. The step
+ * uses only the public header. */
+#include <math.h>
 
-static Status collect(Run *run UNUSED, Rollout *rollout, Error *err UNUSED)
+#include "actors/library/built_in.h"
+
+static void step(troupe_run *run)
 {
-    rollout_add_examples(rollout);
-    return OK;
+    troupe_batch *examples = troupe_rows(run);
+    double loss;
+    troupe_likelihood(examples, (double)troupe_tokens(examples), &loss);
+    troupe_update(run, TROUPE_POLICY);
+    if (troupe_is_evaluating(run))
+        troupe_log(run, "perplexity", exp(loss));
 }
 
 static Status learn(Run *run, Rollout *rollout, Error *err)
 {
-    Loss loss = {LOSS_LIKELIHOOD, (double)batch_trained_tokens(&rollout->batch), .temperature = 1};
-    LossStats stats;
-    TRY(take_loss(run, rollout, loss, &stats, err));
-    if (rollout->evaluating)
-        metrics_set(&run->metrics, "perplexity", exp(stats.loss));
-    return OK;
+    return take_public_step(run, rollout, step, err);
 }
 
-const Algorithm sft = {.unit_samples = 1, .collect = collect, .learn = learn};
+const Algorithm sft = {.unit_samples = 1, .collect = collect_nothing, .learn = learn};

@@ -174,8 +174,9 @@ static char *own_program(void)
     char *path = realpath(program_path(), NULL);
     if (path)
         return path;
-    return string_is(program_path(), "/proc/self/exe") ? string_format("/proc/%d/exe", (int)getpid())
-                                                       : string_copy(program_path());
+    return string_is(program_path(), "/proc/self/exe")
+               ? string_format("/proc/%d/exe", (int)getpid())
+               : string_copy(program_path());
 }
 
 Command starters_command(const Starters *s, const StartOrder *order, int rank)

@@ -63,7 +63,7 @@ Status step_close(troupe_run *handle, Error *err);
 /* batches.c */
 /* Takes the sample and the row. `source` numbers the step's row that they come from, or is -1. */
 Entry *batch_take(troupe_batch *batch, Sample sample, Row row, int source);
-void batch_refresh(troupe_batch *batch); /* Points the views at the samples' arrays. */
+void batch_refresh(troupe_batch *batch);              /* Points the views at the samples' arrays. */
 void batch_spell_out(troupe_batch *batch, int index); /* Decodes the texts that it lacks. */
 void batch_close_sheet(troupe_batch *batch);
 void batch_destroy(troupe_batch *batch);

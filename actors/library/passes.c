@@ -171,6 +171,10 @@ static Status backward_with(troupe_batch *batch, troupe_role asked,
     TRY(find_trainer(batch->run, asked, &role, err));
     if (!loss)
         return bad_input(err, "the loss is NULL");
+    if (role == POLICY && batch->run->run->config->policy.dropout != 0 &&
+        !batch->rollout.evaluating)
+        return bad_input(err, "with policy.dropout, the backward pass has other log-probabilities "
+                              "than the loss would see; use troupe_backward, or policy.dropout=0");
     TRY(forward(batch, asked, err));
     double total = 0;
     batch->run->is_in_loss = true;

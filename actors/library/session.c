@@ -40,7 +40,8 @@ static Status load_config(Config *config, const char *path, char *const *overrid
                               "call setlocale(LC_NUMERIC, \"C\") first");
     TRY(config_load(config, path, overrides, n, err));
     if (config->algorithm != ALGORITHM_CUSTOM)
-        return bad_input(err, "%s: a library program needs `algorithm: custom`; `troupe run` runs %s",
+        return bad_input(err,
+                         "%s: a library program needs `algorithm: custom`; `troupe run` runs %s",
                          path, algorithm_name(config->algorithm));
     return OK;
 }

@@ -166,6 +166,9 @@ static Status drive(Driver *d, Error *err)
 
 Status drive_run(const Config *config, Error *err)
 {
+    if (config->algorithm == ALGORITHM_CUSTOM)
+        return bad_input(err, "`algorithm: custom` is for a program that uses libtroupe; give this "
+                              "config to that program, as docs/library.md shows");
     Driver *d = driver_create(config);
     return driver_finish(d, drive(d, err), err);
 }
@@ -187,6 +190,9 @@ Status drive_evaluation(const Config *config, json_t **metrics, Error *err)
 {
     if (!config_evaluates(config))
         return bad_input(err, "there is nothing to evaluate on; set data.eval or data.split");
+    if (config->algorithm == ALGORITHM_CUSTOM && !config_is_online(config))
+        return bad_input(err, "only its own program knows the loss of `algorithm: custom`; to "
+                              "evaluate as a built-in does, pass algorithm=sft or algorithm=dpo");
     /* The critic's config still bounds the rows, as in the run, but its weights are not fetched. */
     Config alone = *config;
     alone.critic.model.init = INIT_RANDOM;

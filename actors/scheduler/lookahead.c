@@ -55,7 +55,7 @@ static void *collect(void *context)
 {
     Lane *lane = context;
     lane->status = rollout_read_rows(&lane->rollout, &lane->run.inputs.train, &lane->err);
-    if (lane->status == OK)
+    if (lane->status == OK && lane->algorithm->collect)
         lane->status = lane->algorithm->collect(&lane->run, &lane->rollout, &lane->err);
     return NULL;
 }
