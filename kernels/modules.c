@@ -6,18 +6,6 @@
 
 #include "base/memory.h"
 
-static Path troupe_program = {program_path()};
-
-const char *program_path(void)
-{
-    return troupe_program.text;
-}
-
-void program_set_path(const Path *path)
-{
-    troupe_program = *path;
-}
-
 static Path troupe_program = {"/proc/self/exe"};
 
 const char *program_path(void)

@@ -7,9 +7,5 @@
 const char *program_path(void);
 void program_set_path(const Path *path);
 
-/* The `troupe` program: this process's own, unless libtroupe has named another. */
-const char *program_path(void);
-void program_set_path(const Path *path);
-
 /* Beside the program in a build folder, and in lib/ once installed. False if it is nowhere. */
 bool module_find(Path *out, const char *name);
