@@ -64,6 +64,7 @@ if(TROUPE_CUDA)
 endif()
 include(cmake/Library.cmake)
 include(cmake/Install.cmake)
+include(cmake/Package.cmake)
 
 if(TROUPE_TESTS)
   enable_testing()

@@ -26,3 +26,13 @@ install(DIRECTORY configs examples DESTINATION ${CMAKE_INSTALL_DATADIR}/troupe
         USE_SOURCE_PERMISSIONS REGEX "/(__pycache__|quickstart\\.sh)$" EXCLUDE)
 install(DIRECTORY docs TYPE DOC)
 install(FILES README.md LICENSE TYPE DOC)
+
+if(NOT CMAKE_CROSSCOMPILING)
+  add_custom_command(OUTPUT troupe.1 troupe.bash DEPENDS troupe
+                     COMMAND troupe --help-man > troupe.1
+                     COMMAND troupe --bash-completion > troupe.bash)
+  add_custom_target(manual ALL DEPENDS troupe.1 troupe.bash)
+  install(FILES ${PROJECT_BINARY_DIR}/troupe.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+  install(FILES ${PROJECT_BINARY_DIR}/troupe.bash RENAME troupe
+          DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+endif()

@@ -3,15 +3,10 @@
 #include <string.h>
 
 #include "actors/cli/commands.h"
+#include "actors/cli/manual.h"
 #include "base/log.h"
 #include "base/spelling.h"
 #include "base/text.h"
-
-typedef struct {
-    const char *name;
-    Status (*run)(int argc, char **argv, Error *err);
-    const char *summary;
-} Command;
 
 static const Command COMMANDS[] = {
     {"run", command_run, "Train a model as a config file says"},
@@ -35,12 +30,14 @@ static const Command COMMANDS[] = {
 
 static void print_help(FILE *file)
 {
-    fputs("Troupe trains language models from rewards and preferences.\n\n"
+    fputs("Troupe trains language models from text, rewards and preferences.\n\n"
           "Usage: troupe COMMAND [arguments]\n\nCommands:\n",
           file);
     for (const Command *command = COMMANDS; command->name; command++)
         fprintf(file, "  %-10s %s\n", command->name, command->summary);
     fputs("\n`troupe COMMAND --help` describes a command; `troupe --version` prints the version.\n"
+          "`troupe --help-man` prints the man page, and `troupe --bash-completion` a script for "
+          "bash.\n"
           "Exit status: 0 done, 1 the run failed, 2 bad usage, config, data or model.\n",
           file);
 }
@@ -58,6 +55,12 @@ static Status dispatch(int argc, char **argv, Error *err)
     }
     if (string_is(name, "--version")) {
         puts("troupe " TROUPE_VERSION);
+        return OK;
+    }
+    if (string_is(name, "--help-man"))
+        return print_man_page(COMMANDS, err);
+    if (string_is(name, "--bash-completion")) {
+        print_bash_completion(COMMANDS);
         return OK;
     }
     Suggestion suggestion = {.typed = name};
