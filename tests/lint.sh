@@ -44,14 +44,15 @@ tidy() {
 # C++ files take longer to read their headers than to check, so a folder's are checked as one. Only
 # if that finds something are they checked one by one, which says where.
 tidy_joined() {
-    local sources=("$2"/*."$3") joined=$LINT/joined.$3
+    local sources=("$2"/*."$3") joined=$LINT/joined/sources.$3
     # The first file that includes a header stands for the others.
     awk '/^#include/ { if ($0 in first && first[$0] != FILENAME) next; first[$0] = FILENAME } 1' \
         "${sources[@]}" >"$joined"
     jq --arg from "$PWD/${sources[0]}" --arg to "$PWD/$joined" \
         'map(select(.file == $from) | .file = $to | .command |= (split($from) | join($to)))' \
         "$LINT/once/compile_commands.json" >"$LINT/joined/compile_commands.json"
-    "$1" -p "$LINT/joined" --config="$("$1" --dump-config "${sources[0]}" --)" "$joined" &>/dev/null ||
+    cp "$2/.clang-tidy" "$LINT/joined/"
+    "$1" -p "$LINT/joined" "$joined" &>/dev/null ||
         printf '%s\0' "${sources[@]}" | tidy "$1"
 }
 
