@@ -8,7 +8,7 @@
 typedef struct Run Run;
 
 typedef struct {
-    bool roles[N_ROLES];  /* algorithm_for adds all but the critic, as the config needs them. */
+    bool roles[N_ROLES];  /* algorithm_for sets them, as the config needs them. */
     int unit_samples;     /* How many samples its loss keeps together. */
     int baseline_samples; /* Untrained replies that it draws for each row. */
     /* Uses no weights but the frozen ones and the rollout's version, so it may run ahead.
@@ -19,5 +19,6 @@ typedef struct {
 } Algorithm;
 
 extern const Algorithm ppo, remax, grpo, rloo, reinforce_pp, dpo, sft, reward_model;
+extern const Algorithm pretrain, distill, mlm, classify;
 
 Algorithm algorithm_for(const Config *config);

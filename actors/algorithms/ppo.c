@@ -43,5 +43,4 @@ static Status learn(Run *run, Rollout *rollout, Error *err)
     return OK;
 }
 
-const Algorithm ppo = {
-    .roles = {[CRITIC] = true}, .unit_samples = 1, .collect = collect_replies, .learn = learn};
+const Algorithm ppo = {.unit_samples = 1, .collect = collect_replies, .learn = learn};

@@ -109,10 +109,14 @@ Entry *batch_take(troupe_batch *batch, Sample sample, Row row, int source)
     return entry;
 }
 
-/* The step's first batch of prompts has the keys that a built-in algorithm's has. */
+/* So the step's first batch has the keys that a built-in algorithm's has. */
 uint64_t next_key(troupe_run *handle)
 {
-    return random_bits(rollout_key(handle->run, handle->rollout), handle->n_keys++);
+    const Run *run = handle->run;
+    uint64_t key = config_is_online(run->config)
+                       ? rollout_key(run, handle->rollout)
+                       : random_key((uint64_t)run->config->seed, STREAM_DROPOUT, run->step);
+    return random_bits(key, handle->n_keys++);
 }
 
 Row row_for_reward(const Row *row)
@@ -142,8 +146,7 @@ troupe_batch *troupe_rows(troupe_run *run)
         (kind == ROWS_PAIRS ? rollout_add_pairs : rollout_add_examples)(&made);
     for (int i = 0; i < made.batch.n; i++) {
         int source = i / (made.batch.n / made.n_rows);
-        if (kind == ROWS_PROMPTS)
-            made.batch.samples[i].key = next_key(run);
+        made.batch.samples[i].key = next_key(run);
         batch_take(batch, made.batch.samples[i], row_for_reward(&made.rows[source]), source);
     }
     free(made.batch.samples);

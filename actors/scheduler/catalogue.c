@@ -9,6 +9,7 @@
 #include "actors/roles/actor.h"
 #include "base/digest.h"
 #include "base/log.h"
+#include "engines/data/corpus/prefixes.h"
 #include "engines/store/layout.h"
 
 enum { MAX_READERS = 8, BYTES_PER_READER = 64 << 20 };
@@ -69,7 +70,8 @@ static void add_tokenizer(Builder *b, json_t *files, const char *folder)
     static const char *const names[] = {"tokenizer_config.json", "special_tokens_map.json",
                                         "added_tokens.json", "chat_template.jinja",
                                         "additional_chat_templates/tool_use.jinja"};
-    if (!add_file(b, files, folder, "tokenizer.json") && !add_file(b, files, folder, "vocab.txt"))
+    if (!add_file(b, files, folder, "tokenizer.json") && !add_file(b, files, folder, "vocab.txt") &&
+        !(add_file(b, files, folder, "vocab.json") && add_file(b, files, folder, "merges.txt")))
         return;
     for (size_t i = 0; i < LENGTH(names); i++)
         add_file(b, files, folder, names[i]);
@@ -209,7 +211,8 @@ static Status add_data(Builder *b, const char *key, const Dataset *data, const D
         const DataPart *part = &data->parts[i];
         char place[64];
         snprintf(place, sizeof place, "%s.%d", key, i);
-        if (is_cut || part->n == sources->items[i].max_rows || has_pipe(part))
+        bool is_limited = !data->maker.state && part->n == sources->items[i].max_rows;
+        if (is_cut || is_limited || has_pipe(part))
             TRY(add_rows(b, place, data, part, err));
         else
             add_paths(b, place, part->files.items, part->files.n);
@@ -235,7 +238,7 @@ static Status hash_files(Builder *b, Error *err)
 #pragma omp parallel for schedule(dynamic) num_threads(readers) if (readers > 1)
     for (size_t i = 0; i < b->n_files; i++) {
         Error own;
-        if (file_digest(b->files[i].path, &b->files[i].digest, &own) == OK)
+        if (data_file_digest(b->files[i].path, &b->files[i].digest, &own) == OK)
             continue;
 #pragma omp critical
         status = bad_input(err, "%s", own.message);

@@ -57,6 +57,9 @@ static void *collect(void *context)
     lane->status = rollout_read_rows(&lane->rollout, &lane->run.inputs.train, &lane->err);
     if (lane->status == OK && lane->algorithm->collect)
         lane->status = lane->algorithm->collect(&lane->run, &lane->rollout, &lane->err);
+    if (!config_is_online(lane->run.config))
+        batch_key_dropout(&lane->rollout.batch, (uint64_t)lane->run.config->seed,
+                          lane->rollout.step);
     return NULL;
 }
 

@@ -171,7 +171,8 @@ static Status prepare(RunFolder *folder, const ResumePoint *from, const Config *
     if (from->checkpoint.text[0])
         telemetry_inherit(output, from->checkpoint.text, from->forked);
     TRY(open_in(&folder->metrics, output, METRICS, err));
-    if (config_is_online(config))
+    if (config_is_online(config) ||
+        (config->algorithm == ALGORITHM_PRETRAIN && config->logging.samples))
         TRY(open_in(&folder->samples, output, SAMPLES, err));
     if (config_generates(config) && config_evaluates(config))
         TRY(open_in(&folder->eval_samples, output, ANSWERS, err));

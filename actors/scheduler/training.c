@@ -31,6 +31,7 @@ static Status restore(Training *t, const ResumePoint *from, Error *err)
     }
     run->step = t->order.steps_before = p->step;
     t->order.rows_before = p->rows;
+    t->order.tokens_before = p->tokens;
     run->n_steps = data_order_steps(&t->order);
     run->kl_coef = p->kl_coef;
     run->has_published = t->is_updating = false;
@@ -117,6 +118,9 @@ static Status record_step(Training *t, Error *err)
         TRY(publish_weights(run, err));
     t->is_updating = t->progress.models_saved = false;
     double seconds = clock_seconds() - t->step_began;
+    int64_t tokens = data_order_tokens(&t->order, run->step);
+    if (tokens)
+        metrics_set(&run->metrics, "tokens", (double)tokens);
     report_step(run, rollout, seconds, run->agenda.flops);
     t->step_seconds += seconds;
     report_progress(run, t->step_seconds / (double)++t->steps_timed);
@@ -198,6 +202,7 @@ static Status save_checkpoint(Training *t, bool is_last, bool owes_evaluation, E
     Progress p = t->progress;
     p.step = run->step;
     p.rows = data_order_position(&t->order, run->step);
+    p.tokens = data_order_tokens(&t->order, run->step);
     p.kl_coef = run->kl_coef;
     p.unevaluated = owes_evaluation ? run->metrics.row : NULL;
     for (Role role = 0; role < N_ROLES; role++) {
