@@ -1,5 +1,7 @@
 #include "actors/algorithms/algorithm.h"
 
+extern const Algorithm pretrain, distill, mlm, classify;
+
 Algorithm algorithm_for(const Config *config)
 {
     static const Algorithm custom = {.unit_samples = 1};

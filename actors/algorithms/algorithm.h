@@ -19,6 +19,5 @@ typedef struct {
 } Algorithm;
 
 extern const Algorithm ppo, remax, grpo, rloo, reinforce_pp, dpo, sft, reward_model;
-extern const Algorithm pretrain, distill, mlm, classify;
 
 Algorithm algorithm_for(const Config *config);

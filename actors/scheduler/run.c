@@ -92,7 +92,7 @@ static Call loss_call(const Run *run, Role role, const Batch *batch, Loss loss, 
                        .loss = loss,
                        .backward = backward,
                        .batch = *batch,
-                       .parts = PART_TOKENS | PART_PAIR | PART_COLUMNS};
+                       .parts = PART_TOKENS | PART_PAIR | PART_COLUMNS | PART_TEACHER};
     return (Call){role, request, NULL, add_stats, stats};
 }
 
