@@ -121,6 +121,9 @@ static Status record_step(Training *t, Error *err)
     int64_t tokens = data_order_tokens(&t->order, run->step);
     if (tokens)
         metrics_set(&run->metrics, "tokens", (double)tokens);
+    const Updates *policy = &run->updates[POLICY];
+    if (policy->stats.balance > 0)
+        metrics_set(&run->metrics, "balance_loss", policy->stats.balance / policy->updates);
     report_step(run, rollout, seconds, run->agenda.flops);
     t->step_seconds += seconds;
     report_progress(run, t->step_seconds / (double)++t->steps_timed);
