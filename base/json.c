@@ -8,24 +8,6 @@
 
 enum { MAX_FILE_BYTES = 256 << 20 };
 
-Status json_read_object(const char *path, json_t **out, Error *err)
-{
-    Text content;
-    TRY(file_read(path, MAX_FILE_BYTES, &content, err));
-    size_t mark = starts_with(content.data, "\xEF\xBB\xBF") ? 3 : 0;
-    json_error_t problem;
-    *out = json_loadb(content.data + mark, content.length - mark,
-                      JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &problem);
-    text_free(&content);
-    if (!*out)
-        return bad_input(err, "%s:%d: not valid JSON: %s", path, problem.line, problem.text);
-    if (json_is_object(*out))
-        return OK;
-    json_decref(*out);
-    *out = NULL;
-    return bad_input(err, "%s: expected a JSON object", path);
-}
-
 /* Jansson caps nesting when it parses, which bounds this recursion. */
 static json_t *with_integers(json_t *value) // NOLINT(misc-no-recursion)
 {
@@ -40,15 +22,42 @@ static json_t *with_integers(json_t *value) // NOLINT(misc-no-recursion)
     return copy;
 }
 
+/* Model files hold integers past 64 bits, which Jansson takes only if it makes reals of all. */
+static json_t *parse(const char *text, size_t length, json_error_t *problem)
+{
+    json_t *value = json_loadb(text, length, JSON_ALLOW_NUL, problem);
+    if (value || json_error_code(problem) != json_error_numeric_overflow)
+        return value;
+    json_t *reals = json_loadb(text, length, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, problem);
+    value = with_integers(reals);
+    json_decref(reals);
+    return value;
+}
+
+Status json_read_object(const char *path, json_t **out, Error *err)
+{
+    Text content;
+    TRY(file_read(path, MAX_FILE_BYTES, &content, err));
+    size_t mark = starts_with(content.data, "\xEF\xBB\xBF") ? 3 : 0;
+    json_error_t problem;
+    *out = parse(content.data + mark, content.length - mark, &problem);
+    text_free(&content);
+    if (!*out)
+        return bad_input(err, "%s:%d: not valid JSON: %s", path, problem.line, problem.text);
+    if (json_is_object(*out))
+        return OK;
+    json_decref(*out);
+    *out = NULL;
+    return bad_input(err, "%s: expected a JSON object", path);
+}
+
 Status json_write_object(const char *path, const json_t *object, Error *err)
 {
-    json_t *restored = with_integers((json_t *)object);
-    char *dump = json_dumps(restored, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
+    char *dump = json_dumps(object, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
     char *content = string_format("%s\n", dump);
     Status status = file_write(path, content, strlen(content), err);
     free(content);
     free(dump);
-    json_decref(restored);
     return status;
 }
 

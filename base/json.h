@@ -6,11 +6,10 @@
 
 #include "base/text.h"
 
-/* Reads a file that holds one object; the caller owns *out. Model files hold integers past 64
- * bits, so every number arrives as a real: read them with json_number_value. */
+/* Reads a file that holds one object; the caller owns *out. Numbers keep their kind, since
+ * transformers refuses 1 where it saved 1.0; json_number_value reads both. */
 Status json_read_object(const char *path, json_t **out, Error *err);
-/* Writes indented, with whole reals as integers again. */
-Status json_write_object(const char *path, const json_t *object, Error *err);
+Status json_write_object(const char *path, const json_t *object, Error *err); /* Indented. */
 /* One line, with enough digits to give back any float32. False if the write failed. */
 bool json_write_line(FILE *file, const json_t *value);
 

@@ -78,7 +78,7 @@ class Commands:
     def train(self, rows, settings, env=None, status=0):
         """Trains on the rows in order, keeping every sample. `settings` has dotted keys."""
         folder = next(self._paths)
-        online = settings["algorithm"] not in ("dpo", "sft", "reward_model")
+        online = settings["algorithm"] in ("ppo", "remax", "grpo", "rloo", "reinforce_pp")
         settings = {
             "output": folder,
             "threads": 1,

@@ -120,7 +120,7 @@ class Zoo:
     """Builds each model once and returns its folder. Copy a folder before changing it."""
 
     def __init__(self, root):
-        self._root = root
+        self.root = root
         self._folders = {}
 
     def language_model(self, name, seed=0, **changes):
@@ -175,7 +175,7 @@ class Zoo:
         return self._folders[key]
 
     def _save(self, model, tokenizer):
-        folder = self._root / f"model{len(list(self._root.iterdir()))}"
+        folder = self.root / f"model{len(list(self.root.iterdir()))}"
         model.save_pretrained(folder)
         save_tokenizer(tokenizer, folder)
         return folder
