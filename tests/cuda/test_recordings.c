@@ -23,10 +23,9 @@ typedef struct {
     Runner *runner;
 } Setup;
 
-static void set_up(Setup *s, const char *family, DType dtype)
+static void set_up(Setup *s, const char *folder, DType dtype)
 {
     Error err;
-    const char *folder = family_folder(family, 1, 32, 16);
     *s = (Setup){*emulated_kernels()};
     s->kernels.replay = count_replay;
     assert_ok(device_open(&s->device, (DeviceSpec){&s->kernels, dtype}, &err));
@@ -95,7 +94,8 @@ static void recordings_follow_the_weights_and_the_stop_ids(void **state UNUSED)
     int32_t ids[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12};
     for (DType dtype = F32; dtype <= F16; dtype++) {
         Setup s;
-        set_up(&s, dtype == F32 ? "gpt2" : dtype == BF16 ? "qwen2" : "qwen3", dtype);
+        const char *family = dtype == F32 ? "gpt2" : dtype == BF16 ? "qwen2" : "qwen3";
+        set_up(&s, family_folder(family, 1, 32, 16), dtype);
         check_call(&s, 1, 0, (Tokens){0}, 0);
         check_call(&s, 2, 1, (Tokens){0}, 0);
         check_call(&s, 3, 1, (Tokens){ids, 6}, 0);
@@ -106,9 +106,22 @@ static void recordings_follow_the_weights_and_the_stop_ids(void **state UNUSED)
     }
 }
 
+static void an_encoder_decoder_is_recorded_too(void **state UNUSED)
+{
+    put_text("config.json",
+             "{\"model_type\": \"t5\", \"vocab_size\": 24, \"eos_token_id\": 0, \"d_model\": 32, "
+             "\"decoder_start_token_id\": 3, \"num_layers\": 1, \"num_decoder_layers\": 2, "
+             "\"num_heads\": 4, \"d_kv\": 8, \"d_ff\": 16, \"relative_attention_num_buckets\": 8}");
+    Setup s;
+    set_up(&s, scratch.text, BF16);
+    check_call(&s, 1, 0, (Tokens){0}, 0);
+    check_call(&s, 2, 1, (Tokens){0}, 2);
+    tear_down(&s);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {
-        SCRATCH_TEST(recordings_follow_the_weights_and_the_stop_ids)};
+    const struct CMUnitTest tests[] = {SCRATCH_TEST(recordings_follow_the_weights_and_the_stop_ids),
+                                       SCRATCH_TEST(an_encoder_decoder_is_recorded_too)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
