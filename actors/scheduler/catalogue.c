@@ -211,8 +211,8 @@ static Status add_data(Builder *b, const char *key, const Dataset *data, const D
         const DataPart *part = &data->parts[i];
         char place[64];
         snprintf(place, sizeof place, "%s.%d", key, i);
-        bool is_limited = !data->maker.state && part->n == sources->items[i].max_rows;
-        if (is_cut || is_limited || has_pipe(part))
+        bool is_limited = is_cut || (!data->maker.state && part->n == sources->items[i].max_rows);
+        if (is_limited || has_pipe(part))
             TRY(add_rows(b, place, data, part, err));
         else
             add_paths(b, place, part->files.items, part->files.n);

@@ -112,8 +112,13 @@ def test_own_prompts_are_sampled_with_the_newest_weights_and_scored(troupe, algo
     ]
     assert lines[0] != lines[3] == "the cat| was good|7"
     assert (tmp_path / "run" / "checkpoint-1").is_dir()
-    saved = troupe("generate", tmp_path / "run/saved/taught", "--prompt=the cat", "temperature=0",
-                   "max_new_tokens=4")
+    saved = troupe(
+        "generate",
+        tmp_path / "run/saved/taught",
+        "--prompt=the cat",
+        "temperature=0",
+        "max_new_tokens=4",
+    )
     assert saved.stdout.strip() == "was good"
 
 
