@@ -14,9 +14,14 @@ static Status collect(Run *run, Rollout *rollout, Error *err)
 
 static Status learn(Run *run, Rollout *rollout, Error *err)
 {
-    if (!rollout->evaluating && run->config->pretrain.curriculum.start_length)
+    Loss loss = {LOSS_LIKELIHOOD, (double)batch_trained_tokens(&rollout->batch), .temperature = 1};
+    LossStats stats;
+    TRY(take_loss(run, rollout, loss, &stats, err));
+    if (rollout->evaluating)
+        metrics_set(&run->metrics, "perplexity", exp(stats.loss));
+    else if (run->config->pretrain.curriculum.start_length)
         metrics_set(&run->metrics, "length", rollout->batch.samples[0].reply.n);
-    return sft.learn(run, rollout, err);
+    return OK;
 }
 
 const Algorithm pretrain = {.unit_samples = 1, .collect = collect, .learn = learn};

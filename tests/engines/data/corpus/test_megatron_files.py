@@ -70,7 +70,7 @@ def test_sources_go_by_weight_and_a_folders_files_by_size(cli, model, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("split", "n"), [("969,30,1", 143), ("3,1", 10), ("1,2,1", 10), ("7,2,1", 5), ("9/1/0", 25)]
+    ("split", "n"), [("969,30,1", 143), ("3,1", 10), ("1,2,1", 10), ("7,2,1", 15), ("9/1/0", 25)]
 )
 def test_a_split_is_rounded_as_megatron_does(check, tmp_path, split, n):
     documents = random_documents(n, n)
@@ -122,7 +122,7 @@ def test_a_failed_tokenize_leaves_the_old_files(troupe, model, tmp_path):
 
 
 def test_a_long_text_is_cut_where_the_tokenizer_cuts(troupe, model, check, tmp_path):
-    text = random_text(0, 40_000)
+    text = random_text(0, 20_500)
     (tmp_path / "long.txt").write_text(text)
     output = ("--output", tmp_path / "long", "sample_by=document")
     troupe("tokenize", model, "--input", tmp_path / "long.txt", *output)
