@@ -89,7 +89,8 @@ static Job job_of(Cost *cost, const Plan *plan, Role role)
     job.in_blocks =
         (double)plan->actors[role].memory.parameters - embedding - (shape->tied ? 0 : job.in_head);
     ExpertShape experts = shape->experts;
-    job.unchosen = 3.0 * shape->width * experts.width * (experts.count - experts.chosen) * experts.blocks;
+    job.unchosen =
+        3.0 * shape->width * experts.width * (experts.count - experts.chosen) * experts.blocks;
     job.blocks = ceil((double)shape->blocks / job.layout.pipeline);
     double units = job.work.samples / job.work.requests / plan->actors[role].unit_samples;
     double share = ceil(units / job.layout.data / MAX(1, plan_replicas(plan, role))) / units;
@@ -159,10 +160,11 @@ static double compute_seconds(const Job *job, Effort effort)
     const Workload *w = &job->work;
     double replies = w->samples * w->reply;
     double pairs = (w->tokens - replies) * w->prompt / 2 + replies * (w->prompt + w->reply / 2);
-    double flops = effort.blocks * 2 * (job->in_blocks - job->unchosen) * block_share(job) * w->tokens +
-                   effort.attention * 4 * pairs * job->blocks * job->shape->heads.queries *
-                       job->shape->heads.width +
-                   effort.head * 2 * job->in_head * replies;
+    double flops =
+        effort.blocks * 2 * (job->in_blocks - job->unchosen) * block_share(job) * w->tokens +
+        effort.attention * 4 * pairs * job->blocks * job->shape->heads.queries *
+            job->shape->heads.width +
+        effort.head * 2 * job->in_head * replies;
     return flops / (job->layout.tensor * job->layout.context) / job->speeds.flops;
 }
 
@@ -231,6 +233,12 @@ void cost_add_training(Cost *cost, const Plan *plan, Role role)
     bool trains_all = m->unfrozen == m->parameters;
     int forward = 1 + trainer->recompute, backward = trains_all ? 2 : 1;
     run_passes(&job, (Effort){forward + backward, forward + 2, 1 + backward}, forward, 1);
+    ExpertShape experts = job.shape->experts;
+    double balance =
+        trainer->balance_coef == FROM_MODEL ? experts.balance_coef : trainer->balance_coef;
+    bool is_cut = plan_ranks(plan, role) > 1 || job.micro_batches > job.work.requests;
+    if (role == POLICY && experts.count && balance && is_cut) /* A pass counts the choices. */
+        run_passes(&job, (Effort){1, 1, 0}, 1, 0);
     update(&job, trainer, (double)m->unfrozen);
     if (job.shape->tied && trains_all)
         send(&job, TRAFFIC_GRADIENTS, pipeline_ring(job.layout),

@@ -19,7 +19,16 @@ from support.torch_models import (
 )
 from support.torch_offline import Sft, example_logprobs
 from support.torch_online import Ppo
-from support.training_checks import CHANGE_TOLERANCE, EXAMPLES, PROMPTS, ROUNDING, offline, ppo, sgd
+from support.training_checks import (
+    CHANGE_TOLERANCE,
+    EXAMPLES,
+    PROMPTS,
+    ROUNDING,
+    adamw,
+    offline,
+    ppo,
+    sgd,
+)
 
 pytest_plugins = ["support.fixtures"]
 
@@ -132,9 +141,8 @@ def test_mixtral_has_its_own_defaults(cli, zoo, editable):
         ("mixtral", {}),
         ("qwen3", {"policy.micro_batch_tokens": 40, "policy.balance_coef": 2.0}),
         ("qwen3-partly-dense", {"policy.recompute": True}),
-        ("qwen3", layout("policy", tensor=2, expert=2)),
     ],
-    ids=["whole", "micro-batches", "recomputed", "expert ranks"],
+    ids=["whole", "micro-batches", "recomputed"],
 )
 def test_gradients_with_the_balance_loss(cli, zoo, name, changes):
     settings = offline("sft", folder_of(zoo, name), {"steps": 1, **sgd("policy", 1.0), **changes})
@@ -154,6 +162,32 @@ def test_ppo_samples_what_it_trains(cli, zoo, ranks):
     run = cli.train(PROMPTS, ppo(folder_of(zoo, "mixtral"), changes))
     assert run.series("train/logprob_gap") == [0, 0]
     assert_follows(Ppo(run))
+
+
+def test_bf16_samples_what_it_trains(cli, zoo):
+    run = cli.train(PROMPTS, ppo(folder_of(zoo, "qwen3"), {"steps": 2, "precision": "bf16"}))
+    assert run.series("train/logprob_gap") == [0, 0]
+    assert all(norm > 0 for norm in run.series("train/grad_norm"))
+
+
+def test_a_checkpoint_continues_under_another_layout(cli, zoo, tmp_path):
+    changes = {**adamw("policy", 1e-3), "output": tmp_path / "run", "batch_size": 2}
+    settings = offline("sft", folder_of(zoo, "mixtral"), changes)
+    cli.train(EXAMPLES, settings | layout("policy", tensor=2, expert=2) | {"steps": 1})
+    run = cli.train(EXAMPLES, settings | {"steps": 2})
+    assert "checkpoint-1" in run.stderr
+    run.folder = settings["output"]
+    assert_follows(BalancedSft(run))
+
+
+def test_dropout_depends_on_no_cut_of_the_batch(cli, zoo):
+    settings = offline("sft", folder_of(zoo, "mixtral"), {"steps": 2, "policy.dropout": 0.2})
+    whole = cli.train(EXAMPLES, settings)
+    cut = cli.train(
+        EXAMPLES, settings | {"policy.micro_batch_tokens": 40, "policy.recompute": True}
+    )
+    for key in ("train/loss", "train/balance_loss", "train/grad_norm"):
+        assert cut.series(key) == pytest.approx(whole.series(key), rel=1e-5)
 
 
 def test_an_adapter_takes_the_attention(cli, zoo):

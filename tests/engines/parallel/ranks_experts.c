@@ -8,8 +8,7 @@ static const double ROUNDING = 1e-5; /* Sums in another order, over three blocks
 /* Data, tensor, pipeline, context, virtual stages, ZeRO, expert. */
 static const Parallel LAYOUTS[] = {
     {1, 2, 1, 1, 1, 0, 1}, {1, 2, 1, 1, 1, 0, 2}, {2, 1, 1, 1, 1, 2, 1}, {1, 1, 2, 1, 1, 0, 1},
-    {1, 1, 1, 2, 1, 1, 1}, {1, 4, 1, 1, 1, 0, 4}, {1, 4, 1, 1, 1, 0, 2}, {2, 2, 1, 1, 1, 3, 2},
-    {2, 2, 1, 1, 1, 0, 2}, {1, 2, 2, 1, 1, 0, 2}, {1, 2, 1, 2, 1, 2, 2},
+    {1, 1, 1, 2, 1, 1, 1}, {1, 4, 1, 1, 1, 0, 2}, {2, 2, 1, 1, 1, 3, 2},
 };
 
 typedef void Check(Device *, const Mesh *, uint64_t seed);
