@@ -127,8 +127,11 @@ static json_t *new_config(const Model *model, const LoraSettings *s, const json_
     json_t *modules = targets_all(&s->targets) ? short_names(weights) : json_array();
     for (int i = 0; i < s->targets.n && !targets_all(&s->targets); i++)
         add_once(modules, json_string(s->targets.items[i]));
-    return json_pack("{ss si sf sb so sb ss sf}", "peft_type", "LORA", "r", s->rank, "lora_alpha",
-                     alpha, "use_rslora", s->stabilized, "target_modules", modules,
+    json_t *written_alpha = alpha == floor(alpha) && alpha < INT32_MAX
+                                ? json_integer((json_int_t)alpha)
+                                : json_real(alpha);
+    return json_pack("{ss si so sb so sb ss sf}", "peft_type", "LORA", "r", s->rank, "lora_alpha",
+                     written_alpha, "use_rslora", s->stabilized, "target_modules", modules,
                      "fan_in_fan_out", param_of(model->blocks[0].qkv.weight)->transposed, "bias",
                      "none", "lora_dropout", 0.0);
 }

@@ -164,33 +164,6 @@ static json_t *model_config(const Export *e)
     return config;
 }
 
-/* Whole numbers are written as integers, and transformers refuses 0 for some settings of type
- * float. So those that the source has as 0.0 get that form back. */
-static Status restore_floats(const char *path, const char *source, Error *err)
-{
-    Path base;
-    Error ignored;
-    if (model_base_folder(source, &base, &ignored))
-        return OK;
-    json_t *original = json_load_file(path_join(base.text, "config.json").text, 0, NULL);
-    json_t *written = json_load_file(path, 0, NULL), *value;
-    const char *key;
-    json_object_foreach(original, key, value)
-    {
-        json_t *own = json_object_get(written, key);
-        if (json_is_real(value) && json_is_integer(own))
-            json_object_set_new(written, key, json_real(json_number_value(own)));
-    }
-    char *dump = json_dumps(written, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
-    char *content = dump ? string_format("%s\n", dump) : NULL;
-    Status status = content ? file_write(path, content, strlen(content), err) : OK;
-    free(content);
-    free(dump);
-    json_decref(written);
-    json_decref(original);
-    return status;
-}
-
 static Status write_small_files(const Model *model, const ExportSettings *settings,
                                 const char *folder, Error *err)
 {
@@ -203,8 +176,7 @@ static Status write_small_files(const Model *model, const ExportSettings *settin
     Path path = path_join(folder, adapter ? ADAPTER_CONFIG : "config.json");
     Status status = json_write_object(path.text, config, err);
     json_decref(config);
-    TRY(status);
-    return adapter ? OK : restore_floats(path.text, settings->source, err);
+    return status;
 }
 
 Status weights_write_folder(const Model *model, const ExportSettings *settings, const char *folder,
