@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy, kl_div, log_softmax
 
-from support.tiny_tokenizers import EOS, VOCAB, byte_level
+from support.tiny_tokenizers import EOS, SENTENCES, VOCAB, byte_level
 from support.torch_training import Replay
 from support.training_checks import EXAMPLES, assert_run_matches, offline
 
@@ -113,3 +113,34 @@ def test_a_teacher_that_does_not_fit_is_refused(cli, zoo):
     }
     for words, settings in refusals.items():
         assert words in cli.train(EXAMPLES, settings, status=2).stderr
+
+
+def test_on_plain_text_slices_change_nothing_and_no_weight_is_pretraining(cli, zoo):
+    """With dropout and documents, which each slice of a window must see as the whole does."""
+    rows = [{"text": sentence[:25]} for sentence in SENTENCES]
+    student, teacher = zoo.language_model("gpt2"), zoo.language_model("qwen3")
+    shared = {"data.max_length": 32, "batch_size": 2, "steps": 2, "policy.dropout": 0.2}
+    shared |= {f"pretrain.{key}": True for key in ("reset_attention", "reset_positions")}
+    shared |= {"pretrain.mask_document_ends": True}
+    sliced = shared | {"distill.piece_tokens": 9}
+    pairs = [
+        (distill(student, teacher, sliced), distill(student, teacher, shared)),
+        (
+            distill(student, teacher, sliced | {"distill.weight": 0}),
+            offline("pretrain", student, shared),
+        ),
+    ]
+    for pair in pairs:
+        found, wanted = (cli.train(rows, settings) for settings in pair)
+        for key in ("train/loss", "train/grad_norm"):
+            assert found.series(key) == pytest.approx(wanted.series(key), rel=1e-5)
+
+
+@pytest.mark.parametrize("top_k", [0, 5])
+def test_bf16_is_near_fp32(cli, zoo, top_k):
+    """bf16 keeps 8 bits, so each rounding is within 0.4%."""
+    changes = {"distill.top_k": top_k, "steps": 1, "precision": "bf16"}
+    settings = distill(zoo.language_model("gpt2"), zoo.language_model("qwen3"), changes)
+    replay = Distill(cli.train(EXAMPLES, settings)).play()
+    for key in ("train/loss", "train/kl", "train/grad_norm"):
+        assert replay.run.metrics[0][key] == pytest.approx(replay.metrics[0][key], rel=0.02)
