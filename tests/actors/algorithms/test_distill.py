@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy, kl_div, log_softmax
 
-from support.tiny_tokenizers import EOS, SENTENCES, VOCAB, byte_level
+from support.tiny_tokenizers import EOS, SENTENCES, VOCAB, byte_level, load_tokenizer
 from support.torch_training import Replay
 from support.training_checks import EXAMPLES, assert_run_matches, offline
 
@@ -74,14 +74,20 @@ def test_vocabularies_may_be_padded_differently(cli, zoo, student, teacher, top_
     assert_run_matches(Distill(cli.train(EXAMPLES, settings)))
 
 
+def assert_same_steps(found, wanted):
+    for key in ("train/loss", "train/grad_norm"):
+        assert found.series(key) == pytest.approx(wanted.series(key), rel=1e-5)
+
+
 def test_more_rows_than_a_chunk_of_logits(cli, zoo):
-    """With so many logits a row, each head takes 128 rows at a time."""
+    """With so many logits a row, a head takes 128 rows at a time: a piece, but not the whole."""
     sizes = {"vocab_size": 2**18, "n_embd": 8, "n_head": 1, "n_layer": 1}
     models = [zoo.language_model("gpt2", seed, **sizes) for seed in (0, 1)]
     rows = [{"prompt": "So", "completion": "~" * 130}]
     settings = distill(*models, {"steps": 1, "batch_size": 1, "distill.top_k": 3})
-    replay = assert_run_matches(Distill(cli.train(rows, settings)))
-    assert len(replay.encode(rows[0]["completion"])) > 128
+    in_pieces = cli.train(rows, settings | {"distill.piece_tokens": 50})
+    assert len(load_tokenizer(models[0]).encode(rows[0]["completion"]).ids) > 128
+    assert_same_steps(cli.train(rows, settings), in_pieces)
 
 
 def test_sharded_student_and_teacher(cli, zoo):
@@ -131,9 +137,7 @@ def test_on_plain_text_slices_change_nothing_and_no_weight_is_pretraining(cli, z
         ),
     ]
     for pair in pairs:
-        found, wanted = (cli.train(rows, settings) for settings in pair)
-        for key in ("train/loss", "train/grad_norm"):
-            assert found.series(key) == pytest.approx(wanted.series(key), rel=1e-5)
+        assert_same_steps(*(cli.train(rows, settings) for settings in pair))
 
 
 @pytest.mark.parametrize("top_k", [0, 5])
