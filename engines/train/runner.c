@@ -165,7 +165,9 @@ static Status read_column(const Runner *runner, Job *job, bool backward, Column 
 Status runner_score_tokens(Runner *runner, Batch *batch, double temperature, Column column,
                            Error *err)
 {
-    assert(runner->model->shape.labels <= 1);
+    if (runner->model->shape.labels > 1)
+        return failure(err, "a classifier of %d labels has no one number for each token",
+                       runner->model->shape.labels);
     Job job = job_for(runner, batch, READ_REPLY, 1);
     job.outputs.temperature = temperature;
     return read_column(runner, &job, false, column, err);

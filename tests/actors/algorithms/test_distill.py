@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy, kl_div, log_softmax
 
+from support.tiny_t5 import T5Sft, load_t5, t5_folder
 from support.tiny_tokenizers import EOS, SENTENCES, VOCAB, byte_level, load_tokenizer
 from support.torch_training import Replay
 from support.training_checks import EXAMPLES, assert_run_matches, offline
@@ -16,16 +17,22 @@ pytest_plugins = ["support.fixtures"]
 class Distill(Replay):
     """Hinton et al. 2015."""
 
+    def reply(self, row):
+        return [*self.encode(row["completion"]), EOS]
+
+    def logits(self, model, row):
+        reply = self.reply(row)
+        return model(torch.tensor([self.encode(row["prompt"]) + reply[:-1]])).logits[
+            0, -len(reply) :
+        ]
+
     def measure(self, rows):
         """The loss, the KL and the cross-entropy, each a mean over the replies' tokens."""
-        students, teachers, targets = [], [], []
-        for row in rows:
-            prompt, reply = self.encode(row["prompt"]), [*self.encode(row["completion"]), EOS]
-            ids = torch.tensor([prompt + reply[:-1]])
-            students.append(self.policy.model(ids).logits[0, -len(reply) :])
-            teachers.append(self.reference(ids).logits[0, -len(reply) :])
-            targets += reply
-        student, teacher = torch.cat(students).double(), torch.cat(teachers).double()
+        student, teacher = (
+            torch.cat([self.logits(model, row) for row in rows])
+            for model in (self.policy.model, self.reference)
+        )
+        targets = [token for row in rows for token in self.reply(row)]
         weight, temperature = self.settings["distill.weight"], self.settings["distill.temperature"]
         teacher = teacher[:, : student.shape[1]]
         teacher, kept = teacher.topk(self.settings.get("distill.top_k") or teacher.shape[1])
@@ -42,6 +49,19 @@ class Distill(Replay):
         loss, kl, hard = self.measure(rows)
         self.note(kl=kl, perplexity=hard.exp())
         self.update_policy(loss, step)
+
+
+class T5Distill(Distill):
+    def __init__(self, run):
+        T5Sft.__init__(self, run)
+        self.reference = load_t5(self.settings["reference.model"]).requires_grad_(False)
+
+    def reply(self, row):
+        return self.encode(row["completion"])
+
+    def logits(self, model, row):
+        prompt, reply = torch.tensor([self.encode(row["prompt"])]), torch.tensor([self.reply(row)])
+        return model(prompt, labels=reply, use_cache=False).logits[0]
 
 
 def distill(student, teacher, changes=()):
@@ -72,6 +92,11 @@ def test_vocabularies_may_be_padded_differently(cli, zoo, student, teacher, top_
         {"distill.top_k": top_k, "steps": 2},
     )
     assert_run_matches(Distill(cli.train(EXAMPLES, settings)))
+
+
+def test_t5_in_slices(cli, zoo):
+    settings = distill(t5_folder(zoo), t5_folder(zoo, "flan"), {"distill.piece_tokens": 9})
+    assert_run_matches(T5Distill(cli.train(EXAMPLES, settings | {"steps": 1})))
 
 
 def assert_same_steps(found, wanted):
