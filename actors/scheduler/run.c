@@ -70,7 +70,7 @@ void submit_logprobs(Run *run, Role role, Batch *batch, double temperature, Colu
                        .temperature = temperature,
                        .column = column,
                        .batch = *batch,
-                       .parts = PART_TOKENS};
+                       .parts = PART_TOKENS | PART_COLUMN(UNTRAINED)};
     agenda_add(&run->agenda, (Call){role, request, batch});
 }
 

@@ -7,19 +7,37 @@
 #include "base/log.h"
 #include "engines/store/layout.h"
 
+/* Asks for whatever outputs the policy's head has. */
+static void submit_probe(Run *run, Batch *probe, LossStats *stats)
+{
+    Sample *sample = probe->samples;
+    AlgorithmKind algorithm = run->config->algorithm;
+    if (algorithm == ALGORITHM_CLASSIFY) {
+        int labels = run->inputs.shapes[POLICY].labels;
+        sample->targets = (Floats){NEW(float, labels), labels};
+        submit_loss(run, POLICY, probe, (Loss){LOSS_REGRESSION, 1}, stats);
+        return;
+    }
+    tokens_push(&sample->reply, sample->prompt.ids[0]);
+    if (algorithm == ALGORITHM_MLM)
+        tokens_push(&sample->places, 0);
+    submit_logprobs(run, POLICY, probe, 1, OLD_LOGPROB);
+}
+
 /* No step follows the last update to find out that it wrecked the weights. */
 static Status try_policy(Run *run, Error *err)
 {
     Row row;
     TRY(dataset_get(&run->inputs.train, 0, &row, err));
     Batch probe = {0};
-    Sample *sample = batch_add(&probe);
-    sample->prompt = tokens_copy(&row.prompt_ids);
-    tokens_push(&sample->reply, row.prompt_ids.ids[0]);
+    batch_add(&probe)->prompt = tokens_copy(&row.prompt_ids);
     row_free(&row);
-    submit_logprobs(run, POLICY, &probe, 1, OLD_LOGPROB);
+    LossStats stats = {0};
+    submit_probe(run, &probe, &stats);
     Status status = wait_for_all(run, err);
     batch_free(&probe);
+    if (status == OK && !isfinite(stats.loss))
+        status = failure(err, "the policy's outputs are not finite");
     return status ? error_wrap(status, err, "nothing was saved") : OK;
 }
 
