@@ -70,7 +70,7 @@ class Commands:
     def error(self, command, model, *overrides, row=None, status=2):
         """The message with which `score` or `generate` gives up."""
         row = row or ({"ids": [5, 6]} if command == "score" else {"prompt": "a"})
-        rows = self._file([row])
+        rows = self.file([row])
         result = self._troupe(command, model, "--input", rows, *overrides, status=status)
         assert result.stdout == ""
         return result.stderr
@@ -82,7 +82,7 @@ class Commands:
         settings = {
             "output": folder,
             "threads": 1,
-            "data.train": self._file(rows),
+            "data.train": self.file(rows),
             "data.shuffle": False,
             **({"logging.samples": "all"} if online else {}),
             **settings,
@@ -94,12 +94,12 @@ class Commands:
 
     def _rows(self, command, model, rows, env, keys):
         overrides = [f"{key}={json.dumps(value)}" for key, value in {"threads": 1, **keys}.items()]
-        result = self._troupe(command, model, "--input", self._file(rows), *overrides, env=env)
+        result = self._troupe(command, model, "--input", self.file(rows), *overrides, env=env)
         printed = parse_lines(result.stdout)
         assert len(printed) == len(rows)
         return printed
 
-    def _file(self, rows):
+    def file(self, rows):
         path = next(self._paths).with_suffix(".jsonl")
         path.write_text("".join(json.dumps(row) + "\n" for row in rows))
         return path
