@@ -59,7 +59,7 @@ static void faults_name_the_line(void **state UNUSED)
         {"\n  - a\n  - {pth: b}", NULL,
          "c.yaml:7: unknown key data.train.pth; did you mean data.train.path?"},
         {"\n  - a\n  - {weight: 2}", NULL,
-         "c.yaml:7: each source of data.train needs exactly one of path and hub"},
+         "c.yaml:7: each source of data.train needs exactly one of path, hub and chosen"},
         {"{path: a, hub: b}", NULL, "exactly one"},
         {"[a, null]", NULL, "exactly one"},
         {"[[a, b]]", NULL, "data.train.path must be a non-empty string, not a list"},
