@@ -168,6 +168,9 @@ static Status describe_gpt2(TokenizerFiles *files, const char *folder, Error *er
     for (size_t n;
          (n = json_array_size(merges)) && !json_string_length(json_array_get(merges, n - 1));)
         json_array_remove(merges, n - 1);
+    const char *first = json_string_value(json_array_get(merges, 0));
+    if (!first || (json_array_size(merges) == 1 && starts_with(first, "#version")))
+        return bad_input(err, "%s has no merges; it needs a line for each", files->path.text);
     return OK;
 }
 

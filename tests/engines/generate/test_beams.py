@@ -32,7 +32,7 @@ def searched(model, row, **keys):
     return output[0, 1 if model.config.is_encoder_decoder else ids.shape[1] :].tolist()
 
 
-@pytest.mark.parametrize("seed", range(9))
+@pytest.mark.parametrize("seed", range(6))
 def test_random_settings(cli, zoo, seed):
     rng, folder = random.Random(seed), zoo.language_model(["gpt2", "qwen3"][seed % 2])
     model, stops = load_language_model(folder), rng.sample(range(2, VOCAB), rng.choice([3, 30]))

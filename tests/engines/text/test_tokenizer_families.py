@@ -149,5 +149,7 @@ def test_vocab_json_and_merges_txt(check, tmp_path, trained):
     merges = tmp_path / "merges.txt"
     merges.write_bytes(b"\xef\xbb\xbf" + merges.read_bytes().replace(b"\n", b"\r\n") + b"\r\n")
     check.assert_same_ids(tmp_path, reference, texts)
+    merges.write_text("#version: 0.2\n")
+    assert "has no merges" in check.refusal(tmp_path)
     (tmp_path / "config.json").write_text('{"model_type": "roberta"}')
     assert "'roberta' is not supported without a tokenizer.json" in check.refusal(tmp_path)
