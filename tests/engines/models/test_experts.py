@@ -17,11 +17,12 @@ from support.torch_models import (
     load_language_model,
     reply_logprobs,
 )
-from support.torch_offline import Sft, example_logprobs
+from support.torch_offline import RewardModel, Sft, example_logprobs
 from support.torch_online import Ppo
 from support.training_checks import (
     CHANGE_TOLERANCE,
     EXAMPLES,
+    PAIRS,
     PROMPTS,
     ROUNDING,
     adamw,
@@ -90,7 +91,8 @@ def assert_follows(replay):
         for key, value in expected.items():
             assert reported[key] == pytest.approx(value, rel=1e-4, abs=1e-4), key
     for folder, trainer in replay.trainers.items():
-        kind = AutoModelForCausalLM if folder == "model" else AutoModelForSequenceClassification
+        scores = hasattr(trainer.model, "score")
+        kind = AutoModelForSequenceClassification if scores else AutoModelForCausalLM
         saved, report = kind.from_pretrained(run.folder / folder, output_loading_info=True)
         assert not any(report.values()), report
         for name, weight in trainer.model.named_parameters():
@@ -162,6 +164,11 @@ def test_ppo_samples_what_it_trains(cli, zoo, ranks):
     run = cli.train(PROMPTS, ppo(folder_of(zoo, "mixtral"), changes))
     assert run.series("train/logprob_gap") == [0, 0]
     assert_follows(Ppo(run))
+
+
+def test_a_reward_model_learns_as_in_pytorch(cli, zoo):
+    folder = zoo.classifier("llama", pad_token_id=EOS, **MODELS["qwen3"])
+    assert_follows(RewardModel(cli.train(PAIRS, offline("reward_model", folder, {"steps": 1}))))
 
 
 def test_bf16_samples_what_it_trains(cli, zoo):
