@@ -129,7 +129,7 @@ static bool may_improve(const Search *search, float total, int length)
 static void extend_beams(const Search *search, Sequences *sequences, int first,
                          const Extension *chosen, int n_chosen)
 {
-    Extension placed[MAX_BEAMS];
+    Extension placed[MAX_BEAMS] = {0};
     bool taken[MAX_BEAMS] = {0}, stays[MAX_BEAMS] = {0};
     for (int i = 0; i < n_chosen; i++) {
         stays[i] = !taken[chosen[i].beam];

@@ -93,7 +93,7 @@ Status tokenizer_encode_truncated(const Tokenizer *tokenizer, const Text *text, 
 
 static bool occurs_at(const Tokens *tokens, int at, const Tokens *run)
 {
-    return run->n > 0 && tokens->n - at >= run->n &&
+    return run->n > 0 && tokens->ids && tokens->n - at >= run->n &&
            memcmp(tokens->ids + at, run->ids, (size_t)run->n * sizeof *run->ids) == 0;
 }
 
