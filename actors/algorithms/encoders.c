@@ -3,6 +3,29 @@
 #include "base/log.h"
 #include "engines/data/labelled.h"
 #include "engines/models/heads.h"
+#include "engines/models/streaming.h"
+#include "kernels/gpus.h"
+
+/* The loader names the tensors that start at random, and an actor's warnings reach only its log. So
+ * it checks the files' names here too. Any error is the actor's to report. */
+static void warn_of_new_tensors(const RunInputs *in, const Config *config, ModelUse use,
+                                const Task *task)
+{
+    if (config->policy.model.init != INIT_PRETRAINED)
+        return;
+    const char *folder = in->folders[POLICY].text;
+    Kernels sizes = cuda_shapes();
+    sizes.max_head_width = 0;
+    Device *device = device_create_shapes(&sizes, F32);
+    Model *model = NULL;
+    Loader *loader = NULL;
+    Error ignored;
+    if (model_create_for_task(&model, device, &MESH_ALONE, folder, use, task, &ignored) == OK)
+        weights_open(&loader, model, folder, &ignored);
+    weights_close(loader);
+    model_destroy(model);
+    device_destroy(device);
+}
 
 static Status check_masking(RunInputs *in, const Config *config, Error *err)
 {
@@ -37,7 +60,9 @@ Status encoder_inputs_begin(RunInputs *in, const Config *config, Error *err)
     if (config->algorithm != ALGORITHM_MLM)
         return OK;
     TRY(head_take_task(&in->shapes[POLICY], &task, err));
-    return check_masking(in, config, err);
+    TRY(check_masking(in, config, err));
+    warn_of_new_tensors(in, config, USE_AS_MASKED_MODEL, &task);
+    return OK;
 }
 
 static void announce_labels(const LabelSet *labels)
@@ -61,10 +86,12 @@ Status encoder_inputs_settle(RunInputs *in, const Config *config, Error *err)
     bool had_head = stored.labels.n;
     string_list_free(&stored.labels);
     TRY(status);
-    TRY(head_take_task(shape, &(Task){in->labels.names, in->labels.problem}, err));
+    Task task = {in->labels.names, in->labels.problem};
+    TRY(head_take_task(shape, &task, err));
     announce_labels(&in->labels);
     if (had_head && shape->new_head && config->policy.model.init == INIT_PRETRAINED)
         log_warning("%s has a head for other labels, so a new one starts at random",
                     config->policy.model.name);
+    warn_of_new_tensors(in, config, USE_AS_NEW_CLASSIFIER, &task);
     return OK;
 }

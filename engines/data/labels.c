@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "base/memory.h"
 #include "engines/data/fields.h"
 #include "engines/store/listing.h"
@@ -296,9 +297,19 @@ static Status choose_names(LabelSet *set, const Survey *s, const Task *stored, E
         name_by_words(set, s, stored);
     else
         name_by_numbers(set, (int)count, stored);
-    if (set->problem == PROBLEM_SINGLE_LABEL && set->names.n < 2)
-        return bad_input(err, "every row has the label %s; list all in classify.labels",
-                         set->names.items[0]);
+    int distinct = (int)json_object_size(s->names);
+    if (set->problem != PROBLEM_SINGLE_LABEL ||
+        (set->names.n > 1 && set->names.n == stored->labels.n))
+        return OK;
+    if (distinct == 1)
+        return bad_input(err,
+                         "every row has the label %s; check data.fields.label, or list all labels "
+                         "in classify.labels",
+                         json_object_iter_key(json_object_iter(s->names)));
+    if (distinct < set->names.n)
+        log_warning("the labels count from 0 to %d, and the rows have only %d of them; "
+                    "classify.labels can list those",
+                    set->names.n - 1, distinct);
     return OK;
 }
 

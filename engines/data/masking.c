@@ -87,11 +87,22 @@ static void corrupt(const Masking *masking, uint64_t key, int at, Sample *sample
                          random_bits(random_bits(key, DRAW_TOKENS), (uint64_t)at));
 }
 
+/* A view without the [CLS] and [SEP] that a tokenized document may have come with. */
+static Tokens without_framing(const Tokenizer *tokenizer, Tokens piece)
+{
+    for (; piece.n > 2 && tokens_contain(tokenizer_leading_ids(tokenizer), piece.ids[0]); piece.n--)
+        piece.ids++;
+    while (piece.n > 2 && tokens_contain(tokenizer_trailing_ids(tokenizer), piece.ids[piece.n - 1]))
+        piece.n--;
+    return piece;
+}
+
 void mask_piece(const Masking *masking, const Tokens *piece, uint64_t key, Sample *sample)
 {
+    Tokens bare = without_framing(masking->tokenizer, *piece);
     Segments segments = masking->orders_sentences
-                            ? order_halves(masking->tokenizer, piece, key, &sample->targets)
-                            : (Segments){tokens_copy(piece)};
+                            ? order_halves(masking->tokenizer, &bare, key, &sample->targets)
+                            : (Segments){tokens_copy(&bare)};
     sample->second_segment = segments_join(&segments, masking->tokenizer, &sample->prompt);
     segments_free(&segments);
 

@@ -11,5 +11,5 @@ typedef struct {
 } Masking;
 
 /* Fills the prompt, reply, places, second segment and target of an empty sample, as a function of
- * the key. The piece has two tokens or more, and none of the special ones that go around a text. */
+ * the key. The piece has two tokens or more. */
 void mask_piece(const Masking *masking, const Tokens *piece, uint64_t key, Sample *sample);

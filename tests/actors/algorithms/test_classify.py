@@ -30,7 +30,7 @@ def rows_with(labels):
 
 
 def classify(model, changes=()):
-    return offline("classify", model, {"steps": 2, "logging.samples": 0, **dict(changes)})
+    return offline("classify", model, {"steps": 2, **dict(changes)})
 
 
 def config_of(folder):

@@ -25,7 +25,7 @@ def encoders(zoo, tmp_path_factory):
 
 
 def mlm(model, changes=()):
-    return offline("mlm", model, {"steps": 2, "logging.samples": 0, **dict(changes)})
+    return offline("mlm", model, {"steps": 2, **dict(changes)})
 
 
 @pytest.mark.parametrize(

@@ -81,6 +81,7 @@ static void unclear_labels_are_refused(void **state UNUSED)
         {"[0, 1, -1]", "rows:3: label -1 is not among"},
         {"[\"label\", \"0\", \"1\"]", "rows:1: the label is a name, but that of rows:2"},
         {"[\"a\", \"a\"]", "every row has the label a"},
+        {"[0, 0]", "every row has the label 0"},
         {"[[], []]", "is empty"},
         {"[0, 123456789]", "more than the limit"},
         {"[{\"a\": 1}]", "rows:1: the label must be a name"},

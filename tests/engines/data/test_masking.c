@@ -146,12 +146,25 @@ static void a_piece_of_unknown_words_still_has_a_target(void **state UNUSED)
     tokenizer_destroy(tokenizer);
 }
 
+static void a_framed_piece_is_not_framed_again(void **state UNUSED)
+{
+    Tokenizer *tokenizer = make_tokenizer();
+    Tokens framed = {(int32_t[]){CLS, FIRST_WORD, STOP, SEP}, 4};
+    Sample s = {0};
+    mask_piece(&(Masking){tokenizer, 0.15, 0.8, 0.1}, &framed, 3, &s);
+    restore(&s);
+    assert_true(tokens_equal(&s.prompt, &framed));
+    sample_free(&s);
+    tokenizer_destroy(tokenizer);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(shares_are_as_asked_and_special_tokens_stay),
         SCRATCH_TEST(halves_make_up_the_piece_in_the_order_of_the_target),
         SCRATCH_TEST(a_piece_of_unknown_words_still_has_a_target),
+        SCRATCH_TEST(a_framed_piece_is_not_framed_again),
     };
     return argc == 3 ? print_samples(argv[1], argv[2]) : cmocka_run_group_tests(tests, NULL, NULL);
 }
