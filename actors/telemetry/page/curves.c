@@ -12,7 +12,7 @@
 static const struct {
     const char *name, *title;
 } MAIN[] = {{"reward", "Reward"},
-            {"kl", "KL to the reference, nats per reply"},
+            {"kl", "KL to the reference, nats"},
             {NULL, "Reward against KL"},
             {"loss", "Loss"},
             {"accuracy", "Accuracy"},

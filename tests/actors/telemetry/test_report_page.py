@@ -74,7 +74,7 @@ def test_a_runs_page_shows_its_numbers_and_keeps_its_text_as_text(watched, tmp_p
     assert page.texts(".//h1") == [str(tmp_path / name)]
     for title, key in (
         ("Reward", "reward"),
-        ("KL to the reference, nats per reply", "kl"),
+        ("KL to the reference, nats", "kl"),
         ("Length, tokens per reply", "length"),
     ):
         assert page.values(title, "faint") == [[(r["step"], r[f"train/{key}"]) for r in rows[1:]]]
