@@ -4,54 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/log.h"
 #include "base/memory.h"
-#include "engines/data/fields.h"
+#include "engines/data/label_items.h"
 #include "engines/store/listing.h"
 
-enum { MAX_LABELS = 10000, NAMES_SHOWN = 8 };
-
-/* A label is one item or a list of them. */
-static size_t n_items(const json_t *label)
-{
-    return json_is_array(label) ? json_array_size(label) : 1;
-}
-
-static const json_t *item_at(const json_t *label, size_t i)
-{
-    return json_is_array(label) ? json_array_get(label, i) : label;
-}
-
-static Text item_name(const json_t *item)
-{
-    if (!json_is_string(item))
-        return json_serialized(item);
-    Slice name = slice_trimmed(field_text((Field){.value = (json_t *)item}));
-    return text_from(name.bytes, name.length);
-}
-
-/* Whether a number is written as 1.0 is, and not as 1. */
-static bool is_real(const json_t *item)
-{
-    return json_is_real(item) || (json_is_string(item) && strpbrk(json_string_value(item), ".eE"));
-}
-
-static int index_of(const StringList *names, const char *name)
-{
-    for (int i = 0; i < names->n; i++)
-        if (string_is(names->items[i], name))
-            return i;
-    return -1;
-}
-
-/* Among such names, a number would be ambiguous as an index. */
-static bool has_numeric_name(const StringList *names)
-{
-    for (int i = 0; i < names->n; i++)
-        if (!names->items[i][strspn(names->items[i], "+-.0123456789")])
-            return true;
-    return false;
-}
+enum { NAMES_SHOWN = 8 };
 
 Text label_names_describe(const StringList *names)
 {
@@ -134,7 +91,7 @@ Status label_set_targets(const LabelSet *set, const json_t *label, Floats *out, 
     return OK;
 }
 
-static Status check_label(const LabelSet *set, const json_t *label, const char *where, Error *err)
+Status label_set_check(const LabelSet *set, const json_t *label, const char *where, Error *err)
 {
     Floats targets;
     Status status = label_set_targets(set, label, &targets, err);
@@ -176,7 +133,7 @@ Status label_set_admit(LabelSet *set, const json_t *label, const char *where, Er
                        : set->names.n == 1  ? PROBLEM_REGRESSION
                                             : PROBLEM_SINGLE_LABEL;
     if (set->names.n)
-        return check_label(set, label, where, err);
+        return label_set_check(set, label, where, err);
     double number;
     for (size_t i = 0; i < n_items(label) && set->problem == PROBLEM_REGRESSION; i++)
         if (!json_as_number(item_at(label, i), &number))
@@ -188,163 +145,6 @@ Status label_set_admit(LabelSet *set, const json_t *label, const char *where, Er
         json_object_set_new(set->seen, key.data, json_string_nocheck(where));
     text_free(&key);
     return OK;
-}
-
-/* What all the labels seen have in common. */
-typedef struct {
-    json_t *names; /* An object with a key for each distinct item, up to one past the limit. */
-    size_t shortest, longest; /* In items. */
-    double lowest, highest;
-    bool has_lists, has_reals;
-    const char *first_word, *first_number; /* Where; NULL if there is none. */
-} Survey;
-
-static void survey_label(Survey *s, const json_t *label, const char *where)
-{
-    s->has_lists |= json_is_array(label);
-    s->shortest = MIN(s->shortest, n_items(label));
-    s->longest = MAX(s->longest, n_items(label));
-    for (size_t i = 0; i < n_items(label); i++) {
-        const json_t *item = item_at(label, i);
-        Text name = item_name(item);
-        if (json_object_size(s->names) <= MAX_LABELS)
-            json_object_set_new(s->names, name.data, json_null());
-        text_free(&name);
-        double number;
-        bool is_number = json_as_number(item, &number);
-        const char **first = is_number ? &s->first_number : &s->first_word;
-        *first = *first ? *first : where;
-        if (!is_number)
-            continue;
-        s->has_reals |= is_real(item);
-        s->lowest = MIN(s->lowest, number);
-        s->highest = MAX(s->highest, number);
-    }
-}
-
-static bool is_table_of_chances(const Survey *s)
-{
-    return s->has_lists && !s->first_word && s->shortest == s->longest && s->lowest >= 0 &&
-           s->highest <= 1;
-}
-
-static Problem infer_problem(const Survey *s, const Task *stored)
-{
-    if (s->first_word)
-        return s->has_lists ? PROBLEM_MULTI_LABEL : PROBLEM_SINGLE_LABEL;
-    bool fits_stored = s->shortest == s->longest && s->longest == (size_t)stored->labels.n;
-    if (fits_stored && stored->problem != PROBLEM_SINGLE_LABEL && stored->problem != PROBLEM_AUTO)
-        return stored->problem;
-    if (s->has_lists)
-        return s->has_reals && !is_table_of_chances(s) ? PROBLEM_REGRESSION : PROBLEM_MULTI_LABEL;
-    return s->has_reals || fits_stored ? PROBLEM_REGRESSION : PROBLEM_SINGLE_LABEL;
-}
-
-static void copy_names(StringList *to, const StringList *from)
-{
-    for (int i = 0; i < from->n; i++)
-        names_add(to, from->items[i]);
-}
-
-static void name_by_words(LabelSet *set, const Survey *s, const Task *stored)
-{
-    const char *name;
-    json_t *unused;
-    bool are_stored = true;
-    json_object_foreach(s->names, name, unused)
-    {
-        names_add(&set->names, name);
-        are_stored = are_stored && index_of(&stored->labels, name) >= 0;
-    }
-    names_sort(&set->names);
-    if (!are_stored)
-        return;
-    string_list_free(&set->names);
-    copy_names(&set->names, &stored->labels);
-}
-
-static void name_by_numbers(LabelSet *set, int count, const Task *stored)
-{
-    if (count == stored->labels.n && !has_numeric_name(&stored->labels))
-        copy_names(&set->names, &stored->labels);
-    for (int i = set->names.n; i < count; i++) {
-        char name[32];
-        snprintf(name, sizeof name, "LABEL_%d", i);
-        names_add(&set->names, name);
-    }
-}
-
-static Status choose_names(LabelSet *set, const Survey *s, const Task *stored, Error *err)
-{
-    bool has_each = set->problem == PROBLEM_REGRESSION ||
-                    (set->problem == PROBLEM_MULTI_LABEL && is_table_of_chances(s));
-    double count = s->first_word ? (double)json_object_size(s->names)
-                   : has_each    ? (double)s->longest
-                                 : MAX(s->highest + 1, 2);
-    if (s->first_word && s->first_number)
-        return bad_input(err,
-                         "%s: the label is a name, but that of %s is a number; correct one, or "
-                         "list them all in classify.labels",
-                         s->first_word, s->first_number);
-    if (count > MAX_LABELS)
-        return bad_input(err,
-                         "the labels ask for more than the limit of %d outputs; check "
-                         "data.fields.label, or set classify.labels or classify.problem",
-                         MAX_LABELS);
-    if (!s->longest)
-        return bad_input(err, "every row's list of labels is empty");
-    if (s->first_word)
-        name_by_words(set, s, stored);
-    else
-        name_by_numbers(set, (int)count, stored);
-    int distinct = (int)json_object_size(s->names);
-    if (set->problem != PROBLEM_SINGLE_LABEL ||
-        (set->names.n > 1 && set->names.n == stored->labels.n))
-        return OK;
-    if (distinct == 1)
-        return bad_input(err,
-                         "every row has the label %s; check data.fields.label, or list all labels "
-                         "in classify.labels",
-                         json_object_iter_key(json_object_iter(s->names)));
-    if (distinct < set->names.n)
-        log_warning("the labels count from 0 to %d, and the rows have only %d of them; "
-                    "classify.labels can list those",
-                    set->names.n - 1, distinct);
-    return OK;
-}
-
-static json_t *parse_label(const char *text)
-{
-    return json_loads(text, JSON_DECODE_ANY, NULL);
-}
-
-Status label_set_settle(LabelSet *set, const Task *stored, Error *err)
-{
-    if (!set->seen)
-        return OK;
-    Survey survey = {json_object(), .shortest = SIZE_MAX};
-    const char *text;
-    json_t *where;
-    json_object_foreach(set->seen, text, where)
-    {
-        json_t *label = parse_label(text);
-        survey_label(&survey, label, json_string_value(where));
-        json_decref(label);
-    }
-    if (set->problem == PROBLEM_AUTO)
-        set->problem = infer_problem(&survey, stored);
-    Status status = choose_names(set, &survey, stored, err);
-    json_decref(survey.names);
-    json_object_foreach(set->seen, text, where)
-    {
-        json_t *label = parse_label(text);
-        if (status == OK)
-            status = check_label(set, label, json_string_value(where), err);
-        json_decref(label);
-    }
-    json_decref(set->seen);
-    set->seen = NULL;
-    return status;
 }
 
 void label_set_free(LabelSet *set)

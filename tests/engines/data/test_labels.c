@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
-#include "tests/unit.h"
+#include "tests/captured_log.h"
 
 /* `labels` is a JSON list with one for each row. */
 static Status learn(LabelSet *set, Task given, Task stored, const char *labels, Error *err)
@@ -82,6 +82,7 @@ static void unclear_labels_are_refused(void **state UNUSED)
         {"[\"label\", \"0\", \"1\"]", "rows:1: the label is a name, but that of rows:2"},
         {"[\"a\", \"a\"]", "every row has the label a"},
         {"[0, 0]", "every row has the label 0"},
+        {"[\"4,5\", \"1,25\"]", "rows:1: a label such as 1,25 could be"},
         {"[[], []]", "is empty"},
         {"[0, 123456789]", "more than the limit"},
         {"[{\"a\": 1}]", "rows:1: the label must be a name"},
@@ -103,11 +104,26 @@ static void unclear_labels_are_refused(void **state UNUSED)
     }
 }
 
+static void likely_slips_are_warned_of(void **state UNUSED)
+{
+    const char *const cases[][2] = {{"[\"pos\", \"neg\", \"POS.\"]", "POS. and pos are spelled"},
+                                    {"[1, 2, 3]", "from 0 to 3, and the rows have only 3"}};
+    for (size_t i = 0; i < LENGTH(cases); i++) {
+        LabelSet set;
+        Error err;
+        capture_log();
+        assert_ok(learn(&set, (Task){0}, (Task){0}, cases[i][0], &err));
+        assert_logged(cases[i][1]);
+        label_set_free(&set);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(labels_give_problem_names_and_targets),
         cmocka_unit_test(unclear_labels_are_refused),
+        cmocka_unit_test(likely_slips_are_warned_of),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
