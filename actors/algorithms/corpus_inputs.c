@@ -133,6 +133,9 @@ Status corpus_inputs_load(RunInputs *in, const Config *config, int max_length, E
                          "%s names no EOS token to end a document with; set eos_token_id in its "
                          "config.json",
                          config->policy.model.name);
+    if (config->data.max_length > MAX(max_length, 1024)) /* Above its default, it was asked for. */
+        log_warning("data.max_length is %d, but the sequences have %d tokens, the model's limit",
+                    config->data.max_length, max_length);
     WindowRequest request = {.corpus = &in->corpus.documents,
                              .length = max_length,
                              .shuffle = config->data.shuffle,

@@ -21,7 +21,8 @@ static const char HELP[] =
     "input\n"
     "  --output PREFIX      Writes Megatron's PREFIX.bin and PREFIX.idx instead, a document a row\n"
     "  --append-eod         Ends each row with the EOS token, as pre-training expects\n"
-    "  --no-special-tokens  Adds none of the tokenizer's own to a text, as mlm expects\n\n"
+    "  --no-special-tokens  Adds none of the tokenizer's own to a text; so does --output for "
+    "BERT\n\n"
     "A row's \"text\" gets all of the tokenizer's special tokens, and a string \"prompt\" the "
     "leading\n"
     "ones. \"messages\" go through the chat template, and a \"prompt\" of messages adds the\n"
@@ -48,7 +49,7 @@ static Status encode_row(const Job *job, const RowReader *reader, Text *text, To
     if (!is_whole && !row_reader_field(reader, "prompt"))
         return row_reader_missing(reader, "text\", \"messages\" or \"prompt", err);
     if (job->is_bare)
-        return refuse_row(reader, err, "--no-special-tokens is for rows of \"text\"");
+        return refuse_row(reader, err, "only rows of \"text\" can go without special tokens");
     return prompt_encode_row(&data->format, job->tokenizer, reader,
                              is_whole ? CHAT_COMPLETE : CHAT_TO_ANSWER, text, ids, err);
 }
@@ -126,7 +127,16 @@ static Status put_input(Job *job, RowReader *reader, Error *err)
 
 static Status write_documents(Job *job, RowReader *reader, Error *err)
 {
-    TRY(token_writer_create(&job->writer, job->output, tokenizer_size(job->tokenizer), err));
+    const Tokenizer *tokenizer = job->tokenizer;
+    const ReadOptions *reading = &job->config->data.reading;
+    /* mlm puts an encoder's special tokens around each piece itself. */
+    job->is_bare |= tokenizer_mask(tokenizer) >= 0 && tokenizer_trailing_ids(tokenizer)->n &&
+                    !tokenizer_is_for_encoder_decoder(tokenizer);
+    if ((reading->format ? reading->format : file_format_of(job->input)) == FILE_TEXT &&
+        reading->sample_by == BY_LINE)
+        log_info("each line becomes a document; sample_by=document keeps the file whole, as "
+                 "pretrain does");
+    TRY(token_writer_create(&job->writer, job->output, tokenizer_size(tokenizer), err));
     TRY(put_input(job, reader, err));
     int64_t n_documents, n_tokens;
     TRY(token_writer_finish(job->writer, &n_documents, &n_tokens, err));
@@ -167,6 +177,8 @@ Status command_tokenize(int argc, char **argv, Error *err)
     TRY(config_for_template(&config, arguments.overrides, arguments.n_overrides, err));
     RowReader *reader = NULL;
     job.config = &config;
+    char *prefix = job.output ? prefix_of(job.output) : NULL;
+    job.output = prefix;
     bool is_streamed = job.output && is_read_as_one_text(job.input, &config.data.reading);
     Status status = is_streamed || is_of_tokens(&job)
                         ? OK
@@ -176,6 +188,7 @@ Status command_tokenize(int argc, char **argv, Error *err)
     token_writer_destroy(job.writer);
     tokenizer_destroy(job.tokenizer);
     row_reader_close(reader);
+    free(prefix);
     config_free(&config);
     return status;
 }

@@ -73,8 +73,8 @@ static void append_part(const RunInputs *in, Use use, const DataPart *part, Text
         text_appendf(out, " (%d files)", part->files.n);
     if (use.data->maker.state) {
         WindowCounts counts = windows_counts(use.data->maker.state, (int)(part - use.data->parts));
-        text_appendf(out, ": %" PRId64 " documents, %" PRId64 " tokens, %d samples",
-                     counts.documents, counts.tokens, part->n);
+        text_appendf(out, ": %" PRId64 " document%s, %" PRId64 " tokens, %d samples",
+                     counts.documents, counts.documents == 1 ? "" : "s", counts.tokens, part->n);
     } else {
         text_appendf(out, ": %" PRId64 " rows, %" PRId64 " dropped, %d used", part->counts.read,
                      part->counts.dropped, part->n);

@@ -60,6 +60,10 @@ static Status locate_files(const DataSource *source, StringList *files, Error *e
     bool exists = string_is(path, "-") || is_file(path);
     int cause = errno;
     if (!exists && !strpbrk(path, "*?[")) {
+        size_t digits = strspn(path, "0123456789.");
+        if (digits && (!path[digits] || path[digits] == ' '))
+            return bad_input(err, "%s: %s; for a blend, write [{path: NAME, weight: 0.3}, ...]",
+                             path, strerror(cause));
         if (is_hub_name(path) && !file_format_of(path))
             return bad_input(err, "%s: %s; for a Hub data set, write {hub: %s}", path,
                              strerror(cause), path);

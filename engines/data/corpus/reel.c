@@ -81,15 +81,23 @@ typedef struct {
     int64_t first, n;
 } Extent;
 
-static Extent extent_at(const Reel *reel, uint64_t key, int64_t turn)
+static int64_t document_at(const Reel *reel, uint64_t key, int64_t turn)
 {
     bool is_moved = reel->shuffles && !reel->cutting.within_documents;
-    int64_t document =
-        reel->first_document + (is_moved ? shuffled_place(key, turn, reel->n_documents) : turn);
+    return reel->first_document + (is_moved ? shuffled_place(key, turn, reel->n_documents) : turn);
+}
+
+static Extent extent_of(const Reel *reel, int64_t document)
+{
     int64_t start = documents_start(reel->documents, document);
     int64_t end = documents_start(reel->documents, document + 1);
     start = MAX(start, reel->first_token);
     return (Extent){start, MIN(end, reel->first_token + reel->n_tokens) - start};
+}
+
+static Extent extent_at(const Reel *reel, uint64_t key, int64_t turn)
+{
+    return extent_of(reel, document_at(reel, key, turn));
 }
 
 static int64_t windows_in(const Cutting *cutting, int64_t n_tokens, bool keeps_rest)
@@ -109,10 +117,14 @@ static int64_t mark_epoch(Reel *reel, int64_t epoch)
 {
     uint64_t key = order_key(reel, epoch, ORDER_OF_DOCUMENTS);
     int64_t total = 0;
-    for (int64_t turn = 0; turn < reel->n_documents; turn++) {
-        if (turn % DOCUMENTS_PER_MARK == 0)
-            reel->marks[turn / DOCUMENTS_PER_MARK] = total;
-        total += units_in(reel, extent_at(reel, key, turn));
+    for (int64_t turn = 0; turn < reel->n_documents; turn += DOCUMENTS_PER_MARK) {
+        int64_t documents[DOCUMENTS_PER_MARK],
+            n = MIN(DOCUMENTS_PER_MARK, reel->n_documents - turn);
+        reel->marks[turn / DOCUMENTS_PER_MARK] = total;
+        for (int i = 0; i < n; i++) /* All first, so that the index's cache misses overlap. */
+            documents[i] = document_at(reel, key, turn + i);
+        for (int i = 0; i < n; i++)
+            total += units_in(reel, extent_of(reel, documents[i]));
     }
     reel->marked_epoch = epoch;
     return total;

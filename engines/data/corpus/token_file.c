@@ -21,8 +21,8 @@ static Status map_file(Mapping *out, const char *prefix, const char *suffix, Err
     int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     void *bytes = MAP_FAILED;
     if (file >= 0 && fstat(file, &info) == 0)
-        bytes = info.st_size ? mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_SHARED, file, 0)
-                             : NULL;
+        bytes =
+            info.st_size ? mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_SHARED, file, 0) : NULL;
     Status status = OK;
     if (bytes == MAP_FAILED)
         status = bad_input(err, "cannot read %s: %s", path, strerror(errno));
@@ -73,9 +73,9 @@ static bool could_hold(const Mapping *index, int64_t count)
 
 static Status refuse_size(const Mapping *index, Error *err)
 {
-    return bad_input(
-        err, "its %zu bytes are not what its header promises; it is cut short or damaged",
-        index->size);
+    return bad_input(err,
+                     "its %zu bytes are not what its header promises; it is cut short or damaged",
+                     index->size);
 }
 
 static Status refuse_sequence(int64_t sequence, Error *err)
@@ -156,10 +156,11 @@ static Status read_index(TokenFile *file, Error *err)
         return bad_input(err, "it is no Megatron index, which starts with MMIDIDX or TNTIDX");
     bool rises = file->n_documents >= 0 && long_at(file->boundaries, 0) == 0 &&
                  long_at(file->boundaries, file->n_documents) == file->n_sequences;
-    for (int64_t i = 0; rises && i < file->n_documents; i++)
+    for (int64_t i = 0; rises && i < file->n_documents; i++) {
         rises = long_at(file->boundaries, i) <= long_at(file->boundaries, i + 1);
-    return rises ? OK
-                 : bad_input(err, "it is damaged: its documents do not divide its sequences");
+        file->has_sentences |= long_at(file->boundaries, i + 1) != i + 1;
+    }
+    return rises ? OK : bad_input(err, "it is damaged: its documents do not divide its sequences");
 }
 
 Status token_file_open(TokenFile *out, const char *prefix, Error *err)
@@ -189,27 +190,22 @@ void token_file_close(TokenFile *file)
 
 int64_t token_file_start(const TokenFile *file, int64_t document)
 {
-    int64_t sequence = long_at(file->boundaries, document);
-    return sequence == file->n_sequences ? file->n_tokens
-                                         : long_at(file->offsets, sequence) / file->offset_unit;
+    int64_t sequence = file->has_sentences ? long_at(file->boundaries, document) : document;
+    return sequence == file->n_sequences
+               ? file->n_tokens
+               : long_at(file->offsets, sequence) >> __builtin_ctz((unsigned)file->offset_unit);
 }
 
 static int64_t id_at(const TokenFile *file, int64_t place)
 {
     const void *ids = file->ids.bytes;
     switch (file->type) {
-    case IDS_U8:
-        return ((const uint8_t *)ids)[place];
-    case IDS_I8:
-        return ((const int8_t *)ids)[place];
-    case IDS_I16:
-        return ((const int16_t *)ids)[place];
-    case IDS_U16:
-        return ((const uint16_t *)ids)[place];
-    case IDS_I32:
-        return ((const int32_t *)ids)[place];
-    default:
-        return ((const int64_t *)ids)[place];
+    case IDS_U8: return ((const uint8_t *)ids)[place];
+    case IDS_I8: return ((const int8_t *)ids)[place];
+    case IDS_I16: return ((const int16_t *)ids)[place];
+    case IDS_U16: return ((const uint16_t *)ids)[place];
+    case IDS_I32: return ((const int32_t *)ids)[place];
+    default: return ((const int64_t *)ids)[place];
     }
 }
 

@@ -28,6 +28,7 @@ typedef struct {
     IdType type;
     int64_t n_sequences, n_documents, n_tokens;
     const char *offsets, *boundaries; /* In the index: 64 bits each, and not aligned. */
+    bool has_sentences;               /* Else each document is one sequence. */
     int offset_unit;                  /* How many of an offset's units make a token. */
 } TokenFile;
 

@@ -91,8 +91,7 @@ static void write_index(const TokenWriter *writer)
     fwrite(&version, sizeof version, 1, file);
     fputc((int)writer->type, file);
     fwrite(counts, sizeof counts, 1, file);
-    if (writer->n_sequences)
-        fwrite(writer->lengths, sizeof *writer->lengths, writer->n_sequences, file);
+    fwrite(writer->lengths, sizeof *writer->lengths, writer->n_sequences, file);
     int64_t offset = 0, id_bytes = writer->type == IDS_U16 ? 2 : 4;
     for (size_t i = 0; i < writer->n_sequences; offset += writer->lengths[i++] * id_bytes)
         fwrite(&offset, sizeof offset, 1, file);
@@ -101,6 +100,8 @@ static void write_index(const TokenWriter *writer)
 
 Status token_writer_finish(TokenWriter *writer, int64_t *n_documents, int64_t *n_tokens, Error *err)
 {
+    if (!writer->n_tokens)
+        return bad_input(err, "the input has no tokens, so %s is not written", writer->ids.path);
     write_index(writer);
     TRY(output_flush(&writer->ids, err));
     TRY(output_flush(&writer->index, err));

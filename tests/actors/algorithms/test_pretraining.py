@@ -138,6 +138,11 @@ def test_a_resumed_run_equals_an_unbroken_one_and_knows_its_files(cli, troupe, m
     assert "other.bin was edited" in troupe("run", config, "tokens=2000", status=2).stderr
 
 
+def test_the_recipe_runs(troupe, model, tmp_path):
+    settings = [f"policy.model={model}", f"output={tmp_path / 'run'}", "tokens=300", "threads=1"]
+    assert "warning" not in troupe("run", "configs/pretrain.yaml", *settings).stderr
+
+
 def test_pairs_of_tokens_train_as_the_same_pairs_of_text(cli, model, tmp_path):
     encode = byte_level().encode
     rows = [pair | {"chosen": "A" + pair["chosen"]} for pair in PAIRS]

@@ -9,7 +9,8 @@ import pytest
 from support import megatron
 from support.commands import parse_lines
 from support.corpora import joined, pretraining, random_documents, random_text, sampled, windows
-from support.tiny_tokenizers import EOS, SENTENCES, byte_level, listed, save_tokenizer
+from support.tiny_models import editing_json
+from support.tiny_tokenizers import EOS, SENTENCES, byte_level, listed, save_tokenizer, word_piece
 
 pytest_plugins = ["support.fixtures"]
 
@@ -113,10 +114,20 @@ def test_a_large_vocabulary_gets_wide_ids(troupe, tmp_path):
     assert megatron.read(tmp_path / "x") == [[65991, 65991]]
 
 
+def test_an_encoders_files_hold_no_special_tokens(troupe, tmp_path):
+    save_tokenizer(word_piece(), tmp_path)
+    with editing_json(tmp_path / "tokenizer_config.json") as settings:
+        settings["mask_token"] = "[PAD]"
+    row = json.dumps({"text": SENTENCES[0]})
+    troupe("tokenize", tmp_path, "--input", "-", "--output", tmp_path / "x.bin", stdin=row)
+    assert megatron.read(tmp_path / "x") == [word_piece().encode(SENTENCES[0]).ids[1:-1]]
+
+
 def test_a_failed_tokenize_leaves_the_old_files(troupe, model, tmp_path):
     megatron.write(tmp_path / "set", [[3, 4]])
     arguments = ("tokenize", model, "--input", "-", "--output", tmp_path / "set")
     troupe(*arguments, stdin='{"text": "a"}\n{"text": 1}\n', status=2)
+    assert "has no tokens" in troupe(*arguments, stdin='{"text": ""}', status=2).stderr
     assert sorted(path.name for path in tmp_path.iterdir()) == ["set.bin", "set.idx"]
     assert megatron.read(tmp_path / "set") == [[3, 4]]
 
