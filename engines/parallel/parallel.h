@@ -8,7 +8,7 @@ typedef struct {
     int data, tensor, pipeline, context;
     int virtual_stages; /* Runs of blocks on each pipeline rank. */
     int zero; /* Among data and context ranks: 1 shards moments, 2 gradients too, 3 weights too. */
-    int expert; /* Groups of the tensor ranks, each with its own experts. 0 counts as 1. */
+    int expert; /* Groups of the other ranks, each with its own experts. 0 counts as 1. */
 } Parallel;
 
 #define PARALLEL_ALONE ((Parallel){1, 1, 1, 1, 1, 0, 1})
@@ -35,6 +35,22 @@ static inline int parallel_expert_groups(Parallel p)
     return p.expert > 1 ? p.expert : 1;
 }
 
+/* The tensor ranks form as many of those groups as they can. */
+static inline int parallel_tensor_groups(Parallel p)
+{
+    int groups = parallel_expert_groups(p);
+    for (int other = p.tensor, rest; other; groups = other, other = rest)
+        rest = groups % other;
+    return groups;
+}
+
+/* For the rest, so many neighbouring data and context ranks hold different experts, and send each
+ * other rows. */
+static inline int parallel_expert_peers(Parallel p)
+{
+    return parallel_expert_groups(p) / parallel_tensor_groups(p);
+}
+
 static inline Coordinates parallel_coordinates(Parallel p, int rank)
 {
     return (Coordinates){.tensor = rank % p.tensor,
@@ -43,10 +59,17 @@ static inline Coordinates parallel_coordinates(Parallel p, int rank)
                          .pipeline = rank / (p.tensor * p.context * p.data)};
 }
 
+/* Among the data and context ranks. */
+static inline int parallel_replica(Parallel p, int rank)
+{
+    return rank / p.tensor % (p.data * p.context);
+}
+
 /* Whether every rank holds all the weights. */
 static inline bool parallel_replicates(Parallel p)
 {
-    return p.tensor == 1 && p.pipeline == 1 && (p.zero < 3 || p.data * p.context == 1);
+    return p.tensor == 1 && p.pipeline == 1 && p.expert <= 1 &&
+           (p.zero < 3 || p.data * p.context == 1);
 }
 
 /* One of `parts` nearly equal shares. The last is never smaller than another. */
