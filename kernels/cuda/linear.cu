@@ -78,6 +78,8 @@ void cuda_prepare_linear(Device *device, Tensor y, Tensor w, Tensor bias, Tensor
 
 void cuda_linear(Device *device, Tensor y, Tensor x, Tensor w, Tensor bias, Tensor residual)
 {
+    if (!y.rows) /* A pass over part of a prompt has no outputs, which cuBLASLt refuses. */
+        return;
     bool apart = adds_bias_apart(y, w, bias, residual);
     if (apart || suits_cublas(y, w, bias, residual)) {
         Product product = forward_product(y, x, w, apart ? Tensor{} : bias, residual);

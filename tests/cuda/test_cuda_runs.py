@@ -61,6 +61,15 @@ def test_scores_follow_the_cpu(cli, zoo, name):
     check_scores(cli, zoo, name, map(on_cuda, MARGINS), emulated())
 
 
+def test_a_prompt_may_take_several_passes(cli, zoo):
+    def generate(**keys):
+        model = zoo.language_model("llama")
+        keys |= {"device": "cuda", "max_new_tokens": 2, "max_sequences": 2}
+        return cli.generate(model, SENTENCES[:2], emulated(), **keys)
+
+    assert generate(micro_batch_tokens=3) == generate()
+
+
 def extra_work(tmp_path_factory, work, little, much):
     """What `work(much, env)` does beyond `work(little, env)`, which leaves out loading."""
     totals = []
