@@ -43,23 +43,28 @@ static void list_section(const KeyTable *table, const char *section, size_t leng
     }
 }
 
+static bool is_for_one_algorithm(const Key *key)
+{
+    return key->algorithms < EVERY_ALGORITHM && !(key->algorithms & (key->algorithms - 1));
+}
+
 static Status refuse_unknown(const KeyTable *table, const char *name, Error *err)
 {
     if (string_is(name, "generator.model"))
         return bad_input(err,
                          "unknown key generator.model: the generator always runs policy.model");
     Suggestion suggestion = {.typed = name};
-    const char *namesake = NULL; /* The right key in the wrong section. */
+    const Key *namesake = NULL; /* The right key in the wrong section; a common one, if any is. */
     for (const Key *key = table->keys; key < table->keys + table->n; key++) {
         offer_with_sections(&suggestion, key);
-        if (!namesake && key->spec->type != TYPE_UNSUPPORTED &&
+        if ((!namesake || is_for_one_algorithm(namesake)) && key->spec->type != TYPE_UNSUPPORTED &&
             string_is(last_part(key->name), last_part(name)))
-            namesake = key->name;
+            namesake = key;
     }
     if (suggestion.nearest[0] && suggestion.distance <= SURE_DISTANCE)
         return bad_input(err, "unknown key %s; did you mean %s?", name, suggestion.nearest);
     Text hint = {0}, neighbours = {0};
-    const char *guess = namesake ? namesake : suggestion.nearest;
+    const char *guess = namesake ? namesake->name : suggestion.nearest;
     list_section(table, name, (size_t)(last_part(name) - name), &neighbours);
     if (!neighbours.length)
         list_section(table, "", 0, &neighbours);

@@ -26,7 +26,8 @@ Var *take_rows(Pass *pass, Var *x, Share rows)
 static void replace_rows_backward(Pass *pass, const Node *node)
 {
     Tensor dy = node->out->grad, replaced = tensor_rows(dy, node->rows.first, node->rows.count);
-    LAUNCH(pass->device, copy, pass_sole_gradient(pass, node->in[1]), replaced);
+    Tensor dpart = pass_sole_gradient(pass, node->in[1]);
+    LAUNCH(pass->device, copy, dpart, replaced);
     LAUNCH(pass->device, zero, replaced);
     pass_to_residual(pass, node->in[0], dy);
 }

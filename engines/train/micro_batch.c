@@ -83,8 +83,10 @@ void micro_batches_cut(MicroBatches *micro)
             given += more;
         }
         Tokens cuts = cut_share(micro, first, end);
-        /* From ZeRO-2 on, the replicas meet in every micro-batch. */
-        if (rank == mesh->data.rank || mesh->layout.zero >= 2)
+        /* From ZeRO-2 on, or to exchange rows with experts, the replicas meet in every micro-batch.
+         */
+        if (rank == mesh->data.rank || mesh->layout.zero >= 2 ||
+            parallel_expert_peers(mesh->layout) > 1)
             micro->count = MAX(micro->count, cuts.n - 1);
         if (rank == mesh->data.rank)
             micro->cuts = cuts;

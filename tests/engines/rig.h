@@ -25,8 +25,10 @@ static inline const char *family_folder(const char *family, int blocks, int widt
         "\"initializer_range\": 0.1, \"max_position_embeddings\": 64, \"n_positions\": 64, "
         "\"num_hidden_layers\": %d, \"n_layer\": %d, \"hidden_size\": %d, \"n_embd\": %d, "
         "\"intermediate_size\": %d, \"n_inner\": %d, \"num_attention_heads\": 4, \"n_head\": 4, "
-        "\"num_key_value_heads\": 2, \"head_dim\": 8}",
-        family, VOCABULARY, blocks, blocks, width, width, mlp_width, mlp_width);
+        "\"num_key_value_heads\": 2, \"head_dim\": 8, \"num_heads\": 4, \"d_kv\": 8, "
+        "\"num_layers\": %d, \"d_model\": %d, \"d_ff\": %d}",
+        family, VOCABULARY, blocks, blocks, width, width, mlp_width, mlp_width, blocks, width,
+        mlp_width);
     put_text("config.json", config);
     free(config);
     return scratch.text;

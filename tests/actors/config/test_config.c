@@ -224,13 +224,33 @@ static void unsupported_settings_are_refused_by_name(void **state)
 {
     (void)state;
     static char *const CASES[][2] = {
-        {"algorithm=distill", "algorithm: distill is"},
-        {"policy.parallel={expert: 2}", "policy.parallel.expert other than 1 is"},
+        {"dpo.loss=orpo", "dpo.loss: orpo is"},
     };
     for (size_t i = 0; i < LENGTH(CASES); i++) {
         assert_refused(LOAD(PPO, CASES[i][0]), CASES[i][1]);
         assert_non_null(strstr(err.message, " not supported by this version"));
     }
+}
+
+static void contradictory_sampling_is_refused(void **state)
+{
+    (void)state;
+    static char *const CASES[][3] = {
+        {"num_beams=2", "temperature=0.7", "temperature is for sampling"},
+        {"num_beams=2", "top_k=5", "top_k is for sampling"},
+        {"num_beams=2", "top_p=0.9", "top_p is for sampling"},
+        {"num_beams=4", "max_sequences=3", "max_sequences (3) is below num_beams (4)"},
+        {"num_beams=1", "length_penalty=2", "length_penalty needs num_beams"},
+        {"seed=1", "early_stopping=true", "early_stopping needs num_beams"},
+        {"temperature=0", "top_p_decay=0.9", "temperature=0 is greedy"},
+        {"top_p=0.9", "top_p_min=0.5", "top_p_min needs top_p_decay"},
+    };
+    for (size_t i = 0; i < LENGTH(CASES); i++) {
+        Config refused;
+        assert_refused(config_for_command(&refused, true, CASES[i], 2, &err), CASES[i][2]);
+    }
+    assert_refused(LOAD(PPO, "generator.num_beams=2"), "set eval.generator.num_beams");
+    assert_refused(LOAD(PPO, "algorithm=distill"), "needs its teacher in reference.model");
 }
 
 static void bad_overrides_are_explained(void **state)
@@ -240,7 +260,7 @@ static void bad_overrides_are_explained(void **state)
         {"polcy.lr=1", "override \"polcy.lr=1\": unknown key polcy.lr; did you mean policy.lr?"},
         {"temperature=1", "did you mean generator.temperature?"},
         {"policy.learning_rate=1",
-         "are model, revision, init, lora, ema, lr, optimizer, schedule,"},
+         "are model, revision, init, lora, ema, lr, dropout, balance_coef,"},
         {"generator.model=x", "always runs policy.model"},
         {"policy.optimizer=sgd", "such as policy.optimizer.name"},
         {"steps", "expected key=value"},
@@ -389,6 +409,7 @@ int main(void)
         SCRATCH_TEST(unused_settings_warn_and_do_nothing),
         SCRATCH_TEST(defaults_of_unsupported_keys_are_accepted),
         SCRATCH_TEST(unsupported_settings_are_refused_by_name),
+        SCRATCH_TEST(contradictory_sampling_is_refused),
         SCRATCH_TEST(bad_overrides_are_explained),
         SCRATCH_TEST(bad_files_give_the_line),
         SCRATCH_TEST(commands_take_unprefixed_keys),

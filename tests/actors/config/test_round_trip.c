@@ -228,7 +228,7 @@ static void a_dump_loads_to_the_same_config(void **state)
     (void)state;
     KeyTable *table = key_table_create(KEYS_RUN);
     int n_valid[N_ALGORITHMS] = {0};
-    for (int attempt = 0; attempt < 200; attempt++) {
+    for (int attempt = 0; attempt < 25 * N_ALGORITHMS; attempt++) {
         Error err;
         Config first, second;
         char *yaml = random_yaml(table);

@@ -5,9 +5,13 @@
 #include "kernels/host.h"
 #include "tests/engines/rig.h"
 
-static const char *random_folder(uint64_t seed)
+/* T5 is only a language model. */
+static const char *random_folder(uint64_t seed, ModelUse use)
 {
-    return family_folder(DECODERS[seed % LENGTH(DECODERS)], between(seed, 1000, 1, 4),
+    static const char *const FAMILIES[] = {"gpt2",    "llama", "qwen2", "qwen3",
+                                           "mixtral", "t5",    "t5"};
+    size_t n_families = LENGTH(FAMILIES) - (use == USE_AS_LANGUAGE_MODEL ? 0 : 2);
+    return family_folder(FAMILIES[seed % n_families], between(seed, 1000, 1, 4),
                          4 * between(seed, 1001, 1, 12), between(seed, 1002, 1, 150));
 }
 
@@ -34,7 +38,9 @@ static void check_runner(uint64_t seed, Kernels kernels, DType dtype)
                            between(seed, 1010, 0, 1)};
     Trainer t = {0};
     assert_ok(device_open(&t.device, (DeviceSpec){&kernels, dtype, 1}, &err));
-    assert_ok(model_create(&t.model, t.device, random_folder(seed), use_for(kind), &err));
+    assert_ok(
+        model_create(&t.model, t.device, random_folder(seed, use_for(kind)), use_for(kind), &err));
+    model_set_dropout(t.model, between(seed, 1011, 0, 2) ? 0 : 0.1);
     assert_ok(model_allocate_trainable(t.model, &err));
     if (limits.trains)
         assert_ok(optimizer_create(&t.optimizer, t.model, (OptimizerSettings){0}, &err));
@@ -87,7 +93,8 @@ static Batch generate(uint64_t seed, const Kernels *kernels, const Tokenizer *to
     int max_length = between(seed, 1005, 2, 40);
     GeneratorLimits limits = {between(seed, 1006, 1, 30), max_length, between(seed, 1007, 1, 60),
                               between(seed, 1008, max_length, 900)};
-    assert_ok(model_create(&model, device, random_folder(seed), USE_AS_LANGUAGE_MODEL, &err));
+    assert_ok(model_create(&model, device, random_folder(seed, USE_AS_LANGUAGE_MODEL),
+                           USE_AS_LANGUAGE_MODEL, &err));
     assert_ok(model_allocate(model, &err));
     weights_randomize(model, seed);
     assert_ok(generator_create(&generator, model, tokenizer, limits, &err));
