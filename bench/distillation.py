@@ -7,8 +7,8 @@ exports and computes the figures on the last tenth of the text, which no run has
 import argparse
 import json
 import math
+import resource
 import subprocess
-import time
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +35,13 @@ def write_student(folder: Path) -> None:
     transformers.AutoTokenizer.from_pretrained(TEACHER).save_pretrained(folder)
 
 
+def children_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def train(name: str, args: argparse.Namespace) -> float:
-    """Returns the seconds that the run took."""
+    """Returns the CPU seconds of all the run's processes."""
     settings = RUNS[name] | {
         "output": str(args.output / name),
         "resume": "never",
@@ -49,9 +54,9 @@ def train(name: str, args: argparse.Namespace) -> float:
     }
     config = args.output / f"{name}.json"
     config.write_text(json.dumps(settings))
-    start = time.monotonic()
+    start = children_seconds()
     subprocess.run([PROGRAM, "run", config], check=True)
-    return time.monotonic() - start
+    return children_seconds() - start
 
 
 def held_out_windows(text: str) -> torch.Tensor:
@@ -89,7 +94,7 @@ def main() -> None:
     seconds = [f"{train(name, args):.0f}" for name in RUNS]
     folders = [TEACHER, *(str(args.output / name / "model") for name in RUNS)]
     results = measure(folders, held_out_windows(text[cut:]))
-    print("| Model | KL from the teacher | Perplexity | Seconds |\n|---|---|---|---|")
+    print("| Model | KL from the teacher | Perplexity | CPU seconds |\n|---|---|---|---|")
     for name, (kl, perplexity), taken in zip(
         ["teacher", *RUNS], results, ["", *seconds], strict=True
     ):
