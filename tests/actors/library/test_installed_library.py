@@ -82,3 +82,30 @@ def test_the_library_exports_the_header_and_nothing_else(prefix):
     header = re.sub(r"/\*.*?\*/", "", (prefix / "include" / "troupe.h").read_text(), flags=re.S)
     declared = {f"{name}@@TROUPE_1" for name in re.findall(r"\b(troupe_\w+)\(", header)}
     assert {line.split()[-1] for line in symbols.splitlines()} == declared | {"TROUPE_1"}
+
+
+def test_the_man_page_holds_every_commands_help(troupe, prefix):
+    page = (prefix / "share" / "man" / "man1" / "troupe.1").read_text()
+    for escape, sign in [("\\-", "-"), ("\\(aq", "'"), ("\\(ga", "`"), ("\\e", "\\")]:
+        page = page.replace(escape, sign)
+    commands = re.findall(r"^  (\w+) ", troupe("--help").stdout, flags=re.M)
+    assert re.findall(r"^\.SS (\w+)", page, flags=re.M) == commands
+    for command in ("run", "actor"):
+        assert troupe(command, "--help").stdout in page
+
+
+@pytest.mark.parametrize(
+    ("line", "wanted"),
+    [
+        ("sc", ["scale", "score"]),
+        ("run conf", []),  # Left to bash, which offers files.
+        ("run a.yaml policy.optimizer.b", ["policy.optimizer.betas="]),
+        ("generate model --p", ["--prompt"]),
+    ],
+)
+def test_bash_completes(prefix, line, wanted):
+    script = 'source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))\n'
+    script += '_troupe "$1" "${@: -1}" "${@: -2:1}"; echo "${COMPREPLY[@]}"'
+    completion = prefix / "share" / "bash-completion" / "completions" / "troupe"
+    printed = run_program("bash", "-c", script, completion, prefix / "bin/troupe", *line.split())
+    assert printed.stdout.split() == wanted

@@ -64,6 +64,7 @@ def test_own_batches_and_per_token_losses_follow_pytorch(library, zoo, layout):
 
 def test_a_program_repeats_rloo_bit_for_bit(cli, library, zoo):
     changes = adamw("policy", 0.01) | {"rl.kl_coef": 0, "generator.temperature": 0.8}
+    changes["logging.samples"] = "all"
     settings = critic_free("rloo", zoo.language_model("gpt2"), changes | {"policy.ema": 0.5})
     expected = outcome(cli.train(PROMPTS, settings | {"rl.loss_average": "token"}).folder)
     for row in expected["metrics"]:
