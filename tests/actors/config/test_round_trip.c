@@ -135,8 +135,10 @@ static char *random_yaml(const KeyTable *table)
     append_reward(&yaml);
     for (const Key *key = table->keys; key < table->keys + table->n; key++) {
         KeyType type = key->spec->type;
+        bool is_teacher =
+            string_is(key->name, "reference.model") && strstr(yaml.data, "algorithm: distill");
         if (type == TYPE_UNSUPPORTED || is_of_reward_source(key) ||
-            (!key->spec->required && draw(3)))
+            (!key->spec->required && !is_teacher && draw(3)))
             continue;
         if (type == TYPE_ITEMS) {
             append_maps(table, key, &yaml);
