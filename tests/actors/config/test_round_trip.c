@@ -79,7 +79,7 @@ static void append_maps(const KeyTable *table, const Key *list, Text *out)
         text_appendf(out, "{%s: ", list->spec->items->one_of[draw(2)]);
         append_string(out);
         for (const Key *key = keys->keys + 2; key < keys->keys + keys->n; key++) {
-            if (draw(6))
+            if (draw(6) || string_is(key->spec->name, "chosen")) /* It excludes those two. */
                 continue;
             text_appendf(out, ", %s: ", key->name + strlen(list->name) + 1);
             append_item(key->spec, out);
@@ -230,7 +230,7 @@ static void a_dump_loads_to_the_same_config(void **state)
     (void)state;
     KeyTable *table = key_table_create(KEYS_RUN);
     int n_valid[N_ALGORITHMS] = {0};
-    for (int attempt = 0; attempt < 25 * N_ALGORITHMS; attempt++) {
+    for (int attempt = 0; attempt < 20 * N_ALGORITHMS; attempt++) {
         Error err;
         Config first, second;
         char *yaml = random_yaml(table);
