@@ -28,9 +28,24 @@ static Status check_rank_count(const Context *context, const char *section, Para
     return OK;
 }
 
+/* `expert` takes ranks of the other axes. If it has too few, `data` supplies them unless it is set;
+ * the generator has only `tensor`. */
+static void supply_expert_ranks(const Context *context, const char *section, Parallel *layout)
+{
+    bool is_generator = string_is(section, "generator.");
+    char key[MAX_KEY_NAME];
+    snprintf(key, sizeof key, "%sparallel.%s", section, is_generator ? "tensor" : "data");
+    if (settings_find(context->settings, key))
+        return;
+    int *ranks = is_generator ? &layout->tensor : &layout->data;
+    while (layout->tensor * layout->context * layout->data % parallel_expert_groups(*layout))
+        ++*ranks;
+}
+
 static Status check_trainer(const Context *context, const char *section, TrainerConfig *trainer)
 {
     Placement *p = &trainer->placement;
+    supply_expert_ranks(context, section, &p->parallel);
     TRY(check_rank_count(context, section, p->parallel));
     int ranks = parallel_ranks(p->parallel), gpus = p->devices.count;
     if (gpus > ranks)
@@ -49,8 +64,9 @@ static Status check_trainer(const Context *context, const char *section, Trainer
 }
 
 /* A run's config.yaml always sets `replicas`, and lists GPUs for more of them. */
-static Status check_replicated(const Context *context, const char *section, const Placement *p)
+static Status check_replicated(const Context *context, const char *section, Placement *p)
 {
+    supply_expert_ranks(context, section, &p->parallel);
     TRY(check_rank_count(context, section, p->parallel));
     char key[MAX_KEY_NAME];
     snprintf(key, sizeof key, "%sreplicas", section);

@@ -63,7 +63,8 @@ const KeySpec PLACEMENT_KEYS[] = {
      "Ranks that split each block's heads and MLP, and the vocabulary.", .range = {1, MAX_RANKS}}
 #define EXPERT_KEY \
     {"parallel.expert", TYPE_INT, IN_LAYOUT(expert), "1", \
-     "Groups of the tensor ranks that each hold a share of a model's experts; it divides `tensor`.", \
+     "Groups of the tensor ranks, and then of the data and context ranks, that each hold a share of " \
+     "a model's experts. If they are too few, an unset `data`, or the generator's `tensor`, grows.", \
      .range = {1, MAX_RANKS}}
 #define SPREAD_KEYS \
     {"parallel.data", TYPE_INT, IN_LAYOUT(data), "1", "Ranks that split the batch.", \

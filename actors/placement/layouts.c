@@ -50,6 +50,7 @@ typedef enum {
     WITHOUT_EXPERTS,
     SPLITS_AN_EXPERT,
     EXPERTS_WITHOUT_RANKS,
+    ZERO_WITH_EXPERT_PEERS,
     TOO_SHALLOW,
     STAGES_WITHOUT_PIPELINE,
     ZERO_WITHOUT_TRAINING,
@@ -67,8 +68,10 @@ static Fault fault_of(const Limits *limits, Parallel p)
     int groups = parallel_expert_groups(p);
     if (limits->experts % groups)
         return limits->experts == 1 ? WITHOUT_EXPERTS : SPLITS_AN_EXPERT;
-    if (p.tensor % groups)
+    if (p.data * p.context % parallel_expert_peers(p))
         return EXPERTS_WITHOUT_RANKS;
+    if (parallel_expert_peers(p) > 1 && p.zero > 1)
+        return ZERO_WITH_EXPERT_PEERS;
     if (p.tensor > MIN(limits->mlp_width, limits->vocabulary))
         return TOO_NARROW;
     if (p.virtual_stages > 1 && p.pipeline == 1)
@@ -105,9 +108,12 @@ static void explain(const Limits *limits, Parallel p, Text *out)
                      limits->experts);
         break;
     case EXPERTS_WITHOUT_RANKS:
-        text_appendf(
-            out,
-            "experts are divided among the tensor ranks, so tensor must be a multiple of expert");
+        text_appendf(out, "expert is %d, which does not divide the %d %s ranks", p.expert,
+                     p.tensor * p.data * p.context,
+                     limits->only_tensor ? "tensor" : "tensor x data x context");
+        break;
+    case ZERO_WITH_EXPERT_PEERS:
+        text_appendf(out, "with zero 2 or 3, expert must divide tensor");
         break;
     case TOO_SHALLOW:
         text_appendf(out, "pipeline x virtual_stages is %d, and the model has only %d block%s",
@@ -233,12 +239,13 @@ static void offer(Nearest *n, Parallel p)
     int others = p.tensor * p.context * p.pipeline;
     const int data[] = {n->asked.data, parallel_ranks(n->asked) / others,
                         n->limits->most_ranks / others, 2, 1};
-    p.expert = greatest_divisor(greatest_divisor(n->limits->experts, p.tensor),
-                                parallel_expert_groups(n->asked));
     p.virtual_stages =
         p.pipeline > 1 ? MIN(n->asked.virtual_stages, n->limits->blocks / p.pipeline) : 1;
     for (size_t i = 0; i < LENGTH(data); i++) {
         for (p.data = MAX(1, data[i]), p.zero = 0; p.zero <= 3; p.zero++) {
+            int holders = p.tensor * (p.zero > 1 ? 1 : p.data * p.context);
+            p.expert = greatest_divisor(greatest_divisor(n->limits->experts, holders),
+                                        parallel_expert_groups(n->asked));
             bool allowed = !n->limits->only_tensor || (parallel_ranks(p) == p.tensor && !p.zero);
             if (allowed && fault_of(n->limits, p) == SUITS && distance(n->asked, p) < n->least &&
                 !repeats(n, p)) {

@@ -46,6 +46,7 @@ typedef struct {
     double element;
     double in_blocks, in_head; /* Parameters. */
     double unchosen;           /* Those in the blocks that a token is not multiplied by. */
+    double in_experts;         /* Those in the blocks that are experts'. */
     double blocks;             /* Of the fullest pipeline rank. */
     Workload work;             /* Of the fullest data rank. */
     double micro_batches;
@@ -89,8 +90,9 @@ static Job job_of(Cost *cost, const Plan *plan, Role role)
     job.in_blocks =
         (double)plan->actors[role].memory.parameters - embedding - (shape->tied ? 0 : job.in_head);
     ExpertShape experts = shape->experts;
-    job.unchosen =
-        3.0 * shape->width * experts.width * (experts.count - experts.chosen) * experts.blocks;
+    double of_one = 3.0 * shape->width * experts.width * experts.blocks;
+    job.in_experts = of_one * experts.count;
+    job.unchosen = of_one * (experts.count - experts.chosen);
     job.blocks = ceil((double)shape->blocks / job.layout.pipeline);
     double units = job.work.samples / job.work.requests / plan->actors[role].unit_samples;
     double share = ceil(units / job.layout.data / MAX(1, plan_replicas(plan, role))) / units;
@@ -147,7 +149,8 @@ static double block_share(const Job *job)
 
 static double weights_of_rank(const Job *job)
 {
-    return (job->in_blocks * block_share(job) + job->in_head) / job->layout.tensor;
+    double of_peers = job->in_experts * (1 - 1.0 / parallel_expert_peers(job->layout));
+    return ((job->in_blocks - of_peers) * block_share(job) + job->in_head) / job->layout.tensor;
 }
 
 /* How many forward passes' worth of each part a job computes. */
@@ -182,6 +185,11 @@ static void move_activations(const Job *job, int forward, int backward)
     collect(job, TRAFFIC_TENSOR, tensor_ring(p), gathers * job->blocks * stream, gathers * calls);
     collect(job, TRAFFIC_CONTEXT, (Ring){p.context, p.tensor}, passes * job->blocks * attended,
             2 * passes * calls);
+    ExpertShape experts = job->shape->experts;
+    double copies = (double)experts.chosen / parallel_tensor_groups(p),
+           sparse = experts.blocks * block_share(job);
+    collect(job, TRAFFIC_TENSOR, (Ring){parallel_expert_peers(p), p.tensor},
+            2 * passes * sparse * copies * stream, 3 * passes * job->micro_batches * sparse);
     send(job, TRAFFIC_PIPELINE, pipeline_ring(p), hops * stream / p.tensor,
          hops * job->micro_batches);
 }
@@ -207,17 +215,18 @@ void cost_add_scoring(Cost *cost, const Plan *plan, Role role)
     run_passes(&job, (Effort){1, 1, 1}, 1, 0);
 }
 
-static void update(const Job *job, const TrainerConfig *trainer, double unfrozen)
+/* `replicas` train the same `unfrozen` parameters. */
+static void update(const Job *job, const TrainerConfig *trainer, double unfrozen, Ring replicas)
 {
     Parallel p = job->layout;
     double updates = job->work.requests, own = unfrozen / (p.tensor * p.pipeline);
     double reductions = p.zero == 0 ? 2 * updates : p.zero == 1 ? updates : job->micro_batches;
-    collect(job, TRAFFIC_GRADIENTS, replica_ring(p), reductions * own * sizeof(float),
+    collect(job, TRAFFIC_GRADIENTS, replicas, reductions * own * sizeof(float),
             reductions * job->blocks);
     if (p.zero == 1 || p.zero == 2)
-        collect(job, TRAFFIC_WEIGHTS, replica_ring(p), updates * own * job->element,
+        collect(job, TRAFFIC_WEIGHTS, replicas, updates * own * job->element,
                 updates * job->blocks);
-    double stepped = updates * own / (p.zero ? p.data * p.context : 1);
+    double stepped = updates * own / (p.zero ? replicas.size : 1);
     double accumulated = 2 * job->micro_batches * own * sizeof(float);
     job->cost->computing += (stepped * UPDATE_BYTES + accumulated) / job->speeds.memory;
     int on_host = 2 * (trainer->optimizer.name == OPTIMIZER_ADAMW) + (trainer->ema > 0);
@@ -239,7 +248,13 @@ void cost_add_training(Cost *cost, const Plan *plan, Role role)
     bool is_cut = plan_ranks(plan, role) > 1 || job.micro_batches > job.work.requests;
     if (role == POLICY && experts.count && balance && is_cut) /* A pass counts the choices. */
         run_passes(&job, (Effort){1, 1, 0}, 1, 0);
-    update(&job, trainer, (double)m->unfrozen);
+    Ring replicas = replica_ring(job.layout);
+    int peers = parallel_expert_peers(job.layout);
+    double spread = peers > 1 && trains_all ? job.in_experts : 0;
+    update(&job, trainer, (double)m->unfrozen - spread, replicas);
+    if (spread)
+        update(&job, trainer, spread / peers,
+               (Ring){replicas.size / peers, replicas.stride * peers});
     if (job.shape->tied && trains_all)
         send(&job, TRAFFIC_GRADIENTS, pipeline_ring(job.layout),
              job.work.requests * job.in_head / job.layout.tensor * sizeof(float), 0);

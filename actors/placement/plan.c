@@ -135,7 +135,7 @@ static bool samples_exactly(const Plan *plan)
         return true;
     return from->device == to->device && from->precision == to->precision &&
            from->parallel.tensor == to->parallel.tensor && to->parallel.tensor <= 2 &&
-           parallel_expert_groups(from->parallel) == parallel_expert_groups(to->parallel) &&
+           parallel_tensor_groups(from->parallel) == parallel_tensor_groups(to->parallel) &&
            !plan->config.rl.max_staleness &&
            (card == HOST || (first_unlike(plan, GENERATOR, card) == card &&
                              first_unlike(plan, POLICY, card) == card));

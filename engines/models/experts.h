@@ -17,7 +17,8 @@ typedef struct {
 typedef struct {
     Layer router;
     Var **up, **down; /* Each expert's weights; `up` gives [gate, up]. */
-    Share held;       /* The experts of which this tensor rank has all or a part. */
+    Share held;       /* The experts of which this rank has all or a part. */
+    Share reached;    /* Those of it and its expert peers. */
 } Experts;
 
 static inline void experts_release(Experts *experts)

@@ -14,10 +14,15 @@ static size_t room_for(const Model *model, const Param *param)
     return param->is_held ? ROUND_UP(size, PARAM_ALIGNMENT) : 0;
 }
 
-static size_t sharded_size(const Model *model, size_t whole, int stage)
+/* What is left of the whole units that end at this offset, if ZeRO reaches `stage`. */
+static size_t sharded_size(const Model *model, bool frozen, size_t whole, int stage)
 {
     const Mesh *mesh = model->mesh;
-    return mesh->layout.zero >= stage ? whole / (size_t)mesh->replicas.size : whole;
+    Extent end = model->flats[frozen].units[unit_end(model)];
+    size_t common = MIN(whole, end.first + end.count);
+    return mesh->layout.zero < stage ? whole
+                                     : common / (size_t)mesh->replicas.size +
+                                           (whole - common) / (size_t)mesh->expert_replicas.size;
 }
 
 static void lay_out(Model *model, bool frozen)
@@ -43,7 +48,7 @@ static void lay_out(Model *model, bool frozen)
     for (size_t i = 0; i < model->n_params; i++)
         if (model->params[i]->frozen == frozen)
             model->params[i]->offset += flat->units[model->params[i]->unit].first;
-    (frozen ? &model->base : &model->weights)->size = sharded_size(model, flat->size, 3);
+    (frozen ? &model->base : &model->weights)->size = sharded_size(model, frozen, flat->size, 3);
 }
 
 void flat_lay_out(Model *model)
@@ -55,7 +60,8 @@ void flat_lay_out(Model *model)
 
 Tensor flat_mirror_shape(const Model *model, DType dtype, int stage)
 {
-    return (Tensor){.size = sharded_size(model, model->flats[false].size, stage), .dtype = dtype};
+    return (Tensor){.size = sharded_size(model, false, model->flats[false].size, stage),
+                    .dtype = dtype};
 }
 
 static size_t unpadded_size(const Model *model, int unit)
@@ -98,17 +104,17 @@ Tensor unit_in(const Model *model, bool frozen, int unit, Tensor buffer)
 static Extent own_part(const Model *model, bool frozen, int unit)
 {
     Extent run = model->flats[frozen].units[unit];
-    size_t count = sharded_size(model, run.count, 1);
-    return (Extent){
-        run.first + (count < run.count ? count * (size_t)model->mesh->replicas.rank : 0), count};
+    const Group *replicas = unit_replicas(model, unit);
+    size_t count = run.count / (size_t)(model->mesh->layout.zero ? replicas->size : 1);
+    return (Extent){run.first + (count < run.count ? count * (size_t)replicas->rank : 0), count};
 }
 
 /* `run` counts as in a whole buffer. */
 static Tensor find(const Model *model, bool frozen, int unit, Tensor buffer, Extent run)
 {
     if (run.count && !flat_is_whole(model, frozen, buffer))
-        run.first = sharded_size(model, model->flats[frozen].units[unit].first, 1) + run.first -
-                    own_part(model, frozen, unit).first;
+        run.first = sharded_size(model, frozen, model->flats[frozen].units[unit].first, 1) +
+                    run.first - own_part(model, frozen, unit).first;
     return tensor_run(buffer, run.count ? run.first : 0, run.count);
 }
 

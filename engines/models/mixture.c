@@ -107,7 +107,7 @@ Experts declare_experts(Model *model, const char *scope)
 Stacked find_stacked(const Model *model, const Param *param, const Segment *segment)
 {
     Stacked stacked = {.info = segment_info(param, segment)};
-    int block = param->unit - UNIT_FIRST_BLOCK, parts = param->n_segments;
+    int block = unit_block(model, param->unit), parts = param->n_segments;
     if (param->experts) {
         snprintf(stacked.name, sizeof stacked.name, "model.layers.%d.mlp.experts.%s", block,
                  parts == 2 ? "gate_up_proj" : "down_proj");

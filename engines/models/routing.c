@@ -1,5 +1,6 @@
 #include "engines/models/routing.h"
 
+#include "engines/tensor/exchange.h"
 #include "engines/tensor/mirrored.h"
 
 /* The tensor ranks all route the same rows, so the first alone answers for their balance. */
@@ -48,11 +49,11 @@ static Var *route(Pass *pass, Var *logits, Tensor chosen, bool renormalizes)
     return weights;
 }
 
-/* A copy of a row for each of its experts that this rank holds, sorted by expert and then by row.
+/* A copy of a row for each of its experts that this rank reaches, sorted by expert and then by row.
  */
 typedef struct {
-    Share held;
-    Share *copies; /* Those of each held expert. */
+    Share reached;
+    Share *copies; /* Those of each of those experts. */
     int n_copies;
     Tensor sources; /* Each copy's row. */
     Tensor places;  /* Shaped as `chosen`: which copy each choice is, or -1. */
@@ -61,7 +62,7 @@ typedef struct {
 /* No routing gives more copies, nor more to one expert. */
 static void imagine_worst(Dispatch *d, Tensor chosen)
 {
-    int busy = MIN(chosen.cols, d->held.count);
+    int busy = MIN(chosen.cols, d->reached.count);
     for (int e = 0; e < busy; e++)
         d->copies[e] = (Share){e * chosen.rows, chosen.rows};
     d->n_copies = busy * chosen.rows;
@@ -73,12 +74,12 @@ static void sort_choices(Dispatch *d, int32_t *choices, int32_t *sources, int ro
     for (int i = rows * each - 1; i >= 0; i--) {
         /* After a device's failure, downloads give zeros: one expert, again and again. */
         bool repeats = i % each && choices[i] == choices[i - 1];
-        int own = choices[i] - d->held.first;
-        choices[i] = !repeats && own >= 0 && own < d->held.count ? own : -1;
+        int own = choices[i] - d->reached.first;
+        choices[i] = !repeats && own >= 0 && own < d->reached.count ? own : -1;
         if (choices[i] >= 0)
             d->copies[own].count++;
     }
-    for (Share *copies = d->copies; copies < d->copies + d->held.count; copies++) {
+    for (Share *copies = d->copies; copies < d->copies + d->reached.count; copies++) {
         int count = copies->count;
         *copies = (Share){d->n_copies, 0};
         d->n_copies += count;
@@ -92,9 +93,9 @@ static void sort_choices(Dispatch *d, int32_t *choices, int32_t *sources, int ro
     }
 }
 
-static Dispatch plan_dispatch(Pass *pass, Tensor chosen, Share held)
+static Dispatch plan_dispatch(Pass *pass, Tensor chosen, Share reached)
 {
-    Dispatch d = {held, NEW(Share, held.count)};
+    Dispatch d = {reached, NEW(Share, reached.count)};
     int32_t *choices = NULL, *sources = NULL;
     if (pass->device->kernels->shapes_only) {
         imagine_worst(&d, chosen);
@@ -123,7 +124,8 @@ static void copy_rows_backward(Pass *pass, const Node *node)
 static Var *copy_rows(Pass *pass, Var *x, const Dispatch *d)
 {
     Var *y = pass_var(pass, d->n_copies, x->value.cols);
-    LAUNCH(pass->device, gather, y->value, x->value, d->sources, false);
+    if (d->n_copies)
+        LAUNCH(pass->device, gather, y->value, x->value, d->sources, false);
     pass_record(pass,
                 (Node){.backward = copy_rows_backward, .out = y, .in = {x}, .saved = d->places});
     return y;
@@ -147,12 +149,12 @@ static void expert_linear_backward(Pass *pass, const Node *node)
 }
 
 /* An expert without rows writes no gradient, which gradients.c takes for zeros. */
-static Var *expert_linear(Pass *pass, Var *x, Var *const *weights, const Dispatch *d)
+static Var *expert_linear(Pass *pass, Var *x, Var *const *weights, Share held, const Share *copies)
 {
-    weights += d->held.first;
-    Var *y = pass_var(pass, d->n_copies, weights[0]->value.rows);
-    for (int e = 0; e < d->held.count; e++) {
-        Share rows = d->copies[e];
+    weights += held.first;
+    Var *y = pass_var(pass, x->value.rows, weights[0]->value.rows);
+    for (int e = 0; e < held.count; e++) {
+        Share rows = copies[e];
         if (!rows.count)
             continue;
         device_linear(pass->device, some_rows(y->value, rows), some_rows(x->value, rows),
@@ -166,25 +168,49 @@ static Var *expert_linear(Pass *pass, Var *x, Var *const *weights, const Dispatc
     return y;
 }
 
+/* x has `copies[e]` for each expert of this rank, and may have no rows at all. */
+static Var *run_experts(Pass *pass, const Experts *experts, Activation activation, Var *x,
+                        const Share *copies)
+{
+    if (!x->value.rows)
+        return x;
+    Var *up = expert_linear(pass, x, experts->up, experts->held, copies);
+    return expert_linear(pass, gate(pass, up, activation), experts->down, experts->held, copies);
+}
+
+/* The same where the experts are spread over the peers. */
+static Var *run_with_peers(Pass *pass, const Experts *experts, Activation activation, Var *x,
+                           const Dispatch *d)
+{
+    Exchange exchange = exchange_begin(pass, &pass->mesh->expert_peers, d->copies, d->reached.count,
+                                       d->places.rows, MIN(d->places.cols, experts->held.count));
+    Share *arrivals = NEW(Share, experts->held.count);
+    exchange_arrivals(&exchange, arrivals);
+    Var *results =
+        run_experts(pass, experts, activation, send_to_experts(pass, &exchange, x), arrivals);
+    results = return_from_experts(pass, &exchange, results, d->n_copies);
+    free(arrivals);
+    exchange_end(&exchange);
+    return results;
+}
+
 static void mix_backward(Pass *pass, const Node *node)
 {
     Var *results = node->in[0], *weights = node->in[1], *residual = node->in[2];
     weights->grad = pass_scratch(pass, weights->value); /* In F32. */
     Tensor dweights = pass_sole_gradient(pass, weights);
     Tensor dresults = pass_sole_gradient(pass, results);
-    LAUNCH(pass->device, mix_backward, dresults, dweights, node->out->grad, value_of(results),
+    LAUNCH(pass->device, mix_backward, dresults, dweights, node->out->grad, results->value,
            node->saved, weights->value);
     if (residual)
         pass_to_residual(pass, residual, node->out->grad);
 }
 
-/* `results` is NULL if no row chose an expert of this rank. */
 static Var *mix(Pass *pass, Var *results, Var *weights, Tensor places, Var *residual, int width)
 {
     bool is_whole = pass->mesh->tensor.size == 1;
     Var *y = (is_whole ? pass_var : pass_passing_var)(pass, places.rows, width);
-    LAUNCH(pass->device, mix, y->value, value_of(results), places, weights->value,
-           value_of(residual));
+    LAUNCH(pass->device, mix, y->value, results->value, places, weights->value, value_of(residual));
     pass_record(pass, (Node){.backward = mix_backward,
                              .out = y,
                              .in = {results, weights, residual},
@@ -203,12 +229,11 @@ Var *mixture_of_experts(Pass *pass, const Model *model, const Experts *experts, 
     Tensor chosen = pass_typed_var(pass, I32, joined->value.rows, shape->experts.chosen)->value;
     Var *weights = route(pass, logits, chosen, shape->experts.renormalizes);
 
-    Dispatch d = plan_dispatch(pass, chosen, experts->held);
-    Var *results = NULL;
-    if (d.n_copies) {
-        Var *up = expert_linear(pass, copy_rows(pass, joined, &d), experts->up, &d);
-        results = expert_linear(pass, gate(pass, up, shape->activation), experts->down, &d);
-    }
+    Dispatch d = plan_dispatch(pass, chosen, experts->reached);
+    Var *copies = copy_rows(pass, joined, &d);
+    Var *results = pass->mesh->expert_peers.size > 1
+                       ? run_with_peers(pass, experts, shape->activation, copies, &d)
+                       : run_experts(pass, experts, shape->activation, copies, d.copies);
     free(d.copies);
 
     if (ranks->size == 1)

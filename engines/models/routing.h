@@ -13,7 +13,8 @@ typedef struct Balance {
 } Balance;
 
 /* residual + the weighted sum of the chosen experts' gated MLPs of x. The residual may be NULL.
- * Every tensor rank routes the rows of all, and computes its own experts or its own part of them.
+ * Every tensor rank routes the rows of all, and computes its own experts or its own part of them,
+ * also for the rows of its expert peers.
  */
 Var *mixture_of_experts(Pass *pass, const Model *model, const Experts *experts, Var *x,
                         Var *residual);

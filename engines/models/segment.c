@@ -131,8 +131,9 @@ static void collect_piece(const Piece *p)
     const Mesh *mesh = r->model->mesh;
     size_t bytes = (size_t)p->outputs.count * p->inputs * sizeof(float);
     bool is_whole = flat_is_whole(r->model, r->param->frozen, r->buffer);
-    bool has_all = is_whole && mesh->replicas.size == mesh->all.size;
-    bool gives = param_is_first_copy(r->model, r->param) && (!is_whole || mesh->replicas.rank == 0);
+    const Group *replicas = unit_replicas(r->model, r->param->unit);
+    bool has_all = is_whole && replicas->size == mesh->all.size;
+    bool gives = param_is_first_copy(r->model, r->param) && (!is_whole || replicas->rank == 0);
     if (!has_all)
         memset(p->plain, 0, bytes);
     if (has_all || (gives && holds_any(p))) {

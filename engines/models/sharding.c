@@ -11,7 +11,7 @@ int unit_owner(const Model *model, Parallel layout, int unit)
 {
     int stage = 0;
     while (stage + 1 < stage_count(layout) &&
-           unit >= UNIT_FIRST_BLOCK + stage_blocks(&model->shape, layout, stage + 1).first)
+           unit_block(model, unit) >= stage_blocks(&model->shape, layout, stage + 1).first)
         stage++;
     return stage % layout.pipeline;
 }
@@ -29,24 +29,38 @@ bool unit_is_held(const Model *model, int unit)
 }
 
 /* The tensor ranks that divide a parameter: all of them, or its expert's group. */
-static Share holders_of(const Param *param, Parallel layout)
+static int ranks_dividing(const Param *param, Parallel layout)
 {
-    if (!param->experts)
-        return (Share){0, layout.tensor};
-    int groups = parallel_expert_groups(layout);
-    return share_of(layout.tensor, groups, param->expert / (param->experts / groups));
+    return layout.tensor / (param->experts ? parallel_tensor_groups(layout) : 1);
 }
 
-static bool is_among(Share ranks, int rank)
+/* Experts go first to the groups of tensor ranks, and each group's then to its peers. */
+static Share experts_reached(int count, Parallel layout, int rank)
 {
-    return rank >= ranks.first && rank < ranks.first + ranks.count;
+    int groups = parallel_tensor_groups(layout);
+    return share_of(count, groups, rank % layout.tensor / (layout.tensor / groups));
+}
+
+static Share experts_held(int count, Parallel layout, int rank)
+{
+    int peers = parallel_expert_peers(layout);
+    Share reached = experts_reached(count, layout, rank);
+    Share own = share_of(reached.count, peers, parallel_replica(layout, rank) % peers);
+    return (Share){reached.first + own.first, own.count};
+}
+
+static bool is_of_absent_expert(const Param *param, Parallel layout, int rank)
+{
+    return param->experts &&
+           !share_overlap(experts_held(param->experts, layout, rank), (Share){param->expert, 1})
+                .count;
 }
 
 bool param_is_held(const Model *model, const Param *param)
 {
     const Mesh *mesh = model->mesh;
     return unit_is_held(model, param->unit) &&
-           is_among(holders_of(param, mesh->layout), mesh->tensor.rank);
+           !is_of_absent_expert(param, mesh->layout, mesh->all.rank);
 }
 
 bool param_is_first_copy(const Model *model, const Param *param)
@@ -56,24 +70,29 @@ bool param_is_first_copy(const Model *model, const Param *param)
            (param->axis != SPLIT_NONE || mesh->tensor.rank == 0);
 }
 
+static Region part_of(const Param *param, const Segment *segment, int stripe, int parts, int part)
+{
+    int each = segment->all_outputs / segment_stripes(segment);
+    Share outputs = param->axis == SPLIT_OUTPUTS ? share_of(each, parts, part) : (Share){0, each};
+    Share inputs = param->axis == SPLIT_INPUTS ? share_of(segment->all_inputs, parts, part)
+                                               : (Share){0, segment->all_inputs};
+    return (Region){{stripe * each + outputs.first, outputs.count}, inputs, stripe * outputs.count};
+}
+
 Region segment_region(const Param *param, const Segment *segment, int stripe, Parallel layout,
                       int rank)
 {
-    Share holders = holders_of(param, layout);
-    int ranks = holders.count, own = rank % ranks;
-    int each = segment->all_outputs / segment_stripes(segment);
-    Share outputs = param->axis == SPLIT_OUTPUTS ? share_of(each, ranks, own) : (Share){0, each};
-    Share inputs = param->axis == SPLIT_INPUTS ? share_of(segment->all_inputs, ranks, own)
-                                               : (Share){0, segment->all_inputs};
-    if (!is_among(holders, rank))
-        outputs = (Share){0};
-    return (Region){{stripe * each + outputs.first, outputs.count}, inputs, stripe * outputs.count};
+    int parts = ranks_dividing(param, layout);
+    Region region = part_of(param, segment, stripe, parts, rank % parts);
+    if (is_of_absent_expert(param, layout, rank))
+        region.outputs.count = 0;
+    return region;
 }
 
 Region segment_own_region(const Model *model, const Param *param, const Segment *segment,
                           int stripe)
 {
-    return segment_region(param, segment, stripe, model->mesh->layout, model->mesh->tensor.rank);
+    return segment_region(param, segment, stripe, model->mesh->layout, model->mesh->all.rank);
 }
 
 /* GPT-2 keeps queries, keys and values in one tensor. */
@@ -88,15 +107,13 @@ static void narrow(const Model *model, Var *var, int unit, Split split)
     if (!var)
         return;
     Param *param = param_of(var);
-    Parallel layout = model->mesh->layout;
-    Share holders = holders_of(param, layout);
-    int rows = 0, cols = 0;
+    int parts = ranks_dividing(param, model->mesh->layout), rows = 0, cols = 0;
     param->unit = unit;
     param->axis = split;
     param->most_rows = 0;
     for (Segment *s = param->segments; s < param->segments + param->n_segments; s++) {
         Region own = segment_own_region(model, param, s, 0);
-        Region largest = segment_region(param, s, 0, layout, holders.first + holders.count - 1);
+        Region largest = part_of(param, s, 0, parts, parts - 1);
         s->first = rows;
         s->outputs = own.outputs.count * segment_stripes(s);
         rows += s->outputs;
@@ -115,18 +132,20 @@ static void narrow_layer(const Model *model, Layer *layer, int unit, Split split
     layer->split = model->mesh->tensor.size > 1 ? split : SPLIT_NONE;
 }
 
-static void narrow_experts(const Model *model, Experts *experts, int unit)
+static void narrow_experts(const Model *model, Experts *experts, int block)
 {
-    const Group *ranks = &model->mesh->tensor;
-    int count = model->shape.experts.count, groups = parallel_expert_groups(model->mesh->layout);
+    const Mesh *mesh = model->mesh;
+    int count = model->shape.experts.count;
     if (!experts->router.weight)
         return;
-    assert(count % groups == 0 && ranks->size % groups == 0);
-    experts->held = share_of(count, groups, ranks->rank / (ranks->size / groups));
-    narrow_layer(model, &experts->router, unit, SPLIT_NONE);
+    assert(count % parallel_expert_groups(mesh->layout) == 0);
+    assert(mesh->expert_peers.size == 1 || mesh->layout.zero < 2);
+    experts->reached = experts_reached(count, mesh->layout, mesh->all.rank);
+    experts->held = experts_held(count, mesh->layout, mesh->all.rank);
+    narrow_layer(model, &experts->router, UNIT_FIRST_BLOCK + block, SPLIT_NONE);
     for (int e = 0; e < count; e++) {
-        narrow(model, experts->up[e], unit, SPLIT_OUTPUTS);
-        narrow(model, experts->down[e], unit, SPLIT_INPUTS);
+        narrow(model, experts->up[e], unit_of_experts(model, block), SPLIT_OUTPUTS);
+        narrow(model, experts->down[e], unit_of_experts(model, block), SPLIT_INPUTS);
     }
 }
 
@@ -161,7 +180,7 @@ void model_shard(Model *model)
         narrow_layer(model, &b->mlp_norm, unit, SPLIT_NONE);
         narrow_layer(model, &b->up, unit, SPLIT_OUTPUTS);
         narrow_layer(model, &b->down, unit, SPLIT_INPUTS);
-        narrow_experts(model, &b->experts, unit);
+        narrow_experts(model, &b->experts, unit - UNIT_FIRST_BLOCK);
     }
     narrow_layer(model, &model->final_norm, end, SPLIT_NONE);
     narrow_layer(model, &model->pooler, end, SPLIT_NONE);

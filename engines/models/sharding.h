@@ -1,7 +1,8 @@
 /* Which ranks hold which part of each parameter. The families know nothing of it.
  *
  * Parameters come in units, which pipeline stages hold and ZeRO moves whole: the token table, the
- * rest of what precedes the blocks, each block, and what follows them. */
+ * rest of what precedes the blocks, each block, and what follows them. Where replicas
+ * hold different experts, each block's experts are a further unit, after all those. */
 #pragma once
 
 #include "engines/models/model.h"
@@ -15,7 +16,24 @@ static inline int unit_end(const Model *model)
 
 static inline int unit_count(const Model *model)
 {
-    return unit_end(model) + 1;
+    return unit_end(model) + 1 + (model->mesh->expert_peers.size > 1 ? model->shape.blocks : 0);
+}
+
+static inline int unit_of_experts(const Model *model, int block)
+{
+    return (model->mesh->expert_peers.size > 1 ? unit_end(model) + 1 : UNIT_FIRST_BLOCK) + block;
+}
+
+/* Of a block's unit, or of its experts'. */
+static inline int unit_block(const Model *model, int unit)
+{
+    return unit - (unit > unit_end(model) ? unit_end(model) + 1 : UNIT_FIRST_BLOCK);
+}
+
+/* The ranks that train the same weights of the unit. */
+static inline const Group *unit_replicas(const Model *model, int unit)
+{
+    return unit > unit_end(model) ? &model->mesh->expert_replicas : &model->mesh->replicas;
 }
 
 static inline bool unit_is_block(const Model *model, int unit)
@@ -33,14 +51,15 @@ bool model_ties_head(const Model *model);
 /* Whether no earlier tensor or pipeline rank has the same elements. */
 bool param_is_first_copy(const Model *model, const Param *param);
 
-/* What a tensor rank has of one stripe of a checkpoint's tensor, as [outputs, inputs]. */
+/* What a rank has of one stripe of a checkpoint's tensor, as [outputs, inputs]. */
 typedef struct {
     Share outputs, inputs;
     int row; /* Where that starts in the rank's share of the segment. */
 } Region;
 
 /* It has no outputs if the parameter is an expert's that other ranks hold. */
-Region segment_region(const Param *param, const Segment *segment, int stripe, Parallel layout, int rank);
+Region segment_region(const Param *param, const Segment *segment, int stripe, Parallel layout,
+                      int rank);
 Region segment_own_region(const Model *model, const Param *param, const Segment *segment,
                           int stripe);
 

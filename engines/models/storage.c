@@ -17,8 +17,9 @@ void model_spread_update(const Model *model)
         return;
     Transfer last = 0;
     for (int unit = 0; unit < unit_count(model); unit++)
-        if (model->flats[false].units[unit].count)
-            last = group_all_gather(&mesh->replicas, unit_in(model, false, unit, model->weights),
+        if (model->flats[false].units[unit].count && unit_replicas(model, unit)->size > 1)
+            last = group_all_gather(unit_replicas(model, unit),
+                                    unit_in(model, false, unit, model->weights),
                                     unit_part_in(model, false, unit, model->weights));
     mesh_wait(mesh, last);
 }

@@ -5,7 +5,7 @@
 
 enum { TENSOR = 1, CONTEXT = 2, DATA = 4, PIPELINE = 8, ALL_AXES = 15 };
 
-const Mesh MESH_ALONE = {.layout = {1, 1, 1, 1, 1, 0},
+const Mesh MESH_ALONE = {.layout = {1, 1, 1, 1, 1, 0, 1},
                          .all = {&MESH_ALONE, .size = 1},
                          .data = {&MESH_ALONE, .size = 1},
                          .tensor = {&MESH_ALONE, .size = 1},
@@ -13,7 +13,9 @@ const Mesh MESH_ALONE = {.layout = {1, 1, 1, 1, 1, 0},
                          .pipeline = {&MESH_ALONE, .size = 1},
                          .sequence = {&MESH_ALONE, .size = 1},
                          .replicas = {&MESH_ALONE, .size = 1},
-                         .ends = {&MESH_ALONE, .size = 1}};
+                         .ends = {&MESH_ALONE, .size = 1},
+                         .expert_peers = {&MESH_ALONE, .size = 1},
+                         .expert_replicas = {&MESH_ALONE, .size = 1}};
 
 typedef struct {
     Mesh *mesh;
@@ -64,6 +66,31 @@ static Status form_ends(Mesh *mesh, Error *err)
                : OK;
 }
 
+static Status form_expert_groups(Mesh *mesh, Error *err)
+{
+    const Group *replicas = &mesh->replicas;
+    int peers = parallel_expert_peers(mesh->layout), own = replicas->rank % peers;
+    assert(replicas->size % peers == 0);
+    if (peers == 1 || peers == replicas->size) {
+        Group alone = {mesh, .size = 1};
+        mesh->expert_peers = peers == 1 ? alone : *replicas;
+        mesh->expert_replicas = peers == 1 ? *replicas : alone;
+        return OK;
+    }
+    mesh->expert_peers = (Group){mesh, .rank = own, .size = peers};
+    mesh->expert_replicas =
+        (Group){mesh, .rank = replicas->rank / peers, .size = replicas->size / peers};
+    mesh->n_channels += 2;
+    if (!mesh->collectives)
+        return OK;
+    /* A group's colour is its first rank. */
+    int rank = mesh->all.rank, stride = mesh->tensor.size;
+    TRY(mesh->collectives->split(mesh->world, &mesh->expert_peers.channel, rank - own * stride,
+                                 err));
+    return mesh->collectives->split(mesh->world, &mesh->expert_replicas.channel,
+                                    rank - (replicas->rank - own) * stride, err);
+}
+
 static Status form_groups(Mesh *mesh, int rank, Error *err)
 {
     Forming f = {mesh, rank};
@@ -76,6 +103,7 @@ static Status form_groups(Mesh *mesh, int rank, Error *err)
     TRY(form(&f, &mesh->replicas, DATA | CONTEXT, err));
     TRY(form_ends(mesh, err));
     mesh->n_channels = __builtin_popcount(f.formed & ~1U) + (mesh->pipeline.size > 2);
+    TRY(form_expert_groups(mesh, err));
     int words = mesh->device->kernels->staging_bytes / (int)sizeof(int32_t);
     mesh->staging = tensor_shape(I32, 1, mesh->all.size > 1 ? words : 0);
     return device_allocate_scratch(mesh->device, &mesh->staging, err);

@@ -22,6 +22,8 @@ struct Mesh {
     Group sequence; /* Context x tensor: between blocks, each has some of the rows. */
     Group replicas; /* Data x context: they train the same weights. */
     Group ends;     /* The first and the last pipeline stage, which tie their embeddings. */
+    /* The replicas again, in two directions: those with other experts, and those with the same. */
+    Group expert_peers, expert_replicas;
     int n_channels; /* That those groups have between them. */
     Tensor staging; /* That the host's values pass through. */
 };

@@ -42,9 +42,10 @@ static Region exported(const Cursor *c, Parallel source, int rank)
     if (at.pipeline != unit_owner(c->model, source, param->unit) ||
         (param->axis == SPLIT_NONE && at.tensor > 0))
         return (Region){0};
-    Region all = segment_region(param, c->rows.segment, c->stripe, source, at.tensor);
-    Share rows = share_of(all.outputs.count, source.data * source.context,
-                          at.data * source.context + at.context);
+    Region all = segment_region(param, c->rows.segment, c->stripe, source, rank);
+    int peers = param->experts ? parallel_expert_peers(source) : 1;
+    Share rows = share_of(all.outputs.count, source.data * source.context / peers,
+                          parallel_replica(source, rank) / peers);
     return (Region){{all.outputs.first + rows.first, rows.count}, all.inputs, all.row + rows.first};
 }
 

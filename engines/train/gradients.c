@@ -95,7 +95,7 @@ static void zero_unwritten(const Model *model, Var *var)
 static void reduce_whole(Gradients *g, int unit)
 {
     const Model *model = g->model;
-    const Group *replicas = &model->mesh->replicas;
+    const Group *replicas = unit_replicas(model, unit);
     Tensor whole = unit_in(model, false, unit, g->sums);
     if (replicas->size == 1 || !whole.size)
         return;
@@ -111,7 +111,7 @@ static void reduce_whole(Gradients *g, int unit)
 static void keep_own_part(const Gradients *g, int unit)
 {
     const Model *model = g->model;
-    const Group *replicas = &model->mesh->replicas;
+    const Group *replicas = unit_replicas(model, unit);
     Tensor whole = unit_in(model, false, unit, g->sums);
     size_t part = whole.size / (size_t)replicas->size, first = part * (size_t)replicas->rank;
     LAUNCH(model->device, zero, tensor_run(whole, 0, first));
@@ -159,7 +159,7 @@ void gradients_begin(Gradients *g)
     for (int unit = 0; unit < unit_count(model); unit++) {
         if (g->passing.size && !unit_is_block(model, unit))
             clear_passing(g, unit);
-        else if (!g->passing.size && g->is_reduced && model->mesh->replicas.size > 1)
+        else if (!g->passing.size && g->is_reduced && unit_replicas(model, unit)->size > 1)
             keep_own_part(g, unit);
     }
 }
@@ -176,6 +176,8 @@ void gradients_at_edge(Gradients *g, int block, BlockEdge edge, bool is_last_pas
         if (block == g->model->shape.blocks - 1)
             reduce_whole(g, unit_end(g->model));
         reduce_whole(g, unit);
+        if (unit_of_experts(g->model, block) != unit)
+            reduce_whole(g, unit_of_experts(g->model, block));
     }
 }
 
@@ -216,8 +218,8 @@ static void sum_copies(const Gradients *g)
 
 static bool counts_here(const Model *model, const Param *param)
 {
-    const Mesh *mesh = model->mesh;
-    return param_is_first_copy(model, param) && (mesh->layout.zero || mesh->replicas.rank == 0);
+    return param_is_first_copy(model, param) &&
+           (model->mesh->layout.zero || unit_replicas(model, param->unit)->rank == 0);
 }
 
 static double norm_of_all(const Gradients *g)

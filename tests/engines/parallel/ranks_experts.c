@@ -8,7 +8,13 @@ static const double ROUNDING = 1e-5; /* Sums in another order, over three blocks
 /* Data, tensor, pipeline, context, virtual stages, ZeRO, expert. */
 static const Parallel LAYOUTS[] = {
     {1, 2, 1, 1, 1, 0, 1}, {1, 2, 1, 1, 1, 0, 2}, {2, 1, 1, 1, 1, 2, 1}, {1, 1, 2, 1, 1, 0, 1},
-    {1, 1, 1, 2, 1, 1, 1}, {1, 4, 1, 1, 1, 0, 2}, {2, 2, 1, 1, 1, 3, 2},
+    {2, 1, 1, 1, 1, 0, 2}, {1, 1, 1, 2, 1, 1, 2}, {1, 4, 1, 1, 1, 0, 2}, {2, 2, 1, 1, 1, 3, 2},
+    {4, 1, 1, 1, 1, 1, 2}, {2, 2, 1, 1, 1, 0, 4},
+#ifndef FEW
+    {4, 1, 1, 1, 1, 0, 2}, {4, 1, 1, 1, 1, 1, 4}, {2, 1, 2, 1, 1, 1, 2}, {2, 1, 1, 2, 1, 0, 4},
+    {2, 1, 1, 2, 1, 1, 2}, {4, 2, 1, 1, 1, 1, 4}, {2, 2, 2, 1, 1, 0, 4}, {8, 1, 1, 1, 1, 0, 8},
+    {2, 4, 1, 1, 1, 1, 8}, {4, 1, 2, 1, 1, 1, 2},
+#endif
 };
 
 typedef void Check(Device *, const Mesh *, uint64_t seed);
@@ -30,7 +36,12 @@ static void on_every_layout(Check *check)
 static Recipe recipe_for(uint64_t seed, ModelUse use)
 {
     Shape shape = {"mixtral", false, VOCABULARY + 1, 3}; /* Two of eight experts. */
-    return (Recipe){shape, use, true, between(seed, 1, 0, 3) == 0, between(seed, 2, 0, 1)};
+    return (Recipe){shape,
+                    use,
+                    true,
+                    between(seed, 1, 0, 3) == 0,
+                    between(seed, 2, 0, 1),
+                    between(seed, 3, 0, 3) == 0};
 }
 
 static Model first_moments(const Trainer *t)
@@ -46,7 +57,8 @@ static void assert_same_step(Trainer pair[2], const Batch *batch, LossKind kind,
     LossStats stats[2] = {0};
     double norms[2];
     for (int i = 0; i < 2; i++) {
-        assert_ok(runner_loss(pair[i].runner, batch, &loss, true, 0, &stats[i], &err));
+        for (int losses = coef ? 1 : 2; losses > 0; losses--)
+            assert_ok(runner_loss(pair[i].runner, batch, &loss, true, 0, &stats[i], &err));
         norms[i] = optimizer_step(pair[i].optimizer, 0.01);
     }
     assert_true((stats[1].balance > 0) == (coef > 0));
@@ -69,6 +81,7 @@ static void check_training(Device *device, const Mesh *mesh, uint64_t layout)
         assert_same_step(pair, &uneven, kinds[k], 0.7);
         assert_same_step(pair, &one, kinds[k], 0.7);
         assert_same_step(pair, &uneven, kinds[k], 0);
+        assert_models_near(*pair[0].model, *pair[1].model, ROUNDING, "weights");
         one.n = 2;
         batch_free(&uneven);
         batch_free(&one);
@@ -97,7 +110,7 @@ static void check_crowding(Device *device, const Mesh *mesh, uint64_t layout)
         }
         model_round_master(t.model);
         Batch batch = {0};
-        for (int i = 0; i < 2; i++)
+        for (int i = 0; i < 2 * mesh->data.size; i++)
             add_sample(&batch, (uint64_t)i, 1, MAX_LENGTH - 1);
         Loss loss = loss_of_kind(LOSS_PREFERENCE);
         for (int balances = 0; balances < 2; balances++) {
