@@ -152,14 +152,20 @@ def test_gradients_with_the_balance_loss(cli, zoo, name, changes):
     assert_follows(BalancedSft(cli.train(rows, settings)))
 
 
-@pytest.mark.parametrize("ranks", [1, 2])
-def test_ppo_samples_what_it_trains(cli, zoo, ranks):
+@pytest.mark.parametrize(
+    "layouts",
+    [
+        layout("policy", tensor=2, expert=2) | layout("generator", expert=2),
+        layout("policy", expert=2) | layout("reference", expert=2),
+    ],
+    ids=["tensor ranks", "data ranks"],
+)
+def test_ppo_samples_what_it_trains(cli, zoo, layouts):
     changes = {
         "steps": 2,
         "batch_size": 3,
         "critic.model": zoo.classifier("llama", **MODELS["mixtral"]),
-        **layout("policy", tensor=ranks, expert=ranks),
-        **layout("generator", tensor=ranks, expert=ranks),
+        **layouts,
     }
     run = cli.train(PROMPTS, ppo(folder_of(zoo, "mixtral"), changes))
     assert run.series("train/logprob_gap") == [0, 0]
@@ -180,7 +186,7 @@ def test_bf16_samples_what_it_trains(cli, zoo):
 def test_a_checkpoint_continues_under_another_layout(cli, zoo, tmp_path):
     changes = {**adamw("policy", 1e-3), "output": tmp_path / "run", "batch_size": 2}
     settings = offline("sft", folder_of(zoo, "mixtral"), changes)
-    cli.train(EXAMPLES, settings | layout("policy", tensor=2, expert=2) | {"steps": 1})
+    cli.train(EXAMPLES, settings | layout("policy", data=2, expert=2, zero=1) | {"steps": 1})
     run = cli.train(EXAMPLES, settings | {"steps": 2})
     assert "checkpoint-1" in run.stderr
     run.folder = settings["output"]
@@ -244,7 +250,8 @@ def test_settings_are_refused_by_name(cli, zoo, editable, name, key, value):
     ("name", "sizes", "words"),
     [
         (None, {"tensor": 2, "expert": 2}, ["has no experts", "parallel.expert=1"]),
-        ("mixtral", {"expert": 2}, ["multiple of expert", "parallel.tensor=2"]),
+        ("mixtral", {"data": 1, "expert": 2}, ["does not divide the 1 ", "parallel.data=2"]),
+        ("mixtral", {"expert": 2, "zero": 3}, ["expert must divide tensor", "parallel.zero=1"]),
         ("mixtral", {"tensor": 2, "expert": 3}, ["the model's 4 experts"]),
     ],
 )

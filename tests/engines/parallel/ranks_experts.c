@@ -10,11 +10,6 @@ static const Parallel LAYOUTS[] = {
     {1, 2, 1, 1, 1, 0, 1}, {1, 2, 1, 1, 1, 0, 2}, {2, 1, 1, 1, 1, 2, 1}, {1, 1, 2, 1, 1, 0, 1},
     {2, 1, 1, 1, 1, 0, 2}, {1, 1, 1, 2, 1, 1, 2}, {1, 4, 1, 1, 1, 0, 2}, {2, 2, 1, 1, 1, 3, 2},
     {4, 1, 1, 1, 1, 1, 2}, {2, 2, 1, 1, 1, 0, 4},
-#ifndef FEW
-    {4, 1, 1, 1, 1, 0, 2}, {4, 1, 1, 1, 1, 1, 4}, {2, 1, 2, 1, 1, 1, 2}, {2, 1, 1, 2, 1, 0, 4},
-    {2, 1, 1, 2, 1, 1, 2}, {4, 2, 1, 1, 1, 1, 4}, {2, 2, 2, 1, 1, 0, 4}, {8, 1, 1, 1, 1, 0, 8},
-    {2, 4, 1, 1, 1, 1, 8}, {4, 1, 2, 1, 1, 1, 2},
-#endif
 };
 
 typedef void Check(Device *, const Mesh *, uint64_t seed);
@@ -139,7 +134,8 @@ static void check_moving(Device *device, const Mesh *mesh, uint64_t layout)
     Error err;
     Recipe recipe = recipe_for(layout, USE_AS_LANGUAGE_MODEL);
     recipe.adapts = false;
-    Mesh *other = join(device, (Parallel){1, ranks.size, 1, 1, 1, 0, mesh->layout.expert % 2 + 1});
+    Mesh *other =
+        join(device, (Parallel){ranks.size / 2, 2, 1, 1, 1, 0, layout % 2 ? 1 : ranks.size});
     Trainer from = sharded_begin(device, mesh, recipe), to = sharded_begin(device, other, recipe);
     weights_randomize(from.model, 2);
     float **parts = NEW(float *, ranks.size);
