@@ -5,8 +5,8 @@
 #include "engines/store/safetensors.h"
 
 /* After the rest of the architecture. */
-void mixture_read_mixtral(Settings *settings, Architecture *shape);
-void mixture_read_qwen3(Settings *settings, Architecture *shape);
+void mixture_read_mixtral(Settings *s, Architecture *a);
+void mixture_read_qwen3(Settings *s, Architecture *a);
 
 bool block_has_experts(const Architecture *shape, int block);
 /* Under the names of the published checkpoints, which have tensors for each expert. */

@@ -3,6 +3,19 @@
 
 #include "engines/models/model.h"
 
+static inline bool param_is_stored(const Model *model, const Param *param)
+{
+    HeadStart start = model->shape.new_head;
+    bool is_new_head =
+        (start == HEAD_OF_ZEROS || start == HEAD_RANDOM) && &param->var == model->head.weight;
+    return !param->is_factor && !param->is_new && !is_new_head;
+}
+
+static inline bool param_is_filled(const Model *model, const Param *param)
+{
+    return param->frozen && model->base_is_filled;
+}
+
 /* Every tensor in the files must be accounted for, and every value finite. An adapter's folder
  * gives its base with the adapter merged in. */
 Status weights_load(Model *model, const char *folder, Error *err);

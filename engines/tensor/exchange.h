@@ -17,10 +17,10 @@ typedef struct {
  * `most` for each of the first `busy` experts of this rank. */
 Exchange exchange_begin(Pass *pass, const Group *peers, const Share *rows, int experts, int most,
                         int busy);
-void exchange_end(Exchange *exchange);
+void exchange_end(Exchange *x);
 
 /* Fills the rows that each of this rank's own experts gets, and returns their sum. */
-int exchange_arrivals(const Exchange *exchange, Share *rows);
+int exchange_arrivals(const Exchange *x, Share *rows);
 Var *send_to_experts(Pass *pass, const Exchange *exchange, Var *x);
 /* Gives as many rows as were sent. */
 Var *return_from_experts(Pass *pass, const Exchange *exchange, Var *x, int rows);
