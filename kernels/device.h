@@ -9,10 +9,16 @@
 /* Rises with every launch in this process, so that a heartbeat can tell slow from stuck. */
 extern atomic_uint_fast64_t kernel_launches;
 
-/* A shape-only or replaying device skips the kernel and its arguments, so those must take no
- * memory. */
-#define LAUNCH(device, kernel, ...) \
-    (device_will_run(device) ? (device)->kernels->kernel((device), __VA_ARGS__) : (void)0)
+/* A shape-only or replaying device skips the kernel. It still evaluates the arguments, since one
+ * that takes memory must be in the plan. */
+#define LAUNCH(device, kernel, ...)                                             \
+    (device_will_run(device) ? (device)->kernels->kernel((device), __VA_ARGS__) \
+                             : skip_launch(0, __VA_ARGS__))
+
+static inline void skip_launch(int first, ...)
+{
+    (void)first;
+}
 
 static inline bool device_will_run(const Device *device)
 {
