@@ -20,7 +20,7 @@ static Status learn(Run *run, Rollout *rollout, Error *err)
     if (rollout->evaluating)
         metrics_set(&run->metrics, "perplexity", exp(stats.loss));
     else if (run->config->pretrain.curriculum.start_length)
-        metrics_set(&run->metrics, "length", rollout->batch.samples[0].reply.n);
+        metrics_set(&run->metrics, "sequence_length", rollout->batch.samples[0].reply.n);
     return OK;
 }
 

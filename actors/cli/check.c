@@ -143,6 +143,7 @@ static Status check(const Config *config, RunInputs *inputs, const Options *opti
     Status status = inputs_load(inputs, config, algorithm, NEED_CONFIG, err);
     warn_of_windows(inputs, config);
     TRY(status);
+    warn_of_idle_settings(inputs, config);
     TRY(plan_make(&plan, config, algorithm, FOR_TRAINING, inputs, machine, err));
     Scoring *scoring;
     status = scoring_open(&scoring, config, inputs, err);

@@ -1,6 +1,7 @@
 #include "actors/config/checks.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "actors/config/cluster_checks.h"
@@ -221,11 +222,15 @@ static Status check_best(const Context *context, const Config *config)
     return status;
 }
 
-static Status check_split(const Context *context, const DataConfig *data)
+static Status check_split(const Context *context, DataConfig *data)
 {
     Holdout holdout;
     if (holdout_parse(&holdout, data->split, 0, context->err))
         return error_wrap(BAD_INPUT, context->err, "%s", place_of(context, "data.", "split"));
+    if (!holdout.sizes[SHARE_EVAL]) {
+        free(data->split);
+        data->split = NULL;
+    }
     if (data->split && data->eval.n)
         return conflict(context, "data.", "split",
                         "data.split and data.eval both give held-out rows; set one to null");
@@ -257,6 +262,10 @@ Status check_run(Config *config, const Settings *settings, const char *source, E
                         "eval.answers needs held-out rows; set data.eval or data.split");
     if (config->algorithm == ALGORITHM_DISTILL && !settings_find(settings, "reference.model"))
         return conflict(context, "", "algorithm", "distill needs its teacher in reference.model");
+    if (config->policy.dropout != 0 && config_is_online(config))
+        return conflict(context, "policy.", "dropout",
+                        "with policy.dropout, the policy would not be "
+                        "the one that drew the replies; it needs custom.rows examples or pairs");
     bool makes_head = config->algorithm == ALGORITHM_MLM || config->algorithm == ALGORITHM_CLASSIFY;
     if (makes_head && (config->policy.lora.rank || config->policy.model.adapter))
         return conflict(context, "policy.", config->policy.lora.rank ? "lora.rank" : "lora.adapter",

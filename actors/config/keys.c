@@ -138,6 +138,10 @@ KeyTable *key_table_create(KeyScope scope)
     KeyTable *table = NEW(KeyTable, 1);
     for (const KeyGroup *group = GROUPS[scope]; group->specs; group++)
         add_group(table, table, group);
+    for (Key *key = table->keys; key < table->keys + table->n && scope != KEYS_RUN; key++) {
+        key->algorithms = EVERY_ALGORITHM;
+        key->is_for_command = true;
+    }
     return table;
 }
 

@@ -114,6 +114,7 @@ typedef struct Key {
     size_t offset; /* In Config, or else in `item`. */
     void *item;
     unsigned algorithms;
+    bool is_for_command;             /* And so for no algorithm. */
     const struct Key *parent;        /* Gives the default, */
     const struct Key *parent_unless; /* unless this key is set. */
     const struct Key *unused_if_key, *stand_in;

@@ -55,7 +55,7 @@ const KeySpec POLICY_KEYS[] = {
     {"dropout", TYPE_NUMBER, IN_TRAINER(dropout), "0",
      "The share of embeddings, attention weights and layer outputs that training zeroes; `model` takes "
      "the rates in config.json.", .range = {0, 1, .below_max = true}, .word = "model",
-     .algorithms = SFT | REWARD_MODEL | PRETRAIN | DISTILL | MLM | CLASSIFY},
+     .algorithms = SFT | REWARD_MODEL | PRETRAIN | DISTILL | MLM | CLASSIFY | CUSTOM},
     {"balance_coef", TYPE_NUMBER, IN_TRAINER(balance_coef), "0",
      "The weight of the loss that spreads tokens over a model's experts; `model` takes "
      "router_aux_loss_coef in config.json.", AT_LEAST(0), .word = "model",

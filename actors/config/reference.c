@@ -60,7 +60,7 @@ static void describe_default(const Key *key, Text *out)
         text_appendf(out, bracketed ? "`[%s]`" : "`%s`", spec->fallback);
     }
     for (AlgorithmKind algorithm = 0; (int)algorithm < N_ALGORITHMS; algorithm++)
-        if (spec->fallback_for[algorithm])
+        if (spec->fallback_for[algorithm] && !key->is_for_command)
             text_appendf(out, "; `%s` for %s", spec->fallback_for[algorithm],
                          algorithm_name(algorithm));
 }

@@ -47,6 +47,15 @@ static Status check_beams(const Context *context, const char *section, Sampling 
     return OK;
 }
 
+/* A run may keep them beside a temperature of 0, for its other section to inherit. */
+static Status check_greedy(const Context *context, const char *section, const Sampling *s)
+{
+    const char *key = s->top_k ? "top_k" : s->top_p < 1 ? "top_p" : NULL;
+    if (*section || s->temperature > 0 || !key || !is_set(context, section, key))
+        return OK;
+    return conflict(context, section, key, "%s is for sampling, and temperature=0 is greedy", key);
+}
+
 static Status check_decay(const Context *context, const char *section, Sampling *s)
 {
     if (s->top_p_decay > 0 && s->temperature == 0) {
@@ -80,5 +89,6 @@ Status check_sampling(const Context *context, const char *section, Sampling *sam
                         "%smax_new_tokens (%d) leaves no room for a prompt in data.max_length (%d)",
                         section, sampling->max_new_tokens, max_length);
     TRY(check_beams(context, section, sampling));
+    TRY(check_greedy(context, section, sampling));
     return check_decay(context, section, sampling);
 }

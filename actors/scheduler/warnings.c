@@ -20,6 +20,15 @@ void warn_of_windows(const RunInputs *inputs, const Config *config)
     }
 }
 
+void warn_of_idle_settings(const RunInputs *inputs, const Config *config)
+{
+    const DataConfig *data = &config->data;
+    if (config->policy.balance_coef > 0 && !inputs->shapes[POLICY].experts.count)
+        log_warning("not used while the policy has no experts: policy.balance_coef");
+    if (inputs->corpus.train && (data->format.system || data->max_prompt_length || data->overlong))
+        log_warning("not used on a corpus: data.system, data.max_prompt_length, data.overlong");
+}
+
 void warn_of_what_is_evaluated(const RunInputs *inputs, const Config *config)
 {
     const char *folder = inputs->folders[POLICY].text;

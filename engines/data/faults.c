@@ -15,7 +15,7 @@ static const struct {
     [DROPPED_QUESTION_LOST] = {"dropped", "of whose last question a cut would leave no word", true,
                                "raise the limit or change data.overlong"},
     [DROPPED_NO_PROMPT] = {"dropped", "whose replies have no common prompt", false,
-                           "if a field holds it, name that with data.fields.prompt"},
+                           "if a row's field holds it, name that with data.fields.prompt"},
     [DROPPED_TIE] = {"dropped", "whose scores tie"},
     [DROPPED_IDENTICAL] = {"dropped", "whose replies are identical"},
     [DROPPED_SAME_RENDERED] = {"dropped", "whose replies the chat template makes identical"},

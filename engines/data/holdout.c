@@ -22,7 +22,8 @@ Status holdout_parse(Holdout *out, const char *text, uint64_t seed, Error *err)
         out->sizes[i] = (uint64_t)llround(size * 1e6);
         at = end + strspn(end, " ");
     }
-    if (*at || !out->sizes[SHARE_TRAIN] || !out->sizes[SHARE_EVAL])
+    bool holds_nothing_out = strpbrk(text, ",/") && !out->sizes[SHARE_TEST]; /* As "100,0,0". */
+    if (*at || !out->sizes[SHARE_TRAIN] || (!out->sizes[SHARE_EVAL] && !holds_nothing_out))
         return bad_input(err,
                          "data.split must give the shares to train on, to evaluate on and to leave "
                          "out, as in \"98,2,0\", with the first two above 0, not \"%.100s\"",

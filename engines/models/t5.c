@@ -30,7 +30,7 @@ static void read_distances(Settings *s, Architecture *a)
                         MAX_REACH);
 }
 
-/* transformers takes the pad token where a config names no other. */
+/* T5 starts with the pad token, unless its config names another. */
 static void read_start(Settings *s, Architecture *a)
 {
     const json_t *id = json_object_get(s->json, "decoder_start_token_id");
@@ -41,6 +41,8 @@ static void read_start(Settings *s, Architecture *a)
         settings_refuse(s, "decoder_start_token_id must be a token id");
     else
         a->decoder_start = (int32_t)start;
+    /* Without it, transformers cannot generate from an export. */
+    json_object_set_new(a->config, "decoder_start_token_id", json_integer(a->decoder_start));
 }
 
 static void read(Settings *s, Architecture *a)

@@ -92,7 +92,7 @@ def test_a_curriculum_cuts_windows_and_a_budget_counts_what_is_left(cli, model, 
     more |= {"tokens": 4 * sum(lengths[:-1]) + 1, "pretrain.reset_attention": True}
     more |= {"policy.schedule.name": "linear"}
     run = cli.train(windows(joined(corpus[1]), 16), pretraining(model, corpus[0], more))
-    assert run.series("train/length") == lengths
+    assert run.series("train/sequence_length") == lengths
     assert run.series("train/tokens")[-1] == 4 * sum(lengths)
     run.settings["steps"] = len(lengths)
     assert_run_matches(Growing(run))

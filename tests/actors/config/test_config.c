@@ -243,6 +243,7 @@ static void contradictory_sampling_is_refused(void **state)
         {"num_beams=1", "length_penalty=2", "length_penalty needs num_beams"},
         {"seed=1", "early_stopping=true", "early_stopping needs num_beams"},
         {"temperature=0", "top_p_decay=0.9", "temperature=0 is greedy"},
+        {"temperature=0", "top_k=5", "top_k is for sampling, and temperature=0"},
         {"top_p=0.9", "top_p_min=0.5", "top_p_min needs top_p_decay"},
     };
     for (size_t i = 0; i < LENGTH(CASES); i++) {

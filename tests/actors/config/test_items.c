@@ -39,6 +39,7 @@ static void overrides_change_an_item_or_replace_all(void **state UNUSED)
         {"{path: a, fields: {chosen: 1}}", "data.fields.prompt=q",
          "{path: \"a\", fields.chosen: \"1\"}"},
         {"a", "data={split: '9,1', eval: null}", "max_rows: 256"},
+        {"a", "data={split: '100,0,0', eval: null}", "split: null"},
     };
     for (const Case *c = CASES; c < CASES + LENGTH(CASES); c++) {
         Error err;
