@@ -21,6 +21,11 @@ set_source_files_properties(kernels/avx512_emulated.c PROPERTIES
 target_sources(actors_cluster_dispatch_simulation PRIVATE actors/cluster/world.c
                                                           actors/cluster/ledger.c)
 
+# Only the replay links the fuzzer's targets here; fuzz/run.sh builds the fuzzer itself.
+file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.c)
+list(FILTER fuzz_sources EXCLUDE REGEX "/test_corpus\\.c$")
+target_sources(fuzz_corpus PRIVATE ${fuzz_sources})
+
 # One load on dispatch is timed by a benchmark, and counted in basic blocks by a test.
 add_library(dispatch_load OBJECT ${PROJECT_SOURCE_DIR}/bench/dispatch_load.c)
 add_executable(dispatch_cost ${PROJECT_SOURCE_DIR}/bench/dispatch_cost.c)

@@ -1,0 +1,30 @@
+# Builds the fuzzer; run.sh calls this from the repository's root. Only the parsers are instrumented,
+# since the kernels would take minutes. Whatever else they call comes from the ordinary build.
+CLANG ?= clang-14
+OUT ?= build-fuzz
+PACKAGES := libzmq libcurl libcrypto yaml-0.1 jansson oniguruma libutf8proc libxxhash zlib
+FOLDERS := base protocol engines/text engines/store engines/data engines/models actors/config \
+           actors/rewards
+SOURCES := $(shell find $(FOLDERS) -name '*.c') engines/train/state.c \
+           $(addprefix actors/scheduler/,progress.c rollout_file.c run_record.c)
+TARGETS := $(filter-out %/test_corpus.c,$(wildcard tests/fuzz/*.c tests/fuzz/libfuzzer/*.c))
+SANITIZE := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
+COVERAGE := -fsanitize=fuzzer-no-link
+FLAGS := -std=c11 -O1 -gline-tables-only -fno-omit-frame-pointer -ffunction-sections -I. \
+         -D_GNU_SOURCE -DTROUPE_VERSION='"fuzz"' $(shell pkg-config --cflags $(PACKAGES))
+
+$(OUT)/fuzzer: $(TARGETS:%.c=$(OUT)/%.o) $(OUT)/parsers.a build/libtroupe_core.a
+	$(CLANG) $(SANITIZE) -fsanitize=fuzzer -Wl,--gc-sections -o $@ $^ \
+	    $(shell pkg-config --libs $(PACKAGES)) -lmsgpackc -lcsv -l:libgomp.so.1 -lm -ldl
+
+$(OUT)/parsers.a: $(SOURCES:%.c=$(OUT)/%.o)
+	rm -f $@ && ar rcsT $@ $^
+
+$(OUT)/%.o: %.c
+	@mkdir -p $(@D)
+	$(CLANG) $(FLAGS) $(SANITIZE) $(COVERAGE) -MMD -MP -c -o $@ $<
+
+# Coverage of the mutator would count as the parser's.
+$(OUT)/tests/fuzz/libfuzzer/mutator.o: COVERAGE :=
+
+-include $(patsubst %.c,$(OUT)/%.d,$(SOURCES) $(TARGETS))
