@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.18)
+cmake_minimum_required(VERSION 3.19)
 project(troupe VERSION 0.1.0 LANGUAGES C)
 
 option(TROUPE_CUDA "Build the CUDA module if there is an nvcc" ON)
@@ -20,6 +20,11 @@ include(cmake/Libraries.cmake)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS base/*.c kernels/*.c protocol/*.c engines/*.c actors/*.c)
 list(FILTER sources EXCLUDE REGEX "/(actors/cli|actors/library|kernels/mpi|kernels/nccl)/")
+if(NOT CSV_FOUND)
+  list(FILTER sources EXCLUDE REGEX "/table_rows\\.c$")
+  set_source_files_properties(engines/data/formats/table_rows_absent.c PROPERTIES
+                              COMPILE_DEFINITIONS TROUPE_WITHOUT_CSV)
+endif()
 # Only these files may use the wider instructions; the program picks among them when it runs.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set_source_files_properties(kernels/cpu/avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
@@ -48,6 +53,11 @@ set_target_properties(troupe_core troupe_calls troupe_protos PROPERTIES
 file(GLOB cli_sources CONFIGURE_DEPENDS actors/cli/*.c)
 add_library(troupe_cli OBJECT ${cli_sources})
 target_link_libraries(troupe_cli PUBLIC troupe_core)
+# The program finds its recipes from its own path, installed or not.
+file(RELATIVE_PATH data_folder ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/troupe)
+set_source_files_properties(actors/cli/recipes.c PROPERTIES
+                            COMPILE_DEFINITIONS TROUPE_DATA_FROM_PROGRAM="${data_folder}")
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/configs ${PROJECT_BINARY_DIR}/recipes SYMBOLIC RESULT linked)
 add_executable(troupe)
 target_link_libraries(troupe PRIVATE troupe_cli)
 

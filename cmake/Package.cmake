@@ -1,4 +1,5 @@
-# `cpack` in the build folder makes a Debian package of what `cmake --install` installs.
+# Packs what `cmake --install` installs: `cpack` as a Debian package, and `cpack -G TGZ` as an
+# archive that runs wherever it is unpacked.
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "Troupe's maintainers" CACHE STRING "The Debian package's Maintainer")
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Trains language models from text, rewards and preferences")
@@ -14,5 +15,8 @@ set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS_PRIVATE_DIRS ${CMAKE_CUDA_IMPLICIT_LINK_DIREC
 if(TARGET troupe_mpi)
   set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "mpich | openmpi-bin")
 endif()
+set(CPACK_PACKAGE_FILE_NAME troupe-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
+set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_LIST_DIR}/Archive.cmake)
+set(CPACK_POST_BUILD_SCRIPTS ${CMAKE_CURRENT_LIST_DIR}/Archive.cmake)
 set(CPACK_STRIP_FILES ON)
 include(CPack)

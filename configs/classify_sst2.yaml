@@ -1,6 +1,6 @@
 # DistilBERT learns to tell positive sentences from negative ones. Each line of the two files is a
 # sentence of SST-2, a tab, and 0 or 1:
-#   troupe run configs/classify_sst2.yaml data.train=sst2_train.tsv data.eval=sst2_dev.tsv
+#   troupe run classify_sst2 data.train=sst2_train.tsv data.eval=sst2_dev.tsv
 algorithm: classify
 output: runs/classify_sst2
 epochs: 1

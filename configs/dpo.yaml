@@ -1,5 +1,5 @@
 # A model learns to prefer courteous answers to curt ones. The rows are model-written.
-# For one epoch of your own pairs: troupe run configs/dpo.yaml data.train=pairs.jsonl steps=null
+# For one epoch of your own pairs: troupe run dpo data.train=pairs.jsonl steps=null
 algorithm: dpo
 output: runs/dpo
 steps: 12

@@ -1,5 +1,5 @@
 # A GPT-2 of six layers starts from random weights, on a few hundred short texts.
-# For your own: troupe run configs/pretrain.yaml data.train=corpus.txt data.max_length=1024 tokens=1e9
+# For your own: troupe run pretrain data.train=corpus.txt data.max_length=1024 tokens=1e9
 # The data may also be a Megatron prefix, a folder of them, or a file of `weight prefix` lines.
 algorithm: pretrain
 output: runs/pretrain

@@ -1,5 +1,5 @@
 # A model learns to score courteous answers above curt ones. The rows are model-written.
-# For one epoch of your own pairs: troupe run configs/reward_model.yaml data.train=pairs.jsonl steps=null
+# For one epoch of your own pairs: troupe run reward_model data.train=pairs.jsonl steps=null
 algorithm: reward_model
 output: runs/reward_model
 steps: 12

@@ -1,6 +1,6 @@
 # A base model learns to answer short questions and then stop. The rows are model-written, and SFT
 # takes the chosen reply of each.
-# For one epoch of your own: troupe run configs/sft.yaml data.train=chats.jsonl steps=null
+# For one epoch of your own: troupe run sft data.train=chats.jsonl steps=null
 algorithm: sft
 output: runs/sft
 steps: 12

@@ -12,14 +12,16 @@ Ctrl-C saves the stage and exits; the same command goes on from there.
   MODEL   the base model (HuggingFaceTB/SmolLM2-135M)
   DATA    preference pairs (configs/data/courtesy.jsonl); SFT takes their chosen replies
   OUTPUT  the folder for the four runs (runs/pipeline)
-  TROUPE  the program (build/troupe)
+  TROUPE  the program (build/troupe, or the one installed with this script)
 END
 }
 
 [[ ${1-} != -h && ${1-} != --help ]] || { usage && exit; }
 
 root=$(dirname "$(realpath "$0")")/..
-troupe=${TROUPE:-$root/build/troupe}
+troupe=$root/build/troupe
+[[ -x $troupe || ! -x $root/../../bin/troupe ]] || troupe=$root/../../bin/troupe
+troupe=${TROUPE:-$troupe}
 output=${OUTPUT:-runs/pipeline}
 settings=("$@")
 [[ -x $troupe ]] || { echo "error: $troupe is missing; build it with examples/quickstart.sh" >&2 && exit 2; }

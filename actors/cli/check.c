@@ -4,6 +4,7 @@
 
 #include "actors/cli/commands.h"
 #include "actors/cli/local_model.h"
+#include "actors/cli/recipes.h"
 #include "actors/placement/verdict.h"
 #include "actors/scheduler/scoring.h"
 #include "actors/scheduler/warnings.h"
@@ -174,7 +175,7 @@ Status command_check(int argc, char **argv, Error *err)
     Machine machine = {0};
     TRY(choose_machine(&machine, &options, err));
     Config config;
-    TRY(config_load(&config, arguments.operand, arguments.overrides, arguments.n_overrides, err));
+    TRY(config_from_arguments(&config, &arguments, err));
     RunInputs inputs = {0};
     Status status = check(&config, &inputs, &options, &machine, err);
     inputs_release(&inputs);

@@ -1,6 +1,7 @@
 #include "actors/cli/config_command.h"
 
 #include "actors/cli/arguments.h"
+#include "actors/cli/recipes.h"
 
 Status command_on_config(const char *name, const char *help, ConfigAction action, int argc,
                          char **argv, Error *err)
@@ -13,7 +14,7 @@ Status command_on_config(const char *name, const char *help, ConfigAction action
         return OK;
     }
     Config config;
-    TRY(config_load(&config, arguments.operand, arguments.overrides, arguments.n_overrides, err));
+    TRY(config_from_arguments(&config, &arguments, err));
     Status status = action(&config, err);
     config_free(&config);
     return status;

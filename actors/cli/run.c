@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "actors/cli/commands.h"
+#include "actors/cli/recipes.h"
 #include "actors/scheduler/driver.h"
 #include "actors/scheduler/resume.h"
 #include "base/log.h"
@@ -10,6 +11,7 @@
 static const char HELP[] =
     "Usage: troupe run CONFIG [key=value ...]\n\n"
     "Starts the scheduler and its actors, and trains as the YAML file CONFIG says.\n"
+    "CONFIG may also be the name of a recipe below, from any working directory.\n"
     "Ctrl-C finishes the step, saves and exits; the same command then resumes.\n\n"
     "  key=value        Overrides a key of CONFIG; the value is YAML\n"
     "  --help-markdown  Prints the keys as a reference page\n\n";
@@ -59,11 +61,12 @@ Status command_run(int argc, char **argv, Error *err)
     }
     if (arguments.help) {
         fputs(HELP, stdout);
+        print_recipes();
         config_print_keys(stdout);
         return OK;
     }
     Config config;
-    TRY(config_load(&config, arguments.operand, arguments.overrides, arguments.n_overrides, err));
+    TRY(config_from_arguments(&config, &arguments, err));
     warn_if_displaced(&arguments, &config);
     Status status = drive_run(&config, err);
     config_free(&config);

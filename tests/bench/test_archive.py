@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-SCRIPT = Path(__file__).resolve().parents[2] / "scripts" / "archive.sh"
 FROM_THE_HOST = {"libc", "libm", "libdl", "librt", "libpthread", "libresolv"}
 FROM_THE_HOST |= {"libstdc++", "libgcc_s"}
 
@@ -27,37 +26,48 @@ def resolved(path):
     return {name: Path(found).resolve().parent for name, found in lines}
 
 
+def cpack(program, folder):
+    """Packs the build, with the modules in folder/more beside its own."""
+    config, more = program.parent / "CPackConfig.cmake", folder / "more"
+    command = ["cpack", "-G", "TGZ", "--config", config, "-B", folder]
+    return [*command, "-D", f"CPACK_INSTALLED_DIRECTORIES={more};lib"]
+
+
 @pytest.fixture(scope="module")
 def unpacked(program, tmp_path_factory):
     build, far = tmp_path_factory.mktemp("build"), tmp_path_factory.mktemp("far")
-    (build / "troupe").symlink_to(program)
+    (build / "more").mkdir()
     compile_c = ("cc", "-shared", "-fPIC", "-xc", "-", f"-L{build}", "-o")
-    run(*compile_c, build / "libcublasLt.so.13", input="int cublas(void) { return 0; }")
-    run(*compile_c, build / "libtroupe_cuda.so", "-l:libcublasLt.so.13", "-lcmocka", input=MODULE)
-    run(*compile_c, build / "libnccl.so.2", input="int cublas(void) { return 0; }")
-    run(*compile_c, build / "libtroupe_nccl.so", "-l:libnccl.so.2", input=MODULE)
-    run("tar", "-xzf", run(SCRIPT, build).strip(), "-C", far)
+    for name in ("libcublasLt.so.13", "libnccl.so.2"):
+        run(*compile_c, build / name, input="int cublas(void) { return 0; }")
+    needs = ("-Wl,--no-as-needed", "-l:libcublasLt.so.13", "-l:libnccl.so.2", "-lcmocka")
+    run(*compile_c, build / "more" / "libtroupe_stand_in.so", *needs, input=MODULE)
+    run(*cpack(program, build))
+    run("tar", "-xzf", *build.glob("*.tar.gz"), "-C", far)
     (folder,) = far.iterdir()
-    return folder.rename(far / "a new name").resolve()
+    return folder.rename(far / "it's a new name").resolve()
 
 
-def test_the_tiny_recipe_runs_with_an_empty_environment(unpacked):
+def test_the_tiny_recipe_runs_with_an_empty_environment(unpacked, tmp_path):
     settings = ("steps=2", "device=cpu", "threads=1")
-    run("bin/troupe", "run", "configs/ppo_tiny.yaml", *settings, cwd=unpacked, env={})
-    assert (unpacked / "runs/ppo_tiny/model/model.safetensors").is_file()
+    run(unpacked / "bin/troupe", "run", "ppo_tiny", *settings, cwd=tmp_path, env={})
+    assert (tmp_path / "runs/ppo_tiny/model/model.safetensors").is_file()
+    assert "new name/share/troupe/configs" in (tmp_path / "runs/ppo_tiny/config.yaml").read_text()
+    assert (unpacked / "bench/gpu.sh").is_file() and (unpacked / "configs/ppo_tiny.yaml").is_file()
 
 
-def test_every_library_but_the_runtimes_resolves_inside(unpacked):
-    folders = resolved(unpacked / "bin/troupe")
+@pytest.mark.parametrize("file", ["bin/troupe", "lib*/**/libtroupe.so"])
+def test_every_library_but_the_runtimes_resolves_inside(unpacked, file):
+    folders = resolved(*unpacked.glob(file))
     inside = {name for name, folder in folders.items() if folder == unpacked / "lib"}
     assert inside == folders.keys() - FROM_THE_HOST
     assert {"libzmq", "libcurl", "libgomp", "libsodium"} <= inside
 
 
 def test_the_module_brings_its_libraries_but_not_nvidias(unpacked):
-    assert resolved(unpacked / "lib/libtroupe_cuda.so")["libcmocka"] == unpacked / "lib"
+    assert resolved(unpacked / "lib/libtroupe_stand_in.so")["libcmocka"] == unpacked / "lib"
     assert not list(unpacked.glob("lib/libcublas*"))
-    assert [path.name for path in unpacked.glob("lib/*nccl*")] == ["libtroupe_nccl.so"]
+    assert not list(unpacked.glob("lib/libnccl*"))
 
 
 def test_each_package_has_its_licence(unpacked):
@@ -67,11 +77,9 @@ def test_each_package_has_its_licence(unpacked):
 
 
 def test_an_archive_of_40_mb_is_refused(program, tmp_path):
-    (tmp_path / "troupe").symlink_to(program)
-    (tmp_path / "noise").write_bytes(random.Random(0).randbytes(40_000_000))
-    source = '.section .rodata\n.incbin "noise"\n'
-    run("cc", "-shared", "-xassembler", "-", "-o", "libtroupe_cuda.so", input=source, cwd=tmp_path)
-    result = subprocess.run([SCRIPT, tmp_path], capture_output=True, text=True, check=False)
+    (tmp_path / "more").mkdir()
+    (tmp_path / "more" / "noise").write_bytes(random.Random(0).randbytes(40_000_000))
+    result = subprocess.run(cpack(program, tmp_path), capture_output=True, text=True, check=False)
     assert result.returncode == 1
     assert "must stay under 40000000" in result.stderr
     assert not list(tmp_path.glob("*.tar.gz"))
