@@ -71,6 +71,7 @@ tidy_c() {
     wait $! && return "$status"
 }
 
+check 'include order' tests/include_order.sh
 check_llvm clang-format format_c
 check 'ruff check' ruff check --quiet
 check 'ruff format' ruff format --check --quiet

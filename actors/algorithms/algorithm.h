@@ -1,8 +1,8 @@
 /* An algorithm is a few functions over the verbs in scheduler/run.h. The driver owns the loop. */
 #pragma once
 
-#include "actors/algorithms/rollout.h"
 #include "actors/config/config.h"
+#include "actors/steps/rollout.h"
 #include "protocol/message.h"
 
 typedef struct Run Run;
@@ -18,6 +18,4 @@ typedef struct {
     Status (*learn)(Run *, Rollout *, Error *);
 } Algorithm;
 
-extern const Algorithm ppo, remax, grpo, rloo, reinforce_pp, dpo, sft, reward_model;
-
-Algorithm algorithm_for(const Config *config);
+Algorithm algorithm_for(const Config *config); /* In algorithms/table.c. */

@@ -1,43 +1,11 @@
 /* Distillation (Hinton et al. 2015). The reference is the teacher, and the policy the student. */
-#include "actors/algorithms/distill.h"
-
 #include "actors/algorithms/offline.h"
 #include "actors/algorithms/pieces.h"
 #include "actors/algorithms/windows.h"
+#include "actors/inputs/models.h"
 
 /* Of the teacher's distributions in one piece. The most leaves room for the tokens beside them. */
 enum { USUAL_PIECE_BYTES = 128 << 20, MOST_PIECE_BYTES = MAX_MESSAGE_BYTES / 4 * 3 };
-
-/* Either model may have rows of padding that the other lacks. */
-static Teaching teaching_of(const RunInputs *in, const Config *config)
-{
-    return (Teaching){MIN(in->shapes[POLICY].vocabulary, in->shapes[REFERENCE].vocabulary),
-                      config->distill.top_k};
-}
-
-Status distill_check_teacher(const RunInputs *in, const Config *config, Error *err)
-{
-    const Architecture *student = &in->shapes[POLICY], *teacher = &in->shapes[REFERENCE];
-    const char *name = config->reference.model.name;
-    if (!architecture_is_causal(student) || !architecture_is_causal(teacher))
-        return bad_input(err, "%s is an encoder; distill takes models that generate text",
-                         architecture_is_causal(student) ? name : config->policy.model.name);
-    if (!student->encoder_blocks != !teacher->encoder_blocks)
-        return bad_input(err,
-                         "of %s and %s, one is an encoder-decoder; distill needs both or neither "
-                         "to be",
-                         config->policy.model.name, name);
-    int needed = MIN(student->vocabulary, tokenizer_size(in->tokenizer));
-    if (teacher->vocabulary < needed)
-        return bad_input(err, "%s has a vocabulary of %d, but its tokenizer has %d tokens", name,
-                         teacher->vocabulary, needed);
-    Teaching teaching = teaching_of(in, config);
-    if (teaching.top_k > teaching.vocabulary)
-        return bad_input(err,
-                         "distill.top_k is %d, but the models share only %d tokens; 0 takes all",
-                         teaching.top_k, teaching.vocabulary);
-    return OK;
-}
 
 static int piece_tokens(const DistillConfig *c, Teaching teaching)
 {

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "actors/algorithms/policy_update.h"
+#include "actors/algorithms/reply_metrics.h"
 
 /* Two passes, so that equal scores have no deviation. */
 static void measure(SampleGroup *group)
@@ -36,6 +37,11 @@ static void gather_group(SampleGroup *group, const Run *run, Sample *replies, Kl
     }
 }
 
+static Status update(Run *run, const Batch *minibatch, bool is_last, Error *err)
+{
+    return update_policy(run, minibatch, clipped_loss(run, minibatch), is_last, err);
+}
+
 Status learn_by_groups(Run *run, Rollout *rollout, KlUse kl,
                        void (*assign)(const Run *, const SampleGroup *), Error *err)
 {
@@ -62,7 +68,7 @@ Status learn_by_groups(Run *run, Rollout *rollout, KlUse kl,
     free(group.scores);
     if (n_compared)
         metrics_set(&run->metrics, "uniform_groups", (double)n_uniform / n_compared);
-    TRY(update_clipped(run, rollout, NULL, err));
+    TRY(for_each_minibatch(run, rollout, update, err));
     finish_online_step(run, batch);
     return OK;
 }

@@ -1,4 +1,4 @@
-/* How online algorithms draw, score and measure their replies. */
+/* How online algorithms draw and score their replies. */
 #pragma once
 
 #include "actors/algorithms/advantages.h"
@@ -19,15 +19,3 @@ Status take_old_logprobs(Run *run, Batch *batch, Error *err);
 double length_penalty(const Run *run, const Sample *sample);
 double shaped_score(const Run *run, const Sample *sample); /* Clipped, less that penalty. */
 KlPenalty kl_in_reward(const Run *run); /* Its weight is 0 if the KL is in the loss. */
-
-/* Means over replies. */
-typedef struct {
-    double reward, kl, entropy, length, truncated, empty;
-} Summary;
-
-/* The reward only if they are `scored`, and the KL if they are `anchored` by a reference. */
-Summary record_replies(Metrics *metrics, const Batch *batch, bool scored, bool anchored);
-/* Records the batch's metrics, warns of degenerate replies, and adapts the KL coefficient. */
-void finish_online_step(Run *run, const Batch *batch);
-/* Draws one reply for each held-out prompt, and records their metrics. */
-Status evaluate_replies(Run *run, Rollout *rollout, Error *err);

@@ -33,6 +33,18 @@ Loss policy_loss(const Run *run, LossKind kind, const Batch *batch)
                   .kl_estimator = rl_estimator(rl)};
 }
 
+Loss clipped_loss(const Run *run, const Batch *batch)
+{
+    const RlConfig *rl = &run->config->rl;
+    Loss loss =
+        policy_loss(run, rl->ratio == RATIO_OF_TOKEN ? LOSS_CLIPPED : LOSS_SEQUENCE_CLIPPED, batch);
+    loss.clip_low = rl->clip;
+    loss.clip_high = rl->clip_high;
+    loss.dual_clip = rl->dual_clip;
+    loss.importance_cap = importance_cap(run);
+    return loss;
+}
+
 /* Ouyang et al. 2022, equation 2. Each update has its own rows. */
 static Status submit_mix(Run *run, Rollout *mix, Error *err)
 {
@@ -57,22 +69,6 @@ Status update_policy(Run *run, const Batch *batch, Loss loss, bool ends_step, Er
     }
     rollout_free(&mix);
     return status;
-}
-
-static Status update_on(Run *run, const Batch *minibatch, bool ends_step, Beside beside, Error *err)
-{
-    const RlConfig *rl = &run->config->rl;
-    if (beside)
-        beside(run, minibatch, ends_step);
-    if (run->step <= rl->critic_warmup)
-        return wait_for(run, PHASE_UPDATE, err);
-    Loss loss = policy_loss(run, rl->ratio == RATIO_OF_TOKEN ? LOSS_CLIPPED : LOSS_SEQUENCE_CLIPPED,
-                            minibatch);
-    loss.clip_low = rl->clip;
-    loss.clip_high = rl->clip_high;
-    loss.dual_clip = rl->dual_clip;
-    loss.importance_cap = importance_cap(run);
-    return update_policy(run, minibatch, loss, ends_step, err);
 }
 
 static bool is_trained(const RlConfig *rl, const Sample *sample)
@@ -107,7 +103,7 @@ Batch samples_to_train(Run *run, const Batch *batch)
     return kept;
 }
 
-Status update_clipped(Run *run, const Rollout *rollout, Beside beside, Error *err)
+Status for_each_minibatch(Run *run, const Rollout *rollout, MinibatchUpdate *update, Error *err)
 {
     const Config *c = run->config;
     Batch batch = samples_to_train(run, &rollout->batch);
@@ -117,8 +113,7 @@ Status update_clipped(Run *run, const Rollout *rollout, Beside beside, Error *er
                                random_key((uint64_t)c->seed, STREAM_MINIBATCHES, rollout->step)};
     Status status = OK;
     while (status == OK && batch.n && minibatches_next(&minibatches))
-        status =
-            update_on(run, &minibatches.current, minibatches_at_last(&minibatches), beside, err);
+        status = update(run, &minibatches.current, minibatches_at_last(&minibatches), err);
     minibatches_end(&minibatches);
     const Updates *policy = &run->updates[POLICY];
     if (policy->updates)

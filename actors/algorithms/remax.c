@@ -3,8 +3,8 @@
  */
 #include <stdlib.h>
 
-#include "actors/algorithms/online.h"
 #include "actors/algorithms/policy_update.h"
+#include "actors/algorithms/reply_metrics.h"
 
 static Status collect(Run *run, Rollout *rollout, Error *err)
 {

@@ -1,5 +1,5 @@
 /* A step's beginning and end, and the failure that sticks until then. */
-#include "actors/algorithms/online.h"
+#include "actors/algorithms/reply_metrics.h"
 #include "actors/library/built_in.h"
 #include "actors/library/handles.h"
 

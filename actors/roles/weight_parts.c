@@ -6,7 +6,7 @@
 
 #include "actors/cluster/shelf.h"
 #include "actors/roles/download.h"
-#include "engines/parallel/reshard.h"
+#include "engines/models/weights/reshard.h"
 #include "kernels/host.h"
 
 enum { BLOCK_FLOATS = 1 << 16 };

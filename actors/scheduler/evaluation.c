@@ -1,6 +1,6 @@
 #include "actors/scheduler/evaluation.h"
 
-#include "actors/algorithms/online.h"
+#include "actors/algorithms/reply_metrics.h"
 #include "actors/scheduler/saving.h"
 #include "actors/telemetry/report.h"
 #include "base/log.h"

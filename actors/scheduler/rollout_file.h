@@ -2,7 +2,7 @@
  * then its baselines. Every number comes back with the same bits. */
 #pragma once
 
-#include "actors/algorithms/rollout.h"
+#include "actors/steps/rollout.h"
 #include "base/json.h"
 
 Status rollout_file_write(const char *path, const Rollout *rollout, const json_t *metrics,

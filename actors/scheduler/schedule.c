@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "actors/scheduler/blend.h"
+#include "actors/steps/blend.h"
 #include "base/memory.h"
 #include "base/random.h"
 
@@ -28,15 +28,16 @@ DataOrder data_order_create(const Config *config, const Dataset *data)
                        .streams = NEW(RowStream, n),
                        .weights = NEW(double, n),
                        .n_streams = n,
- .token_budget = budget,
- .row_tokens = data->row_tokens,
- .window = data->maker.tokens,
- .curriculum = config->pretrain.curriculum};
+                       .token_budget = budget,
+                       .row_tokens = data->row_tokens,
+                       .window = data->maker.tokens,
+                       .curriculum = config->pretrain.curriculum};
     for (int i = 0; i < n; i++) {
         const DataPart *part = is_blend ? &data->parts[i] : &(DataPart){.n = n_rows, .weight = 1};
         order.streams[i] =
-            (RowStream){part->first, part->n, -1, NEW(int, order.shuffle ? part->n : 0), -1,
-   NEW(int64_t, order.row_tokens ? (size_t)part->n + 1 : 0)};
+            (RowStream){part->first, part->n,
+                        -1,          NEW(int, order.shuffle ? part->n : 0),
+                        -1,          NEW(int64_t, order.row_tokens ? (size_t)part->n + 1 : 0)};
         order.weights[i] = part->weight;
     }
     return order;

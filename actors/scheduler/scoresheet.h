@@ -2,8 +2,8 @@
  * each used by one thread. */
 #pragma once
 
-#include "actors/algorithms/rollout.h"
 #include "actors/scheduler/scoring.h"
+#include "actors/steps/rollout.h"
 #include "actors/telemetry/metrics.h"
 
 typedef struct Scoresheet Scoresheet;

@@ -53,7 +53,7 @@ typedef struct {
     int32_t decoder_start; /* The token that then precedes the reply. */
     struct {
         int buckets, reach;
-    } distances;           /* For a bias of attention by distance; see t5.c. */
+    } distances;           /* For a bias of attention by distance; see families/t5_forward.c. */
     float output_scale;    /* Of what the head takes; 0 is none. */
     bool gated_mlp;        /* Where a family has both kinds. */
     bool orders_sentences; /* A masked language model also tells which of two came first. */

@@ -2,7 +2,7 @@
  * so it is the same in every layout, and when a block runs again. */
 #include <stdlib.h>
 
-#include "engines/models/family.h"
+#include "engines/models/forward.h"
 
 static Tensor upload_keys(Pass *pass, const uint64_t *keys, int n)
 {

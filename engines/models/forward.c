@@ -1,5 +1,5 @@
-/* What the families' forward passes share. */
-#include "engines/models/family.h"
+#include "engines/models/forward.h"
+
 #include "engines/models/sharding.h"
 #include "engines/parallel/timetable.h"
 #include "engines/tensor/mirrored.h"

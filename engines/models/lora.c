@@ -7,7 +7,7 @@
 #include "base/random.h"
 #include "engines/models/family.h"
 #include "engines/models/flat.h"
-#include "engines/models/segment.h"
+#include "engines/models/weights/segment.h"
 
 /* Factors are padded to this with zeros, which get no gradient, so that GPUs can multiply them. */
 enum { RANK_MULTIPLE = 8 };

@@ -2,7 +2,7 @@
 
 #include "engines/models/flat.h"
 #include "engines/models/heads.h"
-#include "engines/models/segment.h"
+#include "engines/models/weights/segment.h"
 
 static Status read_shape(Model *model, const char *folder, ModelUse use, Error *err)
 {

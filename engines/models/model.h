@@ -79,7 +79,7 @@ typedef struct {
     Tensor master;  /* Their F32 originals, if they have 16 bits and are trained. */
     Tensor base;    /* The frozen ones. */
     Flat flats[2];  /* Of the weights and of the base. */
-    Tensor window;  /* See rows.h. */
+    Tensor window;  /* See weights/rows.h. */
     Gathering *gathering;
     bool owns_weights, owns_base;
     bool base_is_filled; /* By another process, so that loading leaves it alone. */

@@ -3,7 +3,7 @@
 
 #include "engines/models/flat.h"
 #include "engines/models/gathering.h"
-#include "engines/models/rows.h"
+#include "engines/models/weights/rows.h"
 
 Tensor model_exact_weights(const Model *model)
 {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "engines/models/flat.h"
-#include "engines/models/segment.h"
+#include "engines/models/weights/segment.h"
 
 struct Gradients {
     const Model *model;

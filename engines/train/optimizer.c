@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "engines/models/flat.h"
-#include "engines/models/rows.h"
+#include "engines/models/weights/rows.h"
 #include "engines/train/gradients.h"
 
 /* The scale starts where PyTorch's does, but grows sooner, since these runs take few steps. */

@@ -4,8 +4,8 @@
 
 #include "base/digest.h"
 #include "engines/models/lora.h"
-#include "engines/models/streaming.h"
 #include "engines/models/weights.h"
+#include "engines/models/weights/streaming.h"
 #include "engines/store/halves.h"
 #include "engines/store/layout.h"
 #include "engines/store/locate.h"

@@ -1,6 +1,6 @@
 /* A model with experts gives the results of one rank in every layout, whatever its routing.
  * Ranks: 2 4 */
-#include "engines/parallel/reshard.h"
+#include "engines/models/weights/reshard.h"
 #include "tests/engines/parallel/sharded.h"
 
 static const double ROUNDING = 1e-5; /* Sums in another order, over three blocks. */
@@ -11,22 +11,6 @@ static const Parallel LAYOUTS[] = {
     {2, 1, 1, 1, 1, 0, 2}, {1, 1, 1, 2, 1, 1, 2}, {1, 4, 1, 1, 1, 0, 2}, {2, 2, 1, 1, 1, 3, 2},
     {4, 1, 1, 1, 1, 1, 2}, {2, 2, 1, 1, 1, 0, 4},
 };
-
-typedef void Check(Device *, const Mesh *, uint64_t seed);
-
-static void on_every_layout(Check *check)
-{
-    Device *device = ranks_device();
-    for (size_t i = 0; i < LENGTH(LAYOUTS); i++) {
-        if (parallel_ranks(LAYOUTS[i]) != ranks.size)
-            continue;
-        Mesh *mesh = join(device, LAYOUTS[i]);
-        check(device, mesh, i);
-        mesh_destroy(mesh);
-        assert_int_equal(device->allocated + device->offloaded, 0);
-    }
-    device_destroy(device);
-}
 
 static Recipe recipe_for(uint64_t seed, ModelUse use)
 {
@@ -87,7 +71,7 @@ static void check_training(Device *device, const Mesh *mesh, uint64_t layout)
 
 static void losses_and_gradients_are_those_of_one_rank(void **state UNUSED)
 {
-    on_every_layout(check_training);
+    on_layouts(LAYOUTS, LENGTH(LAYOUTS), check_training);
 }
 
 /* With routers of zeros every row goes to the first experts, and arenas assert if they run out. */
@@ -119,7 +103,7 @@ static void check_crowding(Device *device, const Mesh *mesh, uint64_t layout)
 
 static void the_plan_holds_the_worst_routing(void **state UNUSED)
 {
-    on_every_layout(check_crowding);
+    on_layouts(LAYOUTS, LENGTH(LAYOUTS), check_crowding);
 }
 
 static Status read_part(void *parts, int rank, size_t first, size_t count, float *out,
@@ -163,7 +147,7 @@ static void check_moving(Device *device, const Mesh *mesh, uint64_t layout)
 
 static void experts_move_between_layouts_bit_for_bit(void **state UNUSED)
 {
-    on_every_layout(check_moving);
+    on_layouts(LAYOUTS, LENGTH(LAYOUTS), check_moving);
 }
 
 int main(int argc, char **argv)

@@ -13,21 +13,6 @@ static const Parallel LAYOUTS[] = {
     {1, 1, 1, 2, 1, 0}, {1, 2, 1, 2, 1, 0}, {2, 1, 2, 1, 1, 1},
 };
 
-typedef void Check(Device *, const Mesh *, uint64_t seed);
-
-static void on_every_layout(Check *check)
-{
-    Device *device = ranks_device();
-    for (size_t i = 0; i < LENGTH(LAYOUTS); i++) {
-        if (parallel_ranks(LAYOUTS[i]) != ranks.size)
-            continue;
-        Mesh *mesh = join(device, LAYOUTS[i]);
-        check(device, mesh, i);
-        mesh_destroy(mesh);
-    }
-    device_destroy(device);
-}
-
 /* With a runner for these lessons. */
 static Trainer begin_with(Device *device, const Mesh *mesh, Recipe recipe, Lessons lessons)
 {
@@ -109,7 +94,7 @@ static void check_distilling(Device *device, const Mesh *mesh, uint64_t seed)
 
 static void teacher_and_student_give_the_results_of_one_rank(void **state UNUSED)
 {
-    on_every_layout(check_distilling);
+    on_layouts(LAYOUTS, LENGTH(LAYOUTS), check_distilling);
 }
 
 static Batch labelled_batch(uint64_t seed, int n_targets, int highest)
@@ -140,7 +125,7 @@ static void check_labels(Device *device, const Mesh *mesh, uint64_t seed)
 
 static void classifiers_give_the_results_of_one_rank(void **state UNUSED)
 {
-    on_every_layout(check_labels);
+    on_layouts(LAYOUTS, LENGTH(LAYOUTS), check_labels);
 }
 
 static Trainer masked_begin(Device *device, const Mesh *mesh)
@@ -178,7 +163,7 @@ static void check_masked(Device *device, const Mesh *mesh, uint64_t seed)
 
 static void masked_models_give_the_results_of_one_rank(void **state UNUSED)
 {
-    on_every_layout(check_masked);
+    on_layouts(LAYOUTS, LENGTH(LAYOUTS), check_masked);
 }
 
 int main(int argc, char **argv)

@@ -1,7 +1,7 @@
 /* Every layout gives the results of one rank.
  * Ranks: 2 3 4 8 */
 #include "engines/generate/generator.h"
-#include "engines/parallel/reshard.h"
+#include "engines/models/weights/reshard.h"
 #include "engines/train/state.h"
 #include "tests/engines/parallel/sharded.h"
 
@@ -20,22 +20,6 @@ static const Parallel LAYOUTS[] = {
 /* The first four are those of SFT, DPO and PPO. */
 static const LossKind KINDS[] = {LOSS_LIKELIHOOD, LOSS_PREFERENCE, LOSS_CLIPPED,
                                  LOSS_VALUE,      LOSS_RANKING,    LOSS_SEQUENCE_CLIPPED};
-
-typedef void Check(Device *, const Mesh *, uint64_t seed);
-
-static void on_every_layout(Check *check)
-{
-    Device *device = ranks_device();
-    for (size_t i = 0; i < LENGTH(LAYOUTS); i++) {
-        if (parallel_ranks(LAYOUTS[i]) != ranks.size)
-            continue;
-        Mesh *mesh = join(device, LAYOUTS[i]);
-        check(device, mesh, i);
-        mesh_destroy(mesh);
-        assert_int_equal(device->allocated + device->offloaded, 0);
-    }
-    device_destroy(device);
-}
 
 static Recipe recipe_for(const Mesh *mesh, uint64_t seed, ModelUse use)
 {
@@ -119,7 +103,7 @@ static void check_training(Device *device, const Mesh *mesh, uint64_t layout)
 
 static void losses_gradients_and_updates_are_those_of_one_rank(void **state UNUSED)
 {
-    on_every_layout(check_training);
+    on_layouts(LAYOUTS, LENGTH(LAYOUTS), check_training);
 }
 
 static void assert_same_scores(const Mesh *mesh, Trainer pair[2], Batch *batch)
@@ -158,7 +142,7 @@ static void check_scoring(Device *device, const Mesh *mesh, uint64_t layout)
 
 static void scores_keep_their_bits_unless_tensors_are_split(void **state UNUSED)
 {
-    on_every_layout(check_scoring);
+    on_layouts(LAYOUTS, LENGTH(LAYOUTS), check_scoring);
 }
 
 /* Each rank has a scratch folder of its own, and this is rank 0's. */
@@ -246,7 +230,7 @@ static void check_moving(Device *device, const Mesh *mesh, uint64_t layout)
 
 static void weights_and_checkpoints_move_between_layouts_bit_for_bit(void **state UNUSED)
 {
-    on_every_layout(check_moving);
+    on_layouts(LAYOUTS, LENGTH(LAYOUTS), check_moving);
 }
 
 static void check_overflow(Device *device, const Mesh *mesh, uint64_t layout)
@@ -268,7 +252,7 @@ static void check_overflow(Device *device, const Mesh *mesh, uint64_t layout)
 
 static void a_nan_on_one_rank_makes_all_skip_the_step(void **state UNUSED)
 {
-    on_every_layout(check_overflow);
+    on_layouts(LAYOUTS, LENGTH(LAYOUTS), check_overflow);
 }
 
 static Batch generate(const Model *model, const Tokenizer *tokenizer, uint64_t seed)
@@ -317,7 +301,7 @@ static void check_generating(Device *device, const Mesh *mesh, uint64_t layout)
 
 static void a_split_generator_draws_the_same_replies_with_no_gap(void **state UNUSED)
 {
-    on_every_layout(check_generating);
+    on_layouts(LAYOUTS, LENGTH(LAYOUTS), check_generating);
 }
 
 int main(int argc, char **argv)

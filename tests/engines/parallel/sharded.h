@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engines/models/lora.h"
-#include "engines/models/segment.h"
+#include "engines/models/weights/segment.h"
 #include "tests/engines/rig.h"
 #include "tests/ranks.h"
 
@@ -98,6 +98,23 @@ static inline Mesh *join(Device *device, Parallel layout)
     WorldSpec spec = ranks_spec();
     assert_ok(mesh_join(&mesh, ranks.collectives, device, layout, &spec, &err));
     return mesh;
+}
+
+typedef void Check(Device *, const Mesh *, uint64_t seed);
+
+/* On those that have as many ranks as this run. */
+static inline void on_layouts(const Parallel *layouts, size_t count, Check *check)
+{
+    Device *device = ranks_device();
+    for (size_t i = 0; i < count; i++) {
+        if (parallel_ranks(layouts[i]) != ranks.size)
+            continue;
+        Mesh *mesh = join(device, layouts[i]);
+        check(device, mesh, i);
+        mesh_destroy(mesh);
+        assert_int_equal(device->allocated + device->offloaded, 0);
+    }
+    device_destroy(device);
 }
 
 /* Each tensor that trains, within `tolerance` of the largest element of any. */

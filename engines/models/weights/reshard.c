@@ -1,11 +1,11 @@
-#include "engines/parallel/reshard.h"
+#include "engines/models/weights/reshard.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "engines/models/flat.h"
 #include "engines/models/gathering.h"
-#include "engines/models/rows.h"
+#include "engines/models/weights/rows.h"
 
 /* One stripe of a tensor that is not frozen. */
 typedef struct {

@@ -1,8 +1,8 @@
 /* Llama (Touvron et al. 2023), and Mistral, Qwen2 and Qwen3, which differ in windows, biases and
  * head norms. Mixtral and Qwen3-MoE have experts in place of the MLP. */
-#include "engines/models/family.h"
-#include "engines/models/mixture.h"
-#include "engines/models/rotary.h"
+#include "engines/models/families/mixture.h"
+#include "engines/models/families/rotary.h"
+#include "engines/models/forward.h"
 #include "engines/models/routing.h"
 
 /* The keys whose defaults differ between these families. */

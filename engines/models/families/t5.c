@@ -1,5 +1,5 @@
 /* T5 (Raffel et al. 2020), and its version 1.1, which Flan-T5 is: the config and the parameters. */
-#include "engines/models/t5.h"
+#include "engines/models/families/t5.h"
 
 #include <math.h>
 

@@ -1,4 +1,4 @@
-#include "engines/models/rows.h"
+#include "engines/models/weights/rows.h"
 
 #include <stdlib.h>
 #include <string.h>

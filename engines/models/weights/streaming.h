@@ -1,7 +1,7 @@
 /* A model's tensors from their files or seeds, piece by piece, for a model that has no memory. */
 #pragma once
 
-#include "engines/models/segment.h"
+#include "engines/models/weights/segment.h"
 
 /* Receives a tensor in order, a few whole rows at a time, and may change the values. */
 typedef struct {

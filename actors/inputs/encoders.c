@@ -1,9 +1,9 @@
-#include "actors/algorithms/encoders.h"
+#include "actors/inputs/encoders.h"
 
 #include "base/log.h"
 #include "engines/data/labelled.h"
 #include "engines/models/heads.h"
-#include "engines/models/streaming.h"
+#include "engines/models/weights/streaming.h"
 #include "kernels/gpus.h"
 
 /* The loader names the tensors that start at random, and an actor's warnings reach only its log. So

@@ -1,6 +1,8 @@
+/* The built-in algorithms, by their names in the config. */
 #include "actors/algorithms/algorithm.h"
 
-extern const Algorithm pretrain, distill, mlm, classify;
+extern const Algorithm ppo, remax, grpo, rloo, reinforce_pp, dpo, sft, reward_model, pretrain,
+    distill, mlm, classify;
 
 Algorithm algorithm_for(const Config *config)
 {

@@ -1,8 +1,8 @@
-#include "engines/models/sides.h"
+#include "engines/models/families/sides.h"
 
 #include <stdlib.h>
 
-#include "engines/models/family.h"
+#include "engines/models/forward.h"
 #include "engines/tensor/split_vocabulary.h"
 
 /* On the host. A batch without content gives lists that have only a length. */

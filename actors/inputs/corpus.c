@@ -1,4 +1,4 @@
-#include "actors/algorithms/corpus_inputs.h"
+#include "actors/inputs/corpus.h"
 
 #include "actors/scheduler/schedule.h"
 #include "base/log.h"

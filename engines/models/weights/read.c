@@ -1,7 +1,7 @@
 #include <stdlib.h>
 
-#include "engines/models/streaming.h"
 #include "engines/models/weights.h"
+#include "engines/models/weights/streaming.h"
 
 typedef struct {
     const Archive *archive;

@@ -2,8 +2,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "engines/models/sides.h"
-#include "engines/models/t5.h"
+#include "engines/models/families/sides.h"
+#include "engines/models/families/t5.h"
+#include "engines/models/forward.h"
 #include "engines/tensor/slices.h"
 
 typedef struct {

@@ -2,9 +2,9 @@
 #include <string.h>
 
 #include "base/files.h"
-#include "engines/models/low_rank.h"
-#include "engines/models/streaming.h"
 #include "engines/models/weights.h"
+#include "engines/models/weights/low_rank.h"
+#include "engines/models/weights/streaming.h"
 #include "engines/store/layout.h"
 #include "engines/store/locate.h"
 #include "engines/text/tokenizer.h"

@@ -1,4 +1,4 @@
-#include "engines/models/rotary.h"
+#include "engines/models/families/rotary.h"
 
 #include <math.h>
 

@@ -2,7 +2,7 @@
  * classifiers and as masked language models. */
 #include <math.h>
 
-#include "engines/models/family.h"
+#include "engines/models/forward.h"
 
 static void read_shared(Settings *s, Architecture *a, const char *width_key, const char *heads_key)
 {

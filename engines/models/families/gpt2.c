@@ -1,5 +1,5 @@
 /* GPT-2 (Radford et al. 2019). */
-#include "engines/models/family.h"
+#include "engines/models/forward.h"
 
 static void read(Settings *s, Architecture *a)
 {

@@ -1,4 +1,4 @@
-#include "actors/scheduler/blend.h"
+#include "actors/steps/blend.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
-#include "engines/models/mixture.h"
+#include "engines/models/families/mixture.h"
 
-#include "engines/models/segment.h"
 #include "engines/models/sharding.h"
+#include "engines/models/weights/segment.h"
 
 /* transformers takes either name in both families. */
 static int read_count(Settings *s, int fallback)

@@ -1,4 +1,4 @@
-#include "actors/algorithms/rollout.h"
+#include "actors/steps/rollout.h"
 
 #include <stdlib.h>
 

@@ -1,8 +1,8 @@
-#include "engines/models/streaming.h"
+#include "engines/models/weights/streaming.h"
 
 #include <stdlib.h>
 
-#include "engines/models/rows.h"
+#include "engines/models/weights/rows.h"
 
 Status segment_stream(const Param *param, const Segment *segment, SegmentVisitor fill,
                       void *context, SegmentSink sink, Error *err)

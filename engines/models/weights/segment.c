@@ -1,10 +1,10 @@
-#include "engines/models/segment.h"
+#include "engines/models/weights/segment.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "engines/models/flat.h"
-#include "engines/models/rows.h"
+#include "engines/models/weights/rows.h"
 
 enum { TILE = 16 };
 

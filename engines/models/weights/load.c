@@ -2,12 +2,12 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "engines/models/families/mixture.h"
 #include "engines/models/family.h"
 #include "engines/models/heads.h"
-#include "engines/models/low_rank.h"
-#include "engines/models/mixture.h"
-#include "engines/models/streaming.h"
 #include "engines/models/weights.h"
+#include "engines/models/weights/low_rank.h"
+#include "engines/models/weights/streaming.h"
 #include "engines/store/layout.h"
 #include "engines/store/locate.h"
 

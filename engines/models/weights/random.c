@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "base/random.h"
-#include "engines/models/streaming.h"
 #include "engines/models/weights.h"
+#include "engines/models/weights/streaming.h"
 
 typedef struct {
     uint64_t key;

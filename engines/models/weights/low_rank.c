@@ -1,4 +1,4 @@
-#include "engines/models/low_rank.h"
+#include "engines/models/weights/low_rank.h"
 
 #include <stdlib.h>
 
