@@ -41,12 +41,6 @@ static Status stream(const Export *e, const Param *param, const Segment *segment
                   : segment_export(e->model, param, segment, sink.take, sink.context, err);
 }
 
-static Status keep(void *whole, size_t first, size_t count, float *values, Error *err UNUSED)
-{
-    memcpy((float *)whole + first, values, count * sizeof *values);
-    return OK;
-}
-
 static Status read_change(Export *e, const Param *param, const Segment *segment, Error *err)
 {
     const Lora *lora = &e->model->lora;
@@ -54,8 +48,10 @@ static Status read_change(Export *e, const Param *param, const Segment *segment,
         if (param->b->segments[s].first != segment->first)
             continue;
         e->change = low_rank_create(e->model, param, segment, lora->rank, lora->scale);
-        TRY(stream(e, param->a, &param->a->segments[s], (SegmentSink){keep, e->change.a}, err));
-        return stream(e, param->b, &param->b->segments[s], (SegmentSink){keep, e->change.b}, err);
+        TRY(stream(e, param->a, &param->a->segments[s],
+                   (SegmentSink){segment_copy_out, e->change.a}, err));
+        return stream(e, param->b, &param->b->segments[s],
+                      (SegmentSink){segment_copy_out, e->change.b}, err);
     }
     return OK;
 }

@@ -114,12 +114,6 @@ static Status load_segment(Loader *loader, const Param *param, const Segment *se
     return deliver(loader, param, segment, both ? read_tied : read_finite, loader, err);
 }
 
-static Status read_whole(void *whole, size_t first, size_t count, float *values, Error *err UNUSED)
-{
-    memcpy(values, (const float *)whole + first, count * sizeof *values);
-    return OK;
-}
-
 static Status replace_segment(Loader *loader, const Param *param, const Segment *segment, int index,
                               Error *err)
 {
@@ -130,7 +124,7 @@ static Status replace_segment(Loader *loader, const Param *param, const Segment 
     float *values = NEW(float, tensor_info_count(info));
     Status status = peft_read(&loader->peft, index, info, values, err);
     if (status == OK)
-        status = deliver(loader, param, segment, read_whole, values, err);
+        status = deliver(loader, param, segment, segment_copy_in, values, err);
     free(values);
     return status;
 }

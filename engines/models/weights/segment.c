@@ -160,13 +160,13 @@ Status segment_export(const Model *model, const Param *param, const Segment *seg
     return status;
 }
 
-static Status copy_in(void *whole, size_t first, size_t count, float *values, Error *err UNUSED)
+Status segment_copy_in(void *whole, size_t first, size_t count, float *values, Error *err UNUSED)
 {
     memcpy(values, (const float *)whole + first, count * sizeof *values);
     return OK;
 }
 
-static Status copy_out(void *whole, size_t first, size_t count, float *values, Error *err UNUSED)
+Status segment_copy_out(void *whole, size_t first, size_t count, float *values, Error *err UNUSED)
 {
     memcpy((float *)whole + first, values, count * sizeof *values);
     return OK;
@@ -175,10 +175,10 @@ static Status copy_out(void *whole, size_t first, size_t count, float *values, E
 void segment_write(const Model *model, const Param *param, const Segment *segment,
                    const float *values)
 {
-    segment_import(model, param, segment, copy_in, (void *)values, NULL);
+    segment_import(model, param, segment, segment_copy_in, (void *)values, NULL);
 }
 
 void segment_read(const Model *model, const Param *param, const Segment *segment, float *values)
 {
-    segment_export(model, param, segment, copy_out, values, NULL);
+    segment_export(model, param, segment, segment_copy_out, values, NULL);
 }

@@ -11,6 +11,10 @@
 typedef Status (*SegmentVisitor)(void *context, size_t first, size_t count, float *values,
                                  Error *err);
 
+/* Visitors whose context is the whole tensor on the host: one reads it, the other fills it. */
+Status segment_copy_in(void *whole, size_t first, size_t count, float *values, Error *err);
+Status segment_copy_out(void *whole, size_t first, size_t count, float *values, Error *err);
+
 TensorInfo segment_info(const Param *param, const Segment *segment);
 /* `fill` supplies each piece. */
 Status segment_import(const Model *model, const Param *param, const Segment *segment,

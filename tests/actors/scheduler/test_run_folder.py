@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from support.commands import parse_lines
+
 TINY_MODEL = Path(__file__).resolve().parents[3] / "configs" / "tiny_model"
 
 
@@ -19,7 +21,7 @@ def tiny(troupe, tmp_path):
 
 
 def rows(path):
-    return [json.loads(line) for line in path.read_text().splitlines()]
+    return parse_lines(path.read_text())
 
 
 def test_the_tiny_recipe_learns_its_rule(tiny, troupe, tmp_path):

@@ -1,6 +1,5 @@
 """PEFT adapters as models, and the adapters and settings that are refused."""
 
-import os
 
 import pytest
 import torch
@@ -135,10 +134,8 @@ def test_an_encoder_is_not_trained_as_a_reward_model(cli, zoo):
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    for name in [name for name in os.environ if name.startswith(("HF_", "HUGGINGFACE_"))]:
-        monkeypatch.delenv(name)
     server = Hub()
-    server.env = {"HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path), "no_proxy": "127.0.0.1"}
+    server.use(monkeypatch, tmp_path)
     yield server
     server.close()
 
@@ -149,12 +146,12 @@ def test_an_adapter_and_its_base_come_from_the_hub(cli, zoo, adapter, hub):
         config |= {"base_model_name_or_path": REPO, "revision": "base"}
     for branch, folder in {"base": zoo.language_model("llama"), "main": adapter}.items():
         hub.publish({path.name: path.read_bytes() for path in folder.iterdir()}, branch)
-    assert cli.score(REPO, TEXT, hub.env) == wanted
-    assert cli.score(REPO, TEXT, hub.env | {"HF_HUB_OFFLINE": "1"}) == wanted
+    assert cli.score(REPO, TEXT) == wanted
+    assert cli.score(REPO, TEXT, {"HF_HUB_OFFLINE": "1"}) == wanted
 
     changes = {"policy.revision": "base", "policy.lora.adapter": REPO, "policy.lr": 0, "steps": 1}
-    run = cli.train(PAIRS, dpo(REPO, changes), hub.env)
-    assert cli.score(run.folder / "adapter", TEXT, hub.env) == wanted
+    run = cli.train(PAIRS, dpo(REPO, changes))
+    assert cli.score(run.folder / "adapter", TEXT) == wanted
 
 
 def test_a_classifiers_adapter_is_refused_for_a_policy_before_the_run(cli, zoo):

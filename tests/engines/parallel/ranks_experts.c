@@ -23,11 +23,6 @@ static Recipe recipe_for(uint64_t seed, ModelUse use)
                     between(seed, 3, 0, 3) == 0};
 }
 
-static Model first_moments(const Trainer *t)
-{
-    return model_with_values(t->model, optimizer_state(t->optimizer)->mean);
-}
-
 static void assert_same_step(Trainer pair[2], const Batch *batch, LossKind kind, double coef)
 {
     Error err;

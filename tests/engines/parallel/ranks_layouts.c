@@ -58,11 +58,6 @@ static void assert_same_state(Trainer pair[2], double tolerance, const char *wha
                            model_with_values(pair[1].model, mirrors[i][1]), tolerance, what);
 }
 
-static Model first_moments(const Trainer *t)
-{
-    return model_with_values(t->model, optimizer_state(t->optimizer)->mean);
-}
-
 static void assert_same_step(Trainer pair[2])
 {
     double found = optimizer_step(pair[0].optimizer, 0.01);

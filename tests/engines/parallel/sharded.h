@@ -100,6 +100,11 @@ static inline Mesh *join(Device *device, Parallel layout)
     return mesh;
 }
 
+static inline Model first_moments(const Trainer *t)
+{
+    return model_with_values(t->model, optimizer_state(t->optimizer)->mean);
+}
+
 typedef void Check(Device *, const Mesh *, uint64_t seed);
 
 /* On those that have as many ranks as this run. */
