@@ -16,6 +16,7 @@ os.environ.pop("TROUPE_CUDA_MODULE", None)
 for name in [name for name in os.environ if name.startswith("WANDB_")]:
     del os.environ[name]
 os.environ["NETRC"] = os.devnull
+os.environ["WANDB_CONFIG_DIR"] = os.devnull
 
 
 def run_troupe(*args, status=0, env=None, timeout=600, cwd=ROOT, stdin=None):
