@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <curl/curl.h>
 #include <math.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -29,8 +30,16 @@ typedef struct {
     Error *err;
 } Transfer;
 
+/* Left to curl_easy_init, this is unsafe among threads before libcurl 7.84. */
+static void start_library(void)
+{
+    curl_global_init(CURL_GLOBAL_DEFAULT);
+}
+
 Http *http_open(void)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start_library);
     Http *http = NEW(Http, 1);
     http->curl = curl_easy_init();
     http->headers = json_object();
@@ -64,7 +73,9 @@ static size_t on_header(const char *bytes, size_t size, size_t count, void *cont
     transfer->last_heard = clock_seconds();
     Text line = text_from(bytes, size * count);
     char *value = strchr(line.data, ':');
-    if (value) {
+    if (starts_with(line.data, "HTTP/")) { /* Earlier ones were a proxy's, or provisional. */
+        json_object_clear(transfer->http->headers);
+    } else if (value) {
         *value++ = '\0';
         for (char *c = line.data; *c; c++)
             *c = (char)tolower((unsigned char)*c);
@@ -114,6 +125,17 @@ static int should_abort(void *context, curl_off_t to_get, curl_off_t got, curl_o
            clock_seconds() - transfer->last_heard > (double)transfer->request->stall_seconds;
 }
 
+static void configure_route(CURL *curl, const char *url)
+{
+    const char *file = getenv("SSL_CERT_FILE"), *folder = getenv("SSL_CERT_DIR");
+    if (file && *file)
+        curl_easy_setopt(curl, CURLOPT_CAINFO, file);
+    if (folder && *folder)
+        curl_easy_setopt(curl, CURLOPT_CAPATH, folder);
+    if (url_is_loopback(url)) /* A proxy would take the address for its own. */
+        curl_easy_setopt(curl, CURLOPT_NOPROXY, "*");
+}
+
 static void configure(CURL *curl, Transfer *transfer, const char *url, const char *token)
 {
     const HttpRequest *request = transfer->request;
@@ -132,9 +154,7 @@ static void configure(CURL *curl, Transfer *transfer, const char *url, const cha
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, transfer);
     curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)ceil(1000 * request->total_seconds));
-    const char *certificates = getenv("SSL_CERT_FILE");
-    if (certificates && *certificates)
-        curl_easy_setopt(curl, CURLOPT_CAINFO, certificates);
+    configure_route(curl, url);
     if (request->body) {
         curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body->length);
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->body->data ? request->body->data : "");
@@ -159,24 +179,17 @@ static struct curl_slist *header_list(const char *const *headers)
     /* Left alone, libcurl calls a body a form, and asks for leave before it sends a long one. */
     struct curl_slist *list =
         curl_slist_append(curl_slist_append(NULL, "Content-Type:"), "Expect:");
+    list = curl_slist_append(list, "Accept-Encoding: identity"); /* Silence would allow any. */
     for (; headers && *headers; headers++)
         list = curl_slist_append(list, *headers);
     return list;
-}
-
-/* Compares scheme, host and port. */
-static bool same_host(const char *url, const char *other)
-{
-    const char *host = strstr(url, "://") + 3;
-    size_t length = (size_t)(host - url) + strcspn(host, "/?#");
-    return strncasecmp(url, other, length) == 0 && strcspn(other + length, "/?#") == 0;
 }
 
 static Status exchange(Http *http, const HttpRequest *request, const char *url, Error *err)
 {
     Transfer transfer = {http, request, .last_heard = clock_seconds(), .err = err};
     char detail[CURL_ERROR_SIZE] = "";
-    bool trusted = same_host(url, request->url);
+    bool trusted = url_same_origin(url, request->url);
     configure(http->curl, &transfer, url, trusted ? request->token : NULL);
     struct curl_slist *headers = header_list(trusted ? request->headers : NULL);
     curl_easy_setopt(http->curl, CURLOPT_HTTPHEADER, headers);
@@ -216,10 +229,11 @@ static Status follow(Http *http, const HttpRequest *request, Text *url, Error *e
         curl_easy_getinfo(http->curl, CURLINFO_REDIRECT_URL, &next);
         long status = http_status(http);
         if (request->body && status >= 300 &&
-            !(next && status >= 307 && same_host(request->url, next)))
+            !(next && status >= 307 && url_same_origin(request->url, next)))
             return failure(err, "%s: HTTP status %ld redirects to %s", request->url, status,
                            next ? next : "nowhere");
-        if (!next || (request->stay_on_host && !same_host(request->url, next)))
+        if (!next || (request->stop_at && http_header(http, request->stop_at) &&
+                      !url_same_origin(url->data, next)))
             return OK;
         text_truncate(url, 0);
         text_append(url, next, strlen(next));
@@ -241,6 +255,7 @@ bool http_may_pass(const Http *http)
     switch (http->result) {
     case CURLE_OK: return status == 408 || status == 429 || (status >= 500 && status != 501);
     case CURLE_URL_MALFORMAT:
+    case CURLE_UNSUPPORTED_PROTOCOL: /* Also a port that speaks no HTTP. */
     case CURLE_PEER_FAILED_VERIFICATION:
     case CURLE_SSL_CACERT_BADFILE:
     case CURLE_WRITE_ERROR: return false;
@@ -248,8 +263,35 @@ bool http_may_pass(const Http *http)
     }
 }
 
+const char *http_advice(const Http *http)
+{
+    switch (http->result) {
+    case CURLE_COULDNT_RESOLVE_HOST: return "check the host's name and this machine's network";
+    case CURLE_COULDNT_RESOLVE_PROXY: return "check http_proxy and https_proxy";
+    case CURLE_COULDNT_CONNECT: return "check the host and the port, and that the server is up";
+    case CURLE_URL_MALFORMAT: return "write the address as http://HOST:PORT/PATH";
+    case CURLE_UNSUPPORTED_PROTOCOL: return "that port does not speak HTTP; check its number";
+    case CURLE_SSL_CONNECT_ERROR: return "if the server has no TLS, write http://";
+    case CURLE_PEER_FAILED_VERIFICATION:
+    case CURLE_SSL_CACERT_BADFILE: return "SSL_CERT_FILE names the file of certificates to trust";
+    default: return NULL;
+    }
+}
+
+/* The Hub sends no Retry-After but `RateLimit: "api";r=0;t=55`: none are left for 55 s, rounded
+ * down. */
+static double rate_limit_reset(const Http *http)
+{
+    const char *limit = http_status(http) == 429 ? http_header(http, "ratelimit") : NULL;
+    const char *spent = limit ? strstr(limit, "r=0") : NULL;
+    const char *reset = spent ? strstr(spent, "t=") : NULL;
+    return reset && isdigit((unsigned char)reset[2]) ? strtod(reset + 2, NULL) + 1 : -1;
+}
+
 double http_retry_after(const Http *http)
 {
+    if (rate_limit_reset(http) >= 0)
+        return fmin(rate_limit_reset(http), LONGEST_RETRY_AFTER);
     const char *asked = http_header(http, "retry-after");
     if (asked && isdigit((unsigned char)*asked))
         return fmin(strtod(asked, NULL), LONGEST_RETRY_AFTER);
@@ -265,19 +307,10 @@ bool http_wait_to_retry(const Http *http, int failures)
     if (wait < 0)
         wait = fmin(ldexp(FIRST_WAIT, failures - 1), LONGEST_WAIT);
     if (wait >= LONGEST_WAIT)
-        log_info("a request failed; trying again in %.0f s", wait);
+        log_info("%s; trying again in %.0f s",
+                 http_status(http) == 429 ? "the server's rate limit is reached"
+                                          : "a request failed",
+                 wait);
     nanosleep(&(struct timespec){(time_t)wait, (long)(fmod(wait, 1) * 1e9)}, NULL);
     return true;
-}
-
-bool is_http_url(const char *url)
-{
-    return starts_with(url, "http://") || starts_with(url, "https://");
-}
-
-char *url_escape(const char *text)
-{
-    char *escaped = curl_easy_escape(NULL, text, 0), *copy = string_copy(escaped);
-    curl_free(escaped);
-    return copy;
 }

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "base/text.h"
+#include "protocol/url.h"
 
 /* Keeps connections open between requests, and remembers the last reply. */
 typedef struct Http Http;
@@ -15,11 +16,11 @@ typedef Status HttpSink(void *context, int64_t offset, const char *bytes, size_t
 
 typedef struct {
     const char *url;
-    const char *token;  /* Optional. Sent as a bearer token, and only to the URL's own host. */
-    bool stay_on_host;  /* A redirect to another host is the reply, and is not followed. */
-    int64_t offset;     /* Asks for the body from here on. A server may start at 0 anyway. */
-    long stall_seconds; /* Gives up after this long without a byte. */
-    HttpSink *sink;     /* Without this, `reply` or `body`, the request is a HEAD. */
+    const char *token;   /* Optional. Sent as a bearer token, and only to the URL's own host. */
+    const char *stop_at; /* A redirect to another host that has this header is the reply. */
+    int64_t offset;      /* Asks for the body from here on. A server may start at 0 anyway. */
+    long stall_seconds;  /* Gives up after this long without a byte. */
+    HttpSink *sink;      /* Without this, `reply` or `body`, the request is a HEAD. */
     void *context;
 
     const char *user; /* Makes the token a password for Basic authentication. */
@@ -42,10 +43,9 @@ long http_status(const Http *http);                          /* 0 if nothing ans
 const char *http_header(const Http *http, const char *name); /* In lower case; NULL if absent. */
 /* Whether the last request's failure may pass, unlike a refusal or a bad certificate. */
 bool http_may_pass(const Http *http);
+/* What to do about the last request's failure to get an answer; NULL if nothing is known. */
+const char *http_advice(const Http *http);
 double http_retry_after(const Http *http); /* The seconds that the server asked for, or -1. */
-/* After a failure that may pass, waits and returns true. The wait is the server's Retry-After,
+/* After a failure that may pass, waits and returns true. The wait is the server's choice,
  * or else doubles with the number of `failures` in a row. */
 bool http_wait_to_retry(const Http *http, int failures);
-
-bool is_http_url(const char *url);
-char *url_escape(const char *text); /* Percent-encodes; the caller frees the result. */

@@ -86,12 +86,14 @@ Status slurm_list_nodes(const char *scontrol, StringList *out, Error *err)
 
 bool slurm_would_mislead(const char *setting, bool for_srun)
 {
-    /* srun takes the job's shape as the default for a step's. */
+    /* srun takes the job's shape as the default for a step's, and refuses what goes against
+     * SRUN_OPTIONS. A job submitted from inside another can have two kinds of SLURM_MEM_PER_. */
     static const char *const shapes[] = {
-        "SLURM_NTASKS",    "SLURM_NPROCS=",        "SLURM_NNODES=",       "SLURM_JOB_NUM_NODES=",
-        "SLURM_CPU_BIND",  "SLURM_CPUS_PER_",      "SRUN_CPUS_PER_TASK=", "SLURM_TRES_PER_TASK=",
-        "SLURM_GPU_BIND=", "SLURM_GPUS_PER_TASK=", "SLURM_DISTRIBUTION=", "SLURM_HOSTFILE=",
-        "SLURM_TRES_BIND="};
+        "SLURM_NTASKS",     "SLURM_NPROCS=",        "SLURM_NNODES=",       "SLURM_JOB_NUM_NODES=",
+        "SLURM_CPU_BIND",   "SLURM_CPUS_PER_",      "SRUN_CPUS_PER_TASK=", "SLURM_TRES_PER_TASK=",
+        "SLURM_GPU_BIND=",  "SLURM_GPUS_PER_TASK=", "SLURM_DISTRIBUTION=", "SLURM_HOSTFILE=",
+        "SLURM_TRES_BIND=", "SLURM_GPUS=",          "SLURM_MEM_PER_",      "SLURM_HINT=",
+        "SLURM_EXACT=",     "SLURM_EXCLUSIVE="};
     if (starts_with(setting, "PMI_") || starts_with(setting, "OMPI_COMM_WORLD_"))
         return true; /* The scheduler's own place in some job. */
     if (!for_srun)   /* It would spread them over the allocation. */

@@ -155,6 +155,20 @@ static bool hide_keys(const Service *s, char *bytes, size_t length)
     return found;
 }
 
+/* A web page's first lines say nothing, and its title may. */
+static Excerpt gist_of(const Text *reply)
+{
+    const char *start = reply->data + strspn(reply->data, " \t\r\n");
+    const char *title = *start == '<' ? strcasestr(start, "<title>") : NULL;
+    if (!title)
+        return excerpt_of(reply->data, reply->length);
+    title += strlen("<title>");
+    char *words = string_format("a web page, \"%.*s\"", (int)MIN(strcspn(title, "<"), 100), title);
+    Excerpt gist = excerpt_of(words, strlen(words));
+    free(words);
+    return gist;
+}
+
 static Outcome classify_failure(const Http *http)
 {
     long status = http_status(http);
@@ -167,6 +181,45 @@ static Outcome classify_failure(const Http *http)
     return status / 100 == 2 ? MALFORMED : REFUSED;
 }
 
+/* A URL or a protocol that is wrong shows in the trial, before the run starts. */
+static void advise(const Service *s, const Http *http, Outcome outcome, Attempt *attempt)
+{
+    static const char *const PATHS[PROTOCOL_CUSTOM + 1] = {
+        [PROTOCOL_OPENRLHF] = "/get_reward",
+        [PROTOCOL_VLLM] = "/classify or /pooling",
+        [PROTOCOL_SGLANG] = "/classify",
+        [PROTOCOL_TEI] = "/predict",
+        [PROTOCOL_OPENAI] = "/v1/chat/completions"};
+    const RewardSource *source = s->source;
+    const char *protocol = PROTOCOL_NAMES[source->protocol], *path = PATHS[source->protocol];
+    long status = http_status(http);
+    Text advice = {0};
+    if (status == 401 || status == 403)
+        text_appendf(&advice, s->n_keys ? "check the key"
+                                        : "name the variable that holds its key in token_env");
+    else if (http_advice(http))
+        text_appendf(&advice, "%s", http_advice(http));
+    else if (status / 100 == 3)
+        text_appendf(&advice, "if that is the service, set url to it");
+    else if (status == 404 && source->served_model)
+        text_appendf(&advice, "check served_model, and that url ends with the endpoint's path");
+    else if ((status == 404 || status == 405 || status == 501) && path)
+        text_appendf(&advice,
+                     "url must end with the endpoint's path, which for protocol %s is "
+                     "usually %s",
+                     protocol, path);
+    else if (status == 404 || status == 405 || status == 501)
+        text_appendf(&advice, "url must end with the path that takes the POST");
+    else if (attempt->is_trial && (outcome == MALFORMED || outcome == REJECTED || status == 500))
+        text_appendf(&advice,
+                     "check that url is the scoring endpoint, and that it speaks protocol %s",
+                     protocol);
+    Error cause = attempt->err;
+    if (advice.length)
+        error_set(&attempt->err, "%s; %s", cause.message, advice.data);
+    text_free(&advice);
+}
+
 static Outcome read_reply(const Service *s, const char *url, const Text *reply, Attempt *attempt)
 {
     Error cause = {"the reply is not JSON"};
@@ -176,8 +229,7 @@ static Outcome read_reply(const Service *s, const char *url, const Text *reply, 
     json_decref(body);
     if (status == OK)
         return ANSWERED;
-    error_set(&attempt->err, "%s: %s; it sent: %s", url, cause.message,
-              excerpt_of(reply->data, reply->length).text);
+    error_set(&attempt->err, "%s: %s; it sent: %s", url, cause.message, gist_of(reply).text);
     return MALFORMED;
 }
 
@@ -221,11 +273,8 @@ static Outcome post(const Service *s, Http *http, const Text *body, Text *reply,
     hide_keys(s, cause.message, strlen(cause.message));
     long code = http_status(http);
     bool has_words = code >= 400 && reply->length;
-    error_set(&attempt->err, "%s%s%s%s", cause.message, has_words ? ": " : "",
-              has_words ? excerpt_of(reply->data, reply->length).text : "",
-              code != 401 && code != 403 ? ""
-              : s->n_keys                ? "; check the key"
-                                         : "; name the variable that holds its key in token_env");
+    error_set(&attempt->err, "%s%s%s", cause.message, has_words ? ": " : "",
+              has_words ? gist_of(reply).text : "");
     attempt->retry_after = http_retry_after(http);
     return classify_failure(http);
 }
@@ -238,6 +287,8 @@ Outcome service_ask(const Service *s, Http *http, Attempt *attempt)
     Text body = json_serialized(request), reply = text_from("", 0);
     json_decref(request);
     Outcome outcome = post(s, http, &body, &reply, attempt);
+    if (outcome != ANSWERED)
+        advise(s, http, outcome, attempt);
     text_free(&reply);
     text_free(&body);
     return outcome;

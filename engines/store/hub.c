@@ -172,8 +172,8 @@ static Status fetch(const HubRepo *repo, const char *revision, ModelNeed need, P
     Snapshot cached, latest;
     bool is_cached = from_cache(repo, revision, need, &cached, err) == OK;
     if (repo->offline && !is_cached)
-        return error_wrap(BAD_INPUT, err,
-                          "%s: no such folder, and HF_HUB_OFFLINE forbids a download", repo->name);
+        return error_wrap(BAD_INPUT, err, "%s: no such folder, and %s forbids a download",
+                          repo->name, repo->offline);
     if (!repo->offline) {
         Status status =
             from_hub(repo, revision, need, is_cached ? 1 : FIRST_ATTEMPTS, &latest, err);

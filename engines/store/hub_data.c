@@ -167,8 +167,8 @@ static Status fetch(const HubRepo *repo, const char *revision, const Request *re
         Status status = is_known ? complete(&cached, request, err)
                                  : bad_input(err, "the cache (%s) lacks revision \"%s\"",
                                              repo->cache.text, revision);
-        return status ? error_wrap(status, err, "%s, while HF_HUB_OFFLINE forbids a download",
-                                   repo->name)
+        return status ? error_wrap(status, err, "%s, while %s forbids a download", repo->name,
+                                   repo->offline)
                       : OK;
     }
     Status status = from_hub(repo, revision, is_known ? 1 : FIRST_ATTEMPTS, request, err);

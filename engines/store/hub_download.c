@@ -9,6 +9,7 @@
 
 #include "base/log.h"
 #include "engines/store/hub_repo.h"
+#include "engines/store/hub_variables.h"
 
 enum { MAX_IDLE_ATTEMPTS = 8, PROGRESS_FROM_BYTES = 1000000 };
 
@@ -139,21 +140,27 @@ static Status download_and_link(const HubRepo *repo, const HubFile *file, const 
     Path blobs = path_join(repo->cache.text, "blobs"), blob = path_join(blobs.text, file->etag);
     struct stat info;
     TRY(folder_create(blobs.text, err));
-    if (stat(blob.text, &info) != 0 || (file->size >= 0 && info.st_size != file->size))
+    Path link = path_join(snapshot, file->name);
+    if (is_file(link.text)) /* Another process held the lock. */
+        return OK;
+    bool is_new = stat(blob.text, &info) != 0 || (file->size >= 0 && info.st_size != file->size);
+    if (is_new)
         TRY(download_blob(repo, file, blob.text, err));
 
-    Path link = path_join(snapshot, file->name);
-    if (is_file(link.text))
-        return OK;
     Path parent = link, target = path_join("../../blobs", file->etag);
     *strrchr(parent.text, '/') = '\0';
     for (const char *slash = file->name; (slash = strchr(slash, '/')); slash++)
         target = path_join("..", target.text);
     TRY(folder_create(parent.text, err));
     unlink(link.text); /* It may dangle. */
-    if (symlink(target.text, link.text) != 0)
-        return write_failure(link.text, err);
-    return OK;
+    if (!hub_flag("HF_HUB_DISABLE_SYMLINKS") && symlink(target.text, link.text) == 0)
+        return OK;
+    /* Without links the snapshot holds the file itself. Others may link to an older blob. */
+    if (!is_new)
+        return linkat(AT_FDCWD, blob.text, AT_FDCWD, link.text, AT_SYMLINK_FOLLOW) == 0
+                   ? OK
+                   : file_copy(blob.text, link.text, err);
+    return rename(blob.text, link.text) == 0 ? OK : write_failure(link.text, err);
 }
 
 /* Where the file system has no locks, the checksum is the remaining guard. */

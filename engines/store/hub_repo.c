@@ -4,73 +4,18 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "engines/store/hub_variables.h"
 
-enum { MAX_TOKEN_BYTES = 65536, MAX_LISTING_BYTES = 16 << 20, LONGEST_TIMEOUT = 86400 };
+enum { MAX_LISTING_BYTES = 16 << 20 };
 
 static const struct {
     const char *noun, *plural, *url_prefix;
 } KINDS[] = {
     [REPO_MODEL] = {"model", "models", ""}, [REPO_DATASET] = {"data set", "datasets", "datasets/"}};
 
-static const char *variable_or(const char *name, const char *fallback)
+static void place_in_cache(HubRepo *repo)
 {
-    const char *value = getenv(name);
-    return value && *value ? value : fallback;
-}
-
-static Path path_variable(const char *name, Path fallback)
-{
-    const char *value = variable_or(name, fallback.text);
-    bool in_home = starts_with(value, "~/");
-    Path path;
-    snprintf(path.text, sizeof path.text, "%s%s", in_home ? variable_or("HOME", ".") : "",
-             value + in_home);
-    return path;
-}
-
-static bool flag_variable(const char *name)
-{
-    const char *value = variable_or(name, "");
-    return !strcasecmp(value, "1") || !strcasecmp(value, "on") || !strcasecmp(value, "yes") ||
-           !strcasecmp(value, "true");
-}
-
-static Status seconds_variable(const char *name, const char *fallback, long *out, Error *err)
-{
-    const char *value = variable_or(name, fallback);
-    char *end;
-    long seconds = strtol(value, &end, 10);
-    if (*end || seconds < 1)
-        return bad_input(err, "%s must be a whole number of seconds, not \"%s\"", name, value);
-    *out = MIN(seconds, LONGEST_TIMEOUT);
-    return OK;
-}
-
-static char *first_word(const char *text)
-{
-    text += strspn(text, " \t\r\n");
-    return *text ? text_from(text, strcspn(text, " \t\r\n")).data : NULL;
-}
-
-static Status find_token(const Path *home, char **token, Error *err)
-{
-    if (flag_variable("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
-        return OK;
-    *token = first_word(variable_or("HF_TOKEN", ""));
-    Path path = path_variable("HF_TOKEN_PATH", path_join(home->text, "token"));
-    if (*token || !is_file(path.text))
-        return OK;
-    Text content;
-    TRY(file_read(path.text, MAX_TOKEN_BYTES, &content, err));
-    *token = first_word(content.data);
-    text_free(&content);
-    return OK;
-}
-
-static void place_in_cache(HubRepo *repo, const Path *home)
-{
-    Path root = path_variable("HUGGINGFACE_HUB_CACHE", path_join(home->text, "hub"));
-    root = path_variable("HF_HUB_CACHE", root);
+    Path root = hub_cache_root();
     const char *slash = strchr(repo->name, '/'), *kind = KINDS[repo->kind].plural;
     char *folder = slash ? string_format("%s--%.*s--%s", kind, (int)(slash - repo->name),
                                          repo->name, slash + 1)
@@ -85,8 +30,8 @@ Status hub_repo_open(HubRepo *repo, RepoKind kind, const char *name, Error *err)
     *repo = (HubRepo){
         .kind = kind,
         .name = name,
-        .endpoint = string_copy(variable_or("HF_ENDPOINT", "https://huggingface.co")),
-        .offline = flag_variable("HF_HUB_OFFLINE") || flag_variable("TRANSFORMERS_OFFLINE"),
+        .endpoint = string_copy(hub_endpoint()),
+        .offline = hub_offline_variable(kind == REPO_DATASET),
         .http = http_open(),
     };
     while (ends_with(repo->endpoint, "/"))
@@ -94,13 +39,10 @@ Status hub_repo_open(HubRepo *repo, RepoKind kind, const char *name, Error *err)
     if (!is_http_url(repo->endpoint))
         return bad_input(err, "HF_ENDPOINT must start with https:// or http://, but is \"%s\"",
                          repo->endpoint);
-    TRY(seconds_variable("HF_HUB_ETAG_TIMEOUT", "10", &repo->metadata_seconds, err));
-    TRY(seconds_variable("HF_HUB_DOWNLOAD_TIMEOUT", "30", &repo->download_seconds, err));
-
-    Path caches = path_variable("XDG_CACHE_HOME", (Path){"~/.cache"});
-    Path home = path_variable("HF_HOME", path_join(caches.text, "huggingface"));
-    place_in_cache(repo, &home);
-    return find_token(&home, &repo->token, err);
+    TRY(hub_read_seconds("HF_HUB_ETAG_TIMEOUT", "10", &repo->metadata_seconds, err));
+    TRY(hub_read_seconds("HF_HUB_DOWNLOAD_TIMEOUT", "30", &repo->download_seconds, err));
+    place_in_cache(repo);
+    return hub_find_token(&repo->token, &repo->token_source, err);
 }
 
 void hub_repo_close(HubRepo *repo)
@@ -137,28 +79,71 @@ char *hub_api_url(const HubRepo *repo, const char *aspect, const char *revision,
     return url;
 }
 
-/* Turns the last request's failure into advice, where there is some. */
-static Status explain_failure(const HubRepo *repo, const char *revision, Error *err)
+static Status refuse_gated(const HubRepo *repo, Error *err)
 {
-    const char *code = http_header(repo->http, "x-error-code");
-    const char *token_advice =
-        repo->token ? "check that your token is valid and has access" : "set HF_TOKEN";
+    error_set(err, "%s is gated: accept its terms at %s/%s%s, and ", repo->name, repo->endpoint,
+              KINDS[repo->kind].url_prefix, repo->name);
+    Error start = *err;
+    if (!repo->token)
+        return bad_input(err, "%sset HF_TOKEN to a token from %s/settings/tokens", start.message,
+                         repo->endpoint);
+    return bad_input(err,
+                     "%scheck that your token is valid, is that account's and may read gated "
+                     "repositories (it comes from %s)",
+                     start.message, repo->token_source.text);
+}
+
+static Status choose_advice(const HubRepo *repo, const char *revision, const char *said, Error *err)
+{
+    const char *code = http_header(repo->http, "x-error-code"), *noun = KINDS[repo->kind].noun;
     long status = http_status(repo->http);
     if (string_is(code, "RevisionNotFound"))
         return bad_input(err, "%s has no revision \"%s\"; name a branch, a tag or a commit",
                          repo->name, revision);
-    if (string_is(code, "GatedRepo"))
-        return bad_input(err, "%s is gated: accept its terms at %s/%s%s, and %s", repo->name,
-                         repo->endpoint, KINDS[repo->kind].url_prefix, repo->name, token_advice);
-    const char *noun = KINDS[repo->kind].noun;
+    /* The Hub refuses a bad token even for a public repository. */
+    if (status == 401 && repo->token &&
+        (strstr(said, "Invalid credentials") || strstr(said, "expired")))
+        return bad_input(
+            err,
+            "%s: the token in %s is wrong or has expired; make another at "
+            "%s/settings/tokens, or set HF_HUB_DISABLE_IMPLICIT_TOKEN=1 for a public %s",
+            repo->name, repo->token_source.text, repo->endpoint, noun);
+    if (string_is(code, "GatedRepo") || (status == 403 && strstr(said, "gated")))
+        return refuse_gated(repo, err);
+    if (strstr(said, "resource is disabled"))
+        return bad_input(err, "%s has been disabled; choose another %s", repo->name, noun);
     if (string_is(code, "RepoNotFound") || status == 401 || status == 403 ||
         (status == 404 && !code))
         return bad_input(err,
                          "%s: %s%s has no such %s or denies access (HTTP status %ld); check the "
                          "spelling, or for a private %s %s",
                          repo->name, repo->kind == REPO_MODEL ? "no such folder, and " : "",
-                         repo->endpoint, noun, status, noun, token_advice);
+                         repo->endpoint, noun, status, noun,
+                         repo->token ? "check that your token is valid and has access"
+                                     : "set HF_TOKEN");
+    Error cause = *err;
+    if (status == 429)
+        return failure(err, "%s; the Hub's rate limit is reached, so try again in five minutes%s",
+                       cause.message, repo->token ? "" : ", or set HF_TOKEN for a higher one");
+    const char *advice = http_advice(repo->http);
+    if (!status)
+        return failure(err,
+                       "%s; %s%sfor a machine without a network, `troupe fetch` downloads "
+                       "elsewhere",
+                       cause.message, advice ? advice : "", advice ? "; " : "");
     return FAILED;
+}
+
+/* Turns the last request's failure into advice, where there is some. */
+static Status explain_failure(const HubRepo *repo, const char *revision, Error *err)
+{
+    const char *said = http_header(repo->http, "x-error-message");
+    Status status = choose_advice(repo, revision, said ? said : "", err);
+    Error advice = *err;
+    /* Only that tells a request for access that is pending from one that was never made. */
+    if (said && (http_status(repo->http) == 403 || status == FAILED))
+        error_set(err, "%s. The Hub says: %.300s", advice.message, said);
+    return status;
 }
 
 static void read_etag(const Http *http, HubFile *file)
@@ -200,7 +185,7 @@ static Status send_patiently(const HubRepo *repo, const HttpRequest *request, in
 Status hub_stat(const HubRepo *repo, const char *revision, int attempts, HubFile *file, Error *err)
 {
     char *url = hub_file_url(repo, revision, file->name);
-    HttpRequest request = {url, repo->token, .stay_on_host = true,
+    HttpRequest request = {url, repo->token, .stop_at = "x-repo-commit",
                            .stall_seconds = repo->metadata_seconds};
     Status status = send_patiently(repo, &request, attempts, err);
     free(url);

@@ -13,8 +13,9 @@ typedef struct {
     RepoKind kind;
     const char *name;
     char *endpoint, *token;
-    Path cache, locks; /* Folders of this repository alone. */
-    bool offline;
+    Path cache, locks;   /* Folders of this repository alone. */
+    Path token_source;   /* A variable or a file. */
+    const char *offline; /* The variable that forbids requests, or NULL. */
     long metadata_seconds, download_seconds;
     Http *http;
 } HubRepo;

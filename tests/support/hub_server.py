@@ -40,7 +40,8 @@ def tree_of(files):
 class Hub:
     """`faults[method, file]` lists what goes wrong with the next requests for that file: an HTTP
     status, "cut", "stall", "corrupt", "no range", or an Event that the body waits for. The API's
-    files are "api/revision" and "api/tree", and take only a status."""
+    files are "api/revision" and "api/tree", and take only a status. A HEAD also takes a pair of a
+    status and headers."""
 
     def __init__(self, kind="models"):
         self.kind = kind
@@ -49,6 +50,8 @@ class Hub:
         self.faults = defaultdict(list)
         self.forged_headers = {}
         self.token = None  # When set, the repository is gated.
+        self.refusal = None  # A status and headers for every request.
+        self.moved_to = None  # Another Hub's address, to which all is redirected.
         self.is_mirror = False  # A mirror's 404 carries no headers.
         self.closing = threading.Event()
         self.servers = [self.start("hub"), self.start("storage")]
@@ -102,6 +105,10 @@ class Handler(BaseHTTPRequestHandler):
     def log_message(self, *args):
         pass
 
+    @property
+    def agent(self):
+        return self.headers["User-Agent"] or ""
+
     def do_HEAD(self):
         self.do_GET()
 
@@ -118,6 +125,11 @@ class Handler(BaseHTTPRequestHandler):
             file = unquote(file)
         hub.requests.append(Request(self.server.role, self.command, file, self.headers))
         commit = hub.refs.get(unquote(revision), revision)
+        assert self.headers["Accept-Encoding"] == "identity" or "troupe" not in self.agent
+        if hub.refusal:
+            return self.reply(*hub.refusal)
+        if hub.moved_to:
+            return self.reply(308, {"Location": hub.moved_to + self.path})
         if repo == "old-name":
             return self.reply(307, {"Location": self.path.replace(repo, REPO)})
         if repo != REPO:
@@ -163,6 +175,8 @@ class Handler(BaseHTTPRequestHandler):
         fault = faults.pop(0) if faults else None
         if isinstance(fault, int):
             return self.reply(fault, {"Retry-After": 0}, b"Not now")
+        if isinstance(fault, tuple):
+            return self.reply(*fault)
         if fault == "corrupt":
             content = content[::-1]
         headers = {"X-Repo-Commit": commit, "ETag": f"W/{etag}", **hub.forged_headers}

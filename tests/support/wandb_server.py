@@ -83,9 +83,9 @@ class StoredRun:
 
 class Wandb:
     """`fault(kind)` says what goes wrong with a "graphql", "stream" or "put" request: None, an HTTP
-    status, "reset", "stall", "html", or "lost reply" after it took effect. What the real service
-    would refuse goes to `violations`. A 308 redirects to the same address, and any other 3xx to the
-    storage host."""
+    status, "reset", "stall", "html", or "lost reply" or "empty" after it took effect. What the real
+    service would refuse goes to `violations`. A 308 redirects to the same address, and any other
+    3xx to the storage host."""
 
     def __init__(self):
         self.runs, self.uploads = {}, []
@@ -204,7 +204,9 @@ class Handler(BaseHTTPRequestHandler):
             fault = wandb.fault(kind)
             try:
                 status, reply = (
-                    self.serve(kind, body) if fault in (None, "lost reply") else (fault, {})
+                    self.serve(kind, body)
+                    if fault in (None, "lost reply", "empty")
+                    else (fault, {})
                 )
             except Exception as problem:
                 wandb.violations.append(f"{self.path}: {problem!r} in {body[:400]}")
@@ -213,6 +215,8 @@ class Handler(BaseHTTPRequestHandler):
             wandb.closing.wait()
         if fault in ("reset", "stall", "lost reply"):
             self.close_connection = True
+        elif fault == "empty":
+            self.answer(200, b"")
         elif fault == "html":
             self.answer(200, b"<html>Sign in to this network</html>")
         else:

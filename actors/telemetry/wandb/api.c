@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "actors/telemetry/wandb/entry.h"
+#include "actors/telemetry/wandb/hosts.h"
 #include "base/files.h"
 #include "base/memory.h"
 
@@ -12,7 +13,8 @@ enum { MAX_REPLY_BYTES = 64 << 20, HTTP_UNAUTHORIZED = 401, HTTP_CONFLICT = 409 
 static const char FIND_RUN[] =
     "query RunResumeStatus($project: String, $entity: String, $name: String!) {"
     " model(name: $project, entityName: $entity) { bucket(name: $name, missingOk: true) {"
-    " id config summaryMetrics historyLineCount eventsLineCount logLineCount historyTail } } }";
+    " id config summaryMetrics historyLineCount eventsLineCount logLineCount historyTail"
+    " wandbConfig(keys: [\"t\"]) } } }";
 static const char UPSERT[] =
     "mutation UpsertBucket($id: String, $name: String, $project: String, $entity: String,"
     " $displayName: String, $groupName: String, $jobType: String, $notes: String, $tags: [String!],"
@@ -41,6 +43,17 @@ static void explain(const Api *api, const json_t *reply, Error *err)
              http_status(api->http) == HTTP_UNAUTHORIZED ? "; check WANDB_API_KEY or .netrc" : "");
 }
 
+/* W&B's own client gives up on these alone. Proxies have statuses of their own, such as 499. */
+static bool failure_may_pass(const Http *http)
+{
+    static const long FINAL[] = {400, 401, 403, 404, 409, 410, 413, 422};
+    long status = http_status(http);
+    for (size_t i = 0; i < LENGTH(FINAL); i++)
+        if (status == FINAL[i])
+            return false;
+    return status / 100 == 4 || http_may_pass(http);
+}
+
 static HttpRequest request_for(Api *api, const char *url, const Text *body)
 {
     const char *base = api->settings->base_url;
@@ -65,10 +78,11 @@ static Status post(Api *api, const char *path, const json_t *content, json_t **r
     request.reply = &answer;
     Status status = http_send(api->http, &request, err);
     *reply = json_loadb(answer.data, answer.length, JSON_ALLOW_NUL, NULL);
-    api->may_pass = status && http_may_pass(api->http);
+    api->may_pass = status && failure_may_pass(api->http);
+    bool needs_json = answer.length || string_is(path, "graphql"); /* Lines need no answer. */
     if (status == OK && json_array_size(json_object_get(*reply, "errors"))) {
         status = failure(err, "%s refused the request", url);
-    } else if (status == OK && !json_is_object(*reply)) {
+    } else if (status == OK && needs_json && !json_is_object(*reply)) {
         api->may_pass = true; /* Some proxy's page, in place of W&B's answer. */
         status = failure(err, "%s: the reply is not JSON", url);
     }
@@ -113,7 +127,7 @@ static json_t *parse_inner(const json_t *string)
 
 Status api_find_run(Api *api, json_t **run, Error *err)
 {
-    static const char *const nested[] = {"config", "summaryMetrics", "historyTail"};
+    static const char *const nested[] = {"config", "summaryMetrics", "historyTail", "wandbConfig"};
     json_t *model;
     TRY(query(api, FIND_RUN, json_incref(api->run), "model", &model, err));
     json_t *bucket = json_object_get(model, "bucket");
@@ -162,9 +176,9 @@ static char *run_address(const Api *api, const char *before, const char *between
 
 char *api_run_page(const Api *api)
 {
-    const char *base = api->settings->base_url;
-    return run_address(api, string_is(base, "https://api.wandb.ai") ? "https://wandb.ai" : base,
-                       "runs/", "");
+    char *app = wandb_app_url(api->settings->base_url), *page = run_address(api, app, "runs/", "");
+    free(app);
+    return page;
 }
 
 Status api_stream(Api *api, const json_t *request, bool *stopped, Error *err)
@@ -193,7 +207,7 @@ static Status put_at(Api *api, const json_t *place, const Text *content, Error *
     request.headers = headers;
     request.put = true;
     Status status = http_send(api->http, &request, err);
-    api->may_pass = status && http_may_pass(api->http);
+    api->may_pass = status && failure_may_pass(api->http);
     if (status) /* The address holds a signature, so the message must not. */
         error_set(err, "W&B's storage did not take it (HTTP status %ld)", http_status(api->http));
     free(url);

@@ -6,11 +6,12 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-#include "actors/telemetry/wandb/netrc.h"
+#include "actors/telemetry/wandb/hosts.h"
+#include "actors/telemetry/wandb/saved.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "protocol/http.h"
+#include "protocol/url.h"
 
 enum { MAX_NAME = 128, MAX_TAG = 64, NEW_ID_LENGTH = 8, DEFAULT_REQUEST_TIMEOUT = 20 };
 static const char OWN_ID[] = "wandb/run_id", PARENT_ID[] = "wandb/parent_id",
@@ -43,15 +44,29 @@ static char *trimmed_variable(const char *name)
     return copy;
 }
 
+/* The same, or else the setting in W&B's files, unless that is NULL. *source tells which. */
+static char *variable_or_saved(const char *name, const char *setting, Path *source)
+{
+    char *value = trimmed_variable(name);
+    Path file;
+    if (value || !setting || !(value = wandb_saved_setting(setting, &file)))
+        snprintf(source->text, sizeof source->text, "%s", name);
+    else
+        snprintf(source->text, sizeof source->text, "%s in %.1000s", setting, file.text);
+    return value;
+}
+
 typedef struct {
     const char *word;
     int value;
 } Choice;
 
-/* Leaves *value alone if the variable is not set. */
-static Status read_choice(const char *name, const Choice *choices, int *value, Error *err)
+/* Leaves *value alone if nothing is set. */
+static Status read_choice(const char *name, const char *setting, const Choice *choices, int *value,
+                          Error *err)
 {
-    char *word = trimmed_variable(name);
+    Path source;
+    char *word = variable_or_saved(name, setting, &source);
     const Choice *choice = choices;
     while (word && choice->word && strcasecmp(word, choice->word) != 0)
         choice++;
@@ -59,8 +74,10 @@ static Status read_choice(const char *name, const Choice *choices, int *value, E
     if (word && choice->word)
         *value = choice->value;
     else if (word)
-        status = bad_input(err, "%s must be %s, %s or %s, not \"%s\"", name, choices[0].word,
+        status = bad_input(err, "%s must be %s, %s or %s, not \"%s\"", source.text, choices[0].word,
                            choices[1].word, choices[2].word, word);
+    if (status == OK && word && !string_is(source.text, name))
+        log_info("W&B is %s, as %s says", word, source.text);
     free(word);
     return status;
 }
@@ -81,9 +98,9 @@ static Status read_modes(WandbSettings *s, const WandbConfig *config, Error *err
     int mode = variable_is("WANDB_DISABLED", "true") ? WANDB_DISABLED : WANDB_ONLINE,
         resume = WANDB_ALLOW;
     if (!config->mode && mode != WANDB_DISABLED)
-        TRY(read_choice("WANDB_MODE", modes, &mode, err));
+        TRY(read_choice("WANDB_MODE", "mode", modes, &mode, err));
     if (!config->resume)
-        TRY(read_choice("WANDB_RESUME", resumes, &resume, err));
+        TRY(read_choice("WANDB_RESUME", NULL, resumes, &resume, err));
     s->mode = config->mode ? config->mode : (WandbMode)mode;
     s->resume = config->resume ? config->resume : (WandbResume)resume;
     return OK;
@@ -118,9 +135,10 @@ static Status read_tags(json_t *run, const StringList *listed, Error *err)
         json_object_set(run, "tags", tags);
     Status status = OK;
     for (size_t i = 0; i < json_array_size(tags); i++)
-        if (count_characters(json_string_value(json_array_get(tags, i))) > MAX_TAG)
+        if (!json_string_length(json_array_get(tags, i)) ||
+            count_characters(json_string_value(json_array_get(tags, i))) > MAX_TAG)
             status = bad_input(
-                err, "logging.wandb.tags or WANDB_TAGS: tag %zu is longer than W&B's %d characters",
+                err, "logging.wandb.tags or WANDB_TAGS: tag %zu must have 1 to %d characters",
                 i + 1, MAX_TAG);
     json_decref(tags);
     return status;
@@ -156,7 +174,9 @@ static void read_commit(json_t *run)
 static Status read_run(json_t *run, const WandbConfig *config, Error *err)
 {
     read_field(run, "name", config->id, "WANDB_RUN_ID");
-    read_field(run, "entity", config->entity, "WANDB_ENTITY");
+    char *entity = variable_or_saved("WANDB_ENTITY", "entity", &(Path){0});
+    read_field(run, "entity", config->entity ? config->entity : entity, "WANDB_ENTITY");
+    free(entity);
     read_field(run, "displayName", config->name, "WANDB_NAME");
     read_field(run, "groupName", config->group, "WANDB_RUN_GROUP");
     read_field(run, "jobType", config->job_type, "WANDB_JOB_TYPE");
@@ -173,29 +193,25 @@ static Status read_run(json_t *run, const WandbConfig *config, Error *err)
 
 static Status read_server(WandbSettings *s, Error *err)
 {
-    if (!(s->base_url = trimmed_variable("WANDB_BASE_URL")))
-        s->base_url = string_copy("https://api.wandb.ai");
-    while (ends_with(s->base_url, "/"))
-        s->base_url[strlen(s->base_url) - 1] = '\0';
-    /* The address appears in messages, so it may not carry a secret. */
-    if (!is_http_url(s->base_url) || strpbrk(s->base_url, "@?#"))
-        return bad_input(
-            err, "WANDB_BASE_URL must be like https://HOST:PORT, with no password or query");
+    Path source;
+    if (!(s->base_url = variable_or_saved("WANDB_BASE_URL", "base_url", &source)))
+        s->base_url = wandb_default_url();
+    TRY(wandb_check_url(&s->base_url, source.text, err));
     const char *timeout = variable("WANDB_HTTP_TIMEOUT");
     s->request_timeout = timeout ? strtod(timeout, NULL) : DEFAULT_REQUEST_TIMEOUT;
     if (!(s->request_timeout >= 1 && s->request_timeout <= 86400))
         return bad_input(err, "WANDB_HTTP_TIMEOUT must be from 1 to 86400 seconds, not \"%s\"",
                          timeout);
 
-    const char *address = strstr(s->base_url, "://") + 3;
-    char *host = string_format("%.*s", (int)strcspn(address, "/"), address);
-    if (!(s->key = trimmed_variable("WANDB_API_KEY")) && !(s->key = netrc_password(host))) {
-        log_warning("W&B is offline for want of a key; set WANDB_API_KEY, or add %s to ~/.netrc as "
-                    "`wandb login` does",
-                    host);
-        s->mode = WANDB_OFFLINE;
-    }
+    if ((s->key = trimmed_variable("WANDB_API_KEY")) || (s->key = wandb_stored_key(s->base_url)))
+        return OK;
+    char *host = url_authority(s->base_url);
+    log_warning("W&B is offline for want of a key%s; set WANDB_API_KEY, or add %s to ~/.netrc as "
+                "`wandb login` does",
+                variable("WANDB_IDENTITY_TOKEN_FILE") ? " (identity tokens are not supported)" : "",
+                host);
     free(host);
+    s->mode = WANDB_OFFLINE;
     return OK;
 }
 

@@ -1,4 +1,4 @@
-/* Where a run goes in W&B: from `logging.wandb`, then the WANDB_* variables, then .netrc. */
+/* Where a run goes in W&B: from `logging.wandb`, the WANDB_* variables, then W&B's own files. */
 #pragma once
 
 #include "actors/config/logging_keys.h"

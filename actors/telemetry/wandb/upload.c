@@ -44,9 +44,11 @@ static Status find_run(Upload *u, Error *err)
     TRY(api_find_run(&u->api, &found, err));
     const char *id = json_member_string(u->api.run, "name");
     Status status = OK;
-    if (found && u->settings->resume == WANDB_NEVER && !u->bookmark.was_found)
+    /* A run without telemetry was only made ready, as by a sweep, and has not started. */
+    bool has_started = json_object_get(json_object_get(found, "wandbConfig"), "t");
+    if (has_started && u->settings->resume == WANDB_NEVER && !u->bookmark.was_found)
         status = failure(err, "the run %s exists, and resume is never", id);
-    else if (!found && u->settings->resume == WANDB_MUST)
+    else if (!has_started && u->settings->resume == WANDB_MUST)
         status = failure(err, "there is no run %s, and resume is must", id);
     else
         u->remote = remote_create(u->config, found, &u->bookmark);

@@ -1,6 +1,7 @@
 """Services that fail in every way, and what a run makes of it."""
 
 import random
+import socket
 import ssl
 import subprocess
 import sys
@@ -172,7 +173,11 @@ def test_keys_go_to_the_service_and_nowhere_else(commands):
     ("fault", "keys", "message", "n_requests"),
     [
         (Raw(401, "who are you"), {}, "401: who are you; name the variable", 1),
-        (Raw(404, "no such route"), {}, "404: no such route", 1),
+        (Raw(404, "no such route"), {}, "404: no such route; url must end with the endpoint", 1),
+        (Raw(405), {"protocol": "tei"}, "for protocol tei is usually /predict", 1),
+        (Raw(404), {"protocol": "vllm", "served_model": "m"}, "check served_model", 1),
+        (Raw(200, "<html><title>Home</title>"), {}, 'a web page, "Home"; check that url is', 1),
+        (Raw(422, "no field"), {}, "speaks protocol openrlhf", 1),
         (Raw(200, "<html>Sign in"), {}, "not JSON; it sent: <html>Sign in", 1),
         ({"rewards": 0.5}, {}, "set batch_size: 1", 1),
         ("reset", {"max_attempts": 1}, "/score: ", 1),
@@ -185,6 +190,24 @@ def test_a_service_is_tried_before_anything_is_written(commands, fault, keys, me
         run = commands.train(ROWS, settings({"url": server.url, **keys}), status=2)
     assert message in run.stderr and KEY not in run.stderr
     assert len(server.requests) == n_requests and not run.folder.exists()
+
+
+def test_a_wrong_address_has_its_advice(commands):
+    def refusal(url):
+        return commands.train(ROWS, settings({"url": url, "max_attempts": 1}), status=2).stderr
+
+    with socket.socket() as closed, RewardServer() as server:
+        closed.bind(("127.0.0.1", 0))
+        assert "that the server is up" in refusal(f"http://127.0.0.1:{closed.getsockname()[1]}/")
+        assert "must start with http://" in refusal(server.url.removeprefix("http://"))
+        assert "as http://HOST:PORT/PATH" in refusal("http://127.0.0.1:port/score")
+
+
+def test_a_service_on_this_host_is_not_asked_through_a_proxy(commands):
+    with RewardServer() as server, RewardServer() as proxy:
+        env = {"http_proxy": proxy.url.removesuffix("/score"), "no_proxy": "", "NO_PROXY": ""}
+        commands.train(ROWS, settings({"url": server.url}, steps=1), env=env)
+    assert server.requests and not proxy.requests
 
 
 def test_check_tries_every_url_and_eval_uses_them(troupe):

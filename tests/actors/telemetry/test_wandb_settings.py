@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.wandb_server import KEY
+from support.wandb_server import DEFAULT_ENTITY, KEY, StoredRun
 from support.watched_runs import ONLINE
 
 pytest_plugins = ["support.telemetry_fixtures"]
@@ -60,6 +60,26 @@ def test_the_key_may_be_in_netrc(watched, server, tmp_path, text):
     (tmp_path / ".netrc").write_bytes(text.format(host=server.url[7:], key=KEY).encode())
     watched(*ONLINE, "steps=1", env={"WANDB_API_KEY": "", "NETRC": "", "HOME": str(tmp_path)})
     assert server.run.exit_code == 0
+
+
+def test_what_the_client_has_saved_counts(watched, server, tmp_path):
+    (tmp_path / "settings").write_text(f"[default]\nbase_url = {server.url}\nentity = lab\n")
+    (tmp_path / "wandb").mkdir()
+    (tmp_path / "wandb" / "settings").write_text("[default]\nmode = offline\n")
+    env = {"WANDB_CONFIG_DIR": str(tmp_path), "WANDB_DIR": str(tmp_path)}
+    assert "W&B is offline, as mode in" in watched(*ONLINE, "steps=1", env=env)
+    assert server.bodies == []
+    watched(*ONLINE, "steps=1", name="second", env={**env, "WANDB_MODE": "online"})
+    assert [entity for entity, _, _ in server.runs] == ["lab"]
+
+
+def test_a_run_made_ready_is_new_and_odd_replies_lose_nothing(watched, server):
+    run = server.runs[DEFAULT_ENTITY, "tests", "ready"] = StoredRun()
+    run.fields = {"name": "ready", "config": "{}"}
+    faults = [499]
+    server.fault = lambda kind: (faults.pop() if faults else "empty") if kind == "stream" else None
+    watched(*ONLINE, "steps=1", env={"WANDB_RUN_ID": "ready", "WANDB_RESUME": "never"})
+    assert run.exit_code == 0 and [row["step"] for row in run.rows()] == [0, 1]
 
 
 def test_other_hosts_passwords_are_not_sent(watched, server, tmp_path):

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import threading
+import time
 
 import huggingface_hub
 import numpy as np
@@ -291,6 +292,64 @@ def test_the_token_file(hub, run, cache):
     run("tokenize")
 
 
+def test_the_token_variable_of_older_clients(hub, run):
+    hub.token = "hf_test"
+    run("tokenize", HUGGING_FACE_HUB_TOKEN="hf_test")
+
+
+GATED = {"X-Error-Code": "GatedRepo"}
+EXPIRED = {"X-Error-Message": "Invalid credentials in Authorization header"}
+NARROW = {"X-Error-Message": "Please enable access to public gated repositories in your token"}
+
+
+@pytest.mark.parametrize(
+    ("refusal", "token", "advice"),
+    [
+        ((401, GATED), "", "terms at {url}/owner/tiny, and set HF_TOKEN to a token from {url}/"),
+        ((403, {**GATED, "X-Error-Message": "It awaits a review"}), "hf_a", "says: It awaits"),
+        ((403, NARROW), "hf_a", "may read gated repositories (it comes from HF_TOKEN)"),
+        ((401, EXPIRED), "hf_a", "the token in HF_TOKEN is wrong or has expired"),
+        ((403, {"X-Error-Message": "Access to this resource is disabled."}), "", "been disabled"),
+    ],
+)
+def test_each_refusal_has_its_advice(hub, run, refusal, token, advice):
+    hub.refusal = refusal
+    said = run("tokenize", status=2, HF_TOKEN=token).stderr
+    assert advice.format(url=hub.url) in said and "spelling" not in said and "hf_a" not in said
+
+
+def test_a_rate_limit_is_waited_out(hub, run):
+    hub.faults["HEAD", "config.json"] = [(429, {"RateLimit": '"resolvers";r=0;t=0'})]
+    start = time.monotonic()
+    run("tokenize")
+    assert time.monotonic() >= start + 1
+    hub.refusal = (429, {"Retry-After": 0})
+    assert "set HF_TOKEN for a higher one" in run("score", status=1).stderr
+
+
+def test_an_endpoint_that_redirects_to_another(hub, run, expected):
+    mirror = Hub()
+    mirror.moved_to = hub.url
+    printed = run("score", HF_ENDPOINT=mirror.url, HF_TOKEN="hf_test").stdout
+    mirror.close()
+    assert printed == expected("score")
+    assert not any(request.headers["Authorization"] for request in hub.requests)
+
+
+def test_a_cache_without_links(hub, run, expected, cache):
+    run("tokenize")
+    commit = hub.publish(FILES)
+    assert run("score", HF_HUB_DISABLE_SYMLINKS="1").stdout == expected("score")
+    files = list((blobs(cache).parent / "snapshots" / commit).iterdir())
+    assert len(files) == len(hub.downloads()) == 4 and not any(f.is_symlink() for f in files)
+    assert not huggingface_hub.scan_cache_dir(cache).warnings
+
+
+def test_variables_in_the_cache_path_are_expanded(run, tmp_path):
+    run("tokenize", SCRATCH=str(tmp_path), WHO="me", HF_HOME="$SCRATCH/${WHO}s/$UNSET_NAME")
+    assert blobs(tmp_path / "mes" / "$UNSET_NAME" / "hub").is_dir()
+
+
 def test_the_cache_stands_in_for_a_failing_hub(hub, run, expected):
     run("tokenize")
     hub.publish({**FILES, TOKENIZER: tokenizer_json(reverse=True)})
@@ -307,7 +366,9 @@ def test_the_cache_stands_in_for_a_failing_hub(hub, run, expected):
 
 def test_offline_sends_nothing(hub, run):
     assert "HF_HUB_OFFLINE" in run("tokenize", status=2, HF_HUB_OFFLINE="1").stderr
+    assert "TRANSFORMERS_OFFLINE" in run("tokenize", status=2, TRANSFORMERS_OFFLINE="1").stderr
     assert not hub.requests
+    run("tokenize", TRANSFORMERS_OFFLINE="1", HF_HUB_OFFLINE="0")
 
 
 def test_mistakes_are_bad_input(hub, run):
