@@ -4,6 +4,7 @@
 #include <curl/curl.h>
 #include <math.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -13,7 +14,6 @@
 #include "base/memory.h"
 
 enum { MAX_REDIRECTS = 10, BUFFER_BYTES = 256 << 10 };
-static const double FIRST_WAIT = 0.25, LONGEST_WAIT = 8, LONGEST_RETRY_AFTER = 300;
 
 struct Http {
     CURL *curl;
@@ -46,11 +46,33 @@ Http *http_open(void)
     return http;
 }
 
+/* With CURLOPT_NOSIGNAL, a TLS library's write to a closed connection may raise SIGPIPE. The
+ * program's handlers are not ours to change, so the thread holds the signal and then drops it. */
+static sigset_t hold_broken_pipes(void)
+{
+    sigset_t broken, before;
+    sigemptyset(&broken);
+    sigaddset(&broken, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &broken, &before);
+    return before;
+}
+
+static void drop_broken_pipes(const sigset_t *before)
+{
+    sigset_t broken;
+    sigemptyset(&broken);
+    sigaddset(&broken, SIGPIPE);
+    sigtimedwait(&broken, NULL, &(struct timespec){0});
+    pthread_sigmask(SIG_SETMASK, before, NULL);
+}
+
 void http_close(Http *http)
 {
     if (!http)
         return;
+    sigset_t signals = hold_broken_pipes();
     curl_easy_cleanup(http->curl);
+    drop_broken_pipes(&signals);
     json_decref(http->headers);
     free(http);
 }
@@ -199,7 +221,9 @@ static Status exchange(Http *http, const HttpRequest *request, const char *url, 
     }
     json_object_clear(http->headers);
     curl_easy_setopt(http->curl, CURLOPT_ERRORBUFFER, detail);
+    sigset_t signals = hold_broken_pipes();
     http->result = curl_easy_perform(http->curl);
+    drop_broken_pipes(&signals);
     curl_easy_setopt(http->curl, CURLOPT_ERRORBUFFER, NULL);
     curl_easy_setopt(http->curl, CURLOPT_NOPROGRESS, 1L);
     curl_easy_setopt(http->curl, CURLOPT_HTTPHEADER, NULL);
@@ -276,41 +300,4 @@ const char *http_advice(const Http *http)
     case CURLE_SSL_CACERT_BADFILE: return "SSL_CERT_FILE names the file of certificates to trust";
     default: return NULL;
     }
-}
-
-/* The Hub sends no Retry-After but `RateLimit: "api";r=0;t=55`: none are left for 55 s, rounded
- * down. */
-static double rate_limit_reset(const Http *http)
-{
-    const char *limit = http_status(http) == 429 ? http_header(http, "ratelimit") : NULL;
-    const char *spent = limit ? strstr(limit, "r=0") : NULL;
-    const char *reset = spent ? strstr(spent, "t=") : NULL;
-    return reset && isdigit((unsigned char)reset[2]) ? strtod(reset + 2, NULL) + 1 : -1;
-}
-
-double http_retry_after(const Http *http)
-{
-    if (rate_limit_reset(http) >= 0)
-        return fmin(rate_limit_reset(http), LONGEST_RETRY_AFTER);
-    const char *asked = http_header(http, "retry-after");
-    if (asked && isdigit((unsigned char)*asked))
-        return fmin(strtod(asked, NULL), LONGEST_RETRY_AFTER);
-    time_t date = asked ? curl_getdate(asked, NULL) : -1;
-    return date < 0 ? -1 : fmin(fmax((double)date - unix_seconds(), 0), LONGEST_RETRY_AFTER);
-}
-
-bool http_wait_to_retry(const Http *http, int failures)
-{
-    if (!http_may_pass(http))
-        return false;
-    double wait = http_retry_after(http);
-    if (wait < 0)
-        wait = fmin(ldexp(FIRST_WAIT, failures - 1), LONGEST_WAIT);
-    if (wait >= LONGEST_WAIT)
-        log_info("%s; trying again in %.0f s",
-                 http_status(http) == 429 ? "the server's rate limit is reached"
-                                          : "a request failed",
-                 wait);
-    nanosleep(&(struct timespec){(time_t)wait, (long)(fmod(wait, 1) * 1e9)}, NULL);
-    return true;
 }
