@@ -46,6 +46,8 @@ def module_name(file: str) -> str:
 
 def load(target: str) -> Any:
     file, _, name = target.rpartition(":")
+    if not os.path.exists(file):
+        sys.exit(f"{file}: no such file")
     spec = os.path.isfile(file) and importlib.util.spec_from_file_location(
         module_name(file), file, submodule_search_locations=None
     )

@@ -114,7 +114,7 @@ def test_replies_are_scored_in_the_order_in_which_they_end(commands, command):
         ({"command": ["cat"]}, "has no `score`"),
         ({"command": ["sleep", "1000"], "timeout": 0.1}, "must print and flush"),
         ({"command": ["false"], "max_attempts": 1}, "false exited with status 1"),
-        ({"python": "absent.py:f"}, "absent.py is not a Python file"),
+        ({"python": "absent.py:f"}, "absent.py: no such file"),
         ({"python": "examples/reward_function.py:f"}, "has no function f; it has: score"),
     ],
 )
