@@ -23,6 +23,7 @@ base
 include
 '
 
+# shellcheck disable=SC2016 # The dollars are awk's.
 find actors engines protocol kernels base include -regextype egrep -regex '.*\.(c|h|cu|cuh)' -print0 |
     LAYERS=$LAYERS xargs -0 awk '
     function folder_of(path, parts) {

@@ -316,6 +316,19 @@ static Status end_early(Training *t, Error *err)
     return OK;
 }
 
+static void explain_stop(const Training *t)
+{
+    const Run *run = t->run;
+    if (run->step < t->written.metrics)
+        log_warning("the stop came during a replay, so the saved model is that of step %lld, "
+                    "though metrics.jsonl reaches step %lld",
+                    (long long)run->step, (long long)t->written.metrics);
+    if (!is_at_end(t) && run->config->checkpoint.keep)
+        log_info("stopped after step %lld of %lld; to continue, give the same command%s",
+                 (long long)run->step, (long long)run->n_steps,
+                 string_is(run->config->resume, "never") ? " with resume=auto" : "");
+}
+
 Status training_next(Training *t, Status learnt, Error *err)
 {
     Status status = t->is_in_step ? finish_step(t, learnt, err) : take_up(t, err);
@@ -328,10 +341,8 @@ Status training_next(Training *t, Status learnt, Error *err)
             return error_wrap(FAILED, err, "step %lld", step);
         status = take_up(t, err);
     }
-    if (!t->is_in_step && t->run->step < t->written.metrics)
-        log_warning("the stop came during a replay, so the saved model is that of step %lld, "
-                    "though metrics.jsonl reaches step %lld",
-                    (long long)t->run->step, (long long)t->written.metrics);
+    if (!t->is_in_step)
+        explain_stop(t);
     return OK;
 }
 

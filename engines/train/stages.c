@@ -237,7 +237,7 @@ static void run_tick(Stages *p, const Work *work, const Turn *turns)
     if (own.stage >= 0 && (work->backward || !own.backward))
         result = take_turn(p, work, own);
 
-    Parcel parcels[3]; /* Its own, and one from each neighbour. */
+    Parcel parcels[3] = {0}; /* Its own, and one from each neighbour. */
     Box *boxes[3];
     int n = 0;
     if (find_taker(p, work, own, &taker)) {

@@ -113,6 +113,8 @@ def test_a_signal_to_the_group_finishes_the_step_and_saves(start, troupe, tmp_pa
     os.killpg(run.scheduler.pid, number)
     status, errors = run.finish()
     assert status == 0, errors
+    assert f"stopped after step {run.steps() - 1} of " in errors
+    assert "to continue, give the same command\n" in errors
     again = tmp_path / "again"
     settings = [f"output={again}", f"steps={run.steps() - 1}"]
     troupe("run", run.output / "config.yaml", *settings)
