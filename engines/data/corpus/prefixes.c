@@ -15,7 +15,7 @@
 #include "engines/data/splits.h"
 #include "engines/store/listing.h"
 
-enum { MAX_LIST_BYTES = 4 << 20, SAMPLED_BLOCKS = 256, BLOCK_BYTES = 256 << 10 };
+enum { MAX_LIST_BYTES = 4 << 20, LINES_SAMPLED = 3, SAMPLED_BLOCKS = 256, BLOCK_BYTES = 256 << 10 };
 static const char BLANKS[] = " \t\r";
 
 static bool has_token_suffix(const char *path)
@@ -125,17 +125,41 @@ static bool resolve(char **name, const char *list)
     return prefix;
 }
 
+/* Whether a short line near the top ends in a Megatron prefix, as `0,3 books` or `books` does. */
+static bool resembles_list(const char *text, const char *path)
+{
+    bool found = false;
+    for (int i = 0; i < LINES_SAMPLED && !found; i++) {
+        text += strspn(text, " \t\r\n");
+        Text line = text_from(text, strcspn(text, "\r\n"));
+        text += line.length;
+        char *rest, *last = NULL, *word = strtok_r(line.data, " \t,;\"", &rest);
+        int n_words = 0;
+        for (; word; word = strtok_r(NULL, " \t,;\"", &rest), n_words++)
+            last = word;
+        char *name = string_copy(last);
+        found = name && n_words <= 3 && resolve(&name, path);
+        free(name);
+        text_free(&line);
+    }
+    return found;
+}
+
 static Status parse_list(Prefixes *out, char *text, const char *path, Error *err)
 {
     int n_found = 0, n_lines = 0;
     bool is_regular = true, has_fault = false;
     text += starts_with(text, "\xEF\xBB\xBF") ? 3 : 0;
+    bool is_meant = resembles_list(text, path);
     for (char *line; (is_regular || n_found) && (line = strsep(&text, "\n"));) {
         int i = out->names.n;
         n_lines++;
         if (!parse_line(out, line)) {
             if (!has_fault)
-                error_set(err, "%s:%d: a line of a blend is `weight prefix`", path, n_lines);
+                error_set(err,
+                          "%s:%d: a line of a blend is `weight prefix`, as in `0.3 books`; if the "
+                          "file is no blend, set `format`",
+                          path, n_lines);
             is_regular = false;
             has_fault = true;
         }
@@ -151,13 +175,13 @@ static Status parse_list(Prefixes *out, char *text, const char *path, Error *err
             has_fault |= !exists || !weighs;
         }
     }
-    if (is_regular || n_found)
+    if (is_regular || n_found || is_meant)
         return has_fault ? BAD_INPUT : OK;
     prefixes_free(out);
     return OK;
 }
 
-/* A small text is a list if all its lines look like one's, or if it starts as one that names a
+/* A small text is a list if all its lines look like one's, or if it starts by naming a
  * Megatron file. */
 static Status find_in_list(Prefixes *out, const char *path, Error *err)
 {
