@@ -1,12 +1,91 @@
 #include "base/json.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/files.h"
+#include "base/memory.h"
 
-enum { MAX_FILE_BYTES = 256 << 20 };
+enum { MAX_FILE_BYTES = 256 << 20, MAX_DEPTH = 2048 };
+
+Status json_check_limits(const char *text, size_t length, size_t max_values, Error *err)
+{
+    size_t n_values = 0, depth = 0;
+    bool quoted = false;
+    for (size_t i = 0; i < length; i++) {
+        char byte = text[i];
+        quoted ^= byte == '"';
+        if (quoted) {
+            i += byte == '\\';
+            continue;
+        }
+        bool opens = byte == '[' || byte == '{';
+        n_values += opens || byte == ',';
+        depth += opens;
+        depth -= depth && (byte == ']' || byte == '}');
+        if (depth > MAX_DEPTH)
+            return bad_input(err, "nested deeper than the limit of %d levels", MAX_DEPTH);
+        if (n_values > max_values)
+            return bad_input(err, "more than the limit of %zu values", max_values);
+    }
+    return OK;
+}
+
+typedef enum { NO_HALF, HIGH_HALF, LOW_HALF } Half;
+
+/* Which half of a surrogate pair the escape at the start of `text` is. */
+static Half half_at(const char *text)
+{
+    if (!starts_with(text, "\\u") || strspn(text + 2, "0123456789abcdefABCDEF") < 4 ||
+        tolower(text[2]) != 'd' || text[3] < '8')
+        return NO_HALF;
+    return tolower(text[3]) < 'c' ? HIGH_HALF : LOW_HALF;
+}
+
+/* These two append what starts at `at`, and return where it ends. There is a NUL at `end`. */
+static const char *copy_string(Text *out, const char *at, const char *end)
+{
+    enum { ESCAPE = sizeof "\\ud800" - 1 };
+    text_append(out, at++, 1);
+    for (bool closed = false; at < end && !closed;) {
+        Half half = half_at(at);
+        bool is_pair = half == HIGH_HALF && half_at(at + ESCAPE) == LOW_HALF;
+        size_t n = half ? (size_t)ESCAPE << is_pair : *at == '\\' ? 2 : MAX(strcspn(at, "\"\\"), 1);
+        n = MIN(n, (size_t)(end - at));
+        text_append(out, half && !is_pair ? "\\ufffd" : at, n);
+        closed = *at == '"';
+        at += n;
+    }
+    return at;
+}
+
+static const char *copy_word(Text *out, const char *at)
+{
+    size_t n = MAX(strcspn(at, "\"[]{},: \t\r\n"), 1);
+    char *number_end = NULL;
+    bool is_wild = *at && strchr("-0123456789NIni", *at) && !isfinite(strtod(at, &number_end));
+    if (is_wild && number_end == at + n)
+        text_append(out, "null", 4);
+    else
+        text_append(out, at, n);
+    return at + n;
+}
+
+json_t *json_parse_python(const char *bytes, size_t length, size_t flags, json_error_t *problem)
+{
+    json_t *value = length ? json_loadb(bytes, length, flags, problem) : NULL;
+    if (value)
+        return value;
+    Text given = text_from(bytes, length), strict = text_from("", 0);
+    for (const char *at = given.data, *end = at + length; at < end;)
+        at = *at == '"' ? copy_string(&strict, at, end) : copy_word(&strict, at);
+    value = json_loadb(strict.data, strict.length, flags, problem);
+    text_free(&strict);
+    text_free(&given);
+    return value;
+}
 
 /* Jansson caps nesting when it parses, which bounds this recursion. */
 static json_t *with_integers(json_t *value) // NOLINT(misc-no-recursion)
@@ -25,23 +104,25 @@ static json_t *with_integers(json_t *value) // NOLINT(misc-no-recursion)
 /* Model files hold integers past 64 bits, which Jansson takes only if it makes reals of all. */
 static json_t *parse(const char *text, size_t length, json_error_t *problem)
 {
-    json_t *value = json_loadb(text, length, JSON_ALLOW_NUL, problem);
+    json_t *value = json_parse_python(text, length, JSON_ALLOW_NUL, problem);
     if (value || json_error_code(problem) != json_error_numeric_overflow)
         return value;
-    json_t *reals = json_loadb(text, length, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, problem);
+    json_t *reals =
+        json_parse_python(text, length, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, problem);
     value = with_integers(reals);
     json_decref(reals);
     return value;
 }
 
-Status json_read_object(const char *path, json_t **out, Error *err)
+static Status parse_object(const Text *content, const char *path, json_t **out, Error *err)
 {
-    Text content;
-    TRY(file_read(path, MAX_FILE_BYTES, &content, err));
-    size_t mark = starts_with(content.data, "\xEF\xBB\xBF") ? 3 : 0;
+    if (starts_with(content->data, "\xFF\xFE") || starts_with(content->data, "\xFE\xFF"))
+        return bad_input(err, "%s: the file is UTF-16; save it as UTF-8", path);
+    if (json_check_limits(content->data, content->length, MAX_JSON_VALUES, err))
+        return error_wrap(BAD_INPUT, err, "%s", path);
+    size_t mark = starts_with(content->data, "\xEF\xBB\xBF") ? 3 : 0;
     json_error_t problem;
-    *out = parse(content.data + mark, content.length - mark, &problem);
-    text_free(&content);
+    *out = parse(content->data + mark, content->length - mark, &problem);
     if (!*out)
         return bad_input(err, "%s:%d: not valid JSON: %s", path, problem.line, problem.text);
     if (json_is_object(*out))
@@ -49,6 +130,16 @@ Status json_read_object(const char *path, json_t **out, Error *err)
     json_decref(*out);
     *out = NULL;
     return bad_input(err, "%s: expected a JSON object", path);
+}
+
+Status json_read_object(const char *path, json_t **out, Error *err)
+{
+    Text content;
+    *out = NULL;
+    TRY(file_read(path, MAX_FILE_BYTES, &content, err));
+    Status status = parse_object(&content, path, out, err);
+    text_free(&content);
+    return status;
 }
 
 Status json_write_object(const char *path, const json_t *object, Error *err)

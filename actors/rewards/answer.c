@@ -69,32 +69,17 @@ bool answer_is_skipped(const json_t *answer, const RewardSource *source)
     return source->on_null == NULL_SKIPS && json_is_true(json_object_get(answer, "null"));
 }
 
-static size_t string_length(const char *quote, const char *end)
-{
-    const char *at = quote + 1;
-    while (at < end && *at != '"')
-        at += *at == '\\' ? 2 : 1;
-    return (size_t)(MIN(at + 1, end) - quote);
-}
-
 json_t *answer_parse(const char *bytes, size_t length)
 {
-    Text valid = {0}, finite = text_from("", 0);
+    Error ignored;
+    if (json_check_limits(bytes, length, MAX_JSON_VALUES, &ignored))
+        return NULL;
+    Text valid = {0};
     text_append_lossy(&valid, bytes, length);
-    const char *at = valid.data + (starts_with(valid.data, "\xEF\xBB\xBF") ? 3 : 0);
-    for (const char *end = valid.data + valid.length; at < end;) {
-        size_t n = *at == '"' ? string_length(at, end) : MAX(strcspn(at, "\"[]{},: \t\r\n"), 1);
-        char *number_end = NULL;
-        bool is_wild = *at && strchr("-0123456789NIni", *at) && !isfinite(strtod(at, &number_end));
-        if (is_wild && number_end == at + n)
-            text_append(&finite, "null", 4);
-        else
-            text_append(&finite, at, n);
-        at += n;
-    }
-    json_t *value = json_loadb(finite.data, finite.length,
-                               JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, NULL);
-    text_free(&finite);
+    size_t mark = starts_with(valid.data, "\xEF\xBB\xBF") ? 3 : 0;
+    json_t *value =
+        json_parse_python(valid.data + mark, valid.length - mark,
+                          JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, NULL);
     text_free(&valid);
     return value;
 }

@@ -67,6 +67,8 @@ static Status read_header(Shard *shard, uint64_t file_size, Error *err)
 
     char *text = NEW(char, length);
     Status status = read_at(shard->fd, sizeof length, length, text, err);
+    if (status == OK && json_check_limits(text, length, MAX_JSON_VALUES, err))
+        status = error_wrap(BAD_INPUT, err, "the header");
     json_error_t problem;
     if (status == OK)
         shard->header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &problem);

@@ -56,7 +56,9 @@ static Status read_lines(const char *path, json_t *lines, Error *err)
         Slice line =
             slice_part(text, start, newline ? (size_t)(newline - text.bytes) : text.length);
         start += line.length + 1;
-        if (utf8_valid_length(line) < line.length || memchr(line.bytes, '\0', line.length))
+        if (number > MAX_TOKEN_IDS)
+            status = bad_input(err, "%s has more than the limit of %d lines", path, MAX_TOKEN_IDS);
+        else if (utf8_valid_length(line) < line.length || memchr(line.bytes, '\0', line.length))
             status = bad_input(err, "%s:%d: not UTF-8 text", path, number);
         else
             json_array_append_new(lines,
