@@ -4,6 +4,8 @@
 
 #include "base/memory.h"
 
+enum { MAX_GROWTH = 32, SPARE_BYTES = 4096 }; /* NFKC can make a text 11 times as long. */
+
 static size_t piece_start(const Pieces *pieces, size_t index)
 {
     return index ? pieces->ends[index - 1] : 0;
@@ -121,12 +123,22 @@ void pipeline_free(Pipeline *pipeline)
     free(pipeline->stages);
 }
 
-static Status run_stage(const Stage *stage, const Pieces *in, Place place, Pieces *out, Error *err)
+Status step_check_growth(const Step *step)
+{
+    if (step->out->text.length <= step->max_bytes)
+        return OK;
+    return bad_input(step->err, "the tokenizer's stages make the text more than %d times as long",
+                     MAX_GROWTH);
+}
+
+static Status run_stage(const Stage *stage, const Pieces *in, Place place, size_t max_bytes,
+                        Pieces *out, Error *err)
 {
     for (size_t i = 0; i < in->n; i++) {
         Step step = {stage->options, stage->pattern, in, i, i ? PLACE_INSIDE : place, out, err,
-                     &stage->table};
+                     &stage->table,  max_bytes};
         TRY(stage->kind->apply(&step, pieces_get(in, i)));
+        TRY(step_check_growth(&step));
         if (!stage->kind->joins || i + 1 == in->n)
             pieces_cut(out);
     }
@@ -135,10 +147,11 @@ static Status run_stage(const Stage *stage, const Pieces *in, Place place, Piece
 
 Status pipeline_run(const Pipeline *pipeline, Pieces *pieces, Place place, Error *err)
 {
+    size_t max_bytes = MAX_GROWTH * pieces->text.length + SPARE_BYTES;
     Status status = OK;
     for (size_t i = 0; !status && i < pipeline->n; i++) {
         Pieces out = {0};
-        status = run_stage(&pipeline->stages[i], pieces, place, &out, err);
+        status = run_stage(&pipeline->stages[i], pieces, place, max_bytes, &out, err);
         Pieces in = *pieces;
         *pieces = out;
         pieces_free(&in);
@@ -157,6 +170,7 @@ Status replace_matches(const Step *step, Slice piece)
                      slice_part(piece, done, match.found ? match.start : piece.length));
         if (match.found)
             slice_append(&step->out->text, content);
+        TRY(step_check_growth(step));
     } while (match.found);
     return OK;
 }

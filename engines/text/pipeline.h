@@ -30,7 +30,12 @@ typedef struct {
     Pieces *out;
     Error *err;
     const Text *table;
+    size_t max_bytes; /* Of `out`. */
 } Step;
+
+/* For a stage whose options say how much it writes. Stages that each multiply a text's length would
+ * soon fill any memory. */
+Status step_check_growth(const Step *step);
 
 enum { MAX_STAGE_OPTIONS = 5 };
 

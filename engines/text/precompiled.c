@@ -85,6 +85,7 @@ static bool append_replacement(const Step *step, Slice text)
 Status precompiled_apply(const Step *step, Slice piece)
 {
     for (size_t start = 0, end; start < piece.length; start = end) {
+        TRY(step_check_growth(step));
         end = grapheme_end(piece, start);
         Slice cluster = slice_part(piece, start, end);
         if (cluster.length <= MAX_CLUSTER_BYTES && append_replacement(step, cluster))
@@ -93,6 +94,7 @@ Status precompiled_apply(const Step *step, Slice piece)
             utf8_next(cluster, &to);
             if (!append_replacement(step, slice_part(cluster, from, to)))
                 slice_append(&step->out->text, slice_part(cluster, from, to));
+            TRY(step_check_growth(step));
         }
     }
     return OK;

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "engines/text/unicode.h"
 
 struct Regex {
     OnigRegex program;
@@ -23,6 +24,8 @@ static Status compile(Regex **out, const char *pattern, size_t length, OnigSynta
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, initialize_library);
     const OnigUChar *start = (const OnigUChar *)(length ? pattern : "");
+    if (utf8_valid_length((Slice){(const char *)start, length}) < length)
+        return bad_input(err, "a regular expression is not valid UTF-8");
     OnigRegex program;
     OnigErrorInfo info;
     int code = onig_new(&program, start, start + length, ONIG_OPTION_NONE, ONIG_ENCODING_UTF8,
@@ -67,8 +70,8 @@ Status regex_search(const Regex *regex, const char *text, size_t length, size_t 
     OnigRegion region;
     onig_region_init(&region);
     int code = onig_search(regex->program, start, end, start + from, end, &region, 0);
-    if (code >= 0)
-        *match = (RegexMatch){true, (size_t)region.beg[0], (size_t)region.end[0]};
+    if (code >= 0) /* \K in a look-behind can put the start before the search's own. */
+        *match = (RegexMatch){true, MAX((size_t)region.beg[0], from), (size_t)region.end[0]};
     onig_region_free(&region, 0);
     if (code >= ONIG_MISMATCH)
         return OK;

@@ -8,7 +8,9 @@ FOLDERS := base protocol engines/text engines/store engines/data engines/models 
 SOURCES := $(shell find $(FOLDERS) -name '*.c') engines/train/state.c \
            $(addprefix actors/scheduler/,progress.c rollout_file.c run_record.c)
 TARGETS := $(filter-out %/test_corpus.c,$(wildcard tests/fuzz/*.c tests/fuzz/libfuzzer/*.c))
-SANITIZE := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
+# NULL + 0 is harmless, and this check cannot pass over it alone. So run.sh reads its reports.
+SANITIZE := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all \
+            -fsanitize-recover=pointer-overflow
 COVERAGE := -fsanitize=fuzzer-no-link
 FLAGS := -std=c11 -O1 -gline-tables-only -fno-omit-frame-pointer -ffunction-sections -I. \
          -D_GNU_SOURCE -DTROUPE_VERSION='"fuzz"' $(shell pkg-config --cflags $(PACKAGES))

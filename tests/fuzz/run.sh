@@ -48,7 +48,10 @@ status=0
 TIMEFORMAT='%U %S'
 for target in "${targets[@]}"; do
     log=$OUT/$target.log result=passed
-    { time fuzz "$target"; } &>"$log" || result="FAILED, see $log" status=1
+    if ! { time fuzz "$target"; } &>"$log" ||
+        grep -aP 'runtime error: (?!applying zero offset to null)' "$log"; then
+        result="FAILED, see $log" status=1
+    fi
     awk -v target="$target" -v result="$result" '
         $3 == "cov:" { edges = $4 }
         /^stat::number_of_executed_units/ { inputs = $2 }

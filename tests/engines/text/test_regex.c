@@ -38,6 +38,12 @@ static void empty_matches_advance_by_whole_characters(void **state)
     assert_matches(compiled("\\d*"), NULL, 0, "0-0 ");
 }
 
+static void a_match_never_starts_before_the_last_one_ends(void **state)
+{
+    (void)state;
+    assert_matches(compiled("(?<=\\Ka)a|a"), "aaa", 3, "0-1 1-2 2-3 ");
+}
+
 static void a_literal_has_no_operators(void **state)
 {
     (void)state;
@@ -51,6 +57,7 @@ static void a_bad_pattern_is_quoted(void **state)
     (void)state;
     Regex *regex = NULL;
     assert_refused(regex_compile(&regex, "a(", 2, &err), "'a(' is not a valid");
+    assert_refused(regex_compile(&regex, "a\xF0", 2, &err), "not valid UTF-8");
 }
 
 static void endless_backtracking_is_an_error(void **state)
@@ -68,6 +75,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(offsets_count_bytes_and_pass_nul),
         cmocka_unit_test(empty_matches_advance_by_whole_characters),
+        cmocka_unit_test(a_match_never_starts_before_the_last_one_ends),
         cmocka_unit_test(a_literal_has_no_operators),
         cmocka_unit_test(a_bad_pattern_is_quoted),
         cmocka_unit_test(endless_backtracking_is_an_error),

@@ -167,6 +167,17 @@ static void invalid_and_oversized_texts_are_refused(void **state)
     text_free(&huge);
 }
 
+static void stages_that_multiply_a_text_are_stopped(void **state)
+{
+    (void)state;
+#define TENFOLD "{'type': 'Replace', 'pattern': {'String': 'a'}, 'content': 'aaaaaaaaaa'}"
+    reload_with("tokenizer.json",
+                "{'model': {'vocab': {'?': 0}, 'unk_token': '?'}, 'normalizer':"
+                " {'type': 'Sequence', 'normalizers': [" TENFOLD "," TENFOLD "," TENFOLD "]}}");
+    assert_ok(tokenizer_encode(tokenizer, TEXT("aaaa"), false, &out, &err));
+    assert_refused(tokenizer_encode(tokenizer, TEXT("aaaaa"), false, &out, &err), "times as long");
+}
+
 static void eos_is_read_from_every_layout(void **state)
 {
     (void)state;
@@ -277,6 +288,7 @@ int main(int argc, char **argv)
         WITH_TOKENIZER(truncation_keeps_the_special_tokens),
         WITH_TOKENIZER(decoding_continues_the_prompt),
         WITH_TOKENIZER(invalid_and_oversized_texts_are_refused),
+        WITH_TOKENIZER(stages_that_multiply_a_text_are_stopped),
         WITH_TOKENIZER(eos_is_read_from_every_layout),
         WITH_TOKENIZER(added_tokens_count_and_are_found),
         WITH_TOKENIZER(the_fingerprint_follows_the_meaning_of_ids),
