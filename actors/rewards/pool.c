@@ -224,8 +224,12 @@ bool pool_batches(const Pool *p, const json_t *question)
 void pool_ask(Pool *p, const int *ids, json_t *const *questions, int n)
 {
     SourceCall *call = call_create(ANY_ADDRESS);
-    for (int i = 0; i < n; i++)
-        call_add(call, ids[i], questions[i]);
+    for (int i = 0; i < n; i++) {
+        /* Jansson's counts do not order one thread's reads before another's free. */
+        json_t *own = json_deep_copy(questions[i]);
+        call_add(call, ids[i], own);
+        json_decref(own);
+    }
     submit(p, call);
 }
 
