@@ -82,8 +82,6 @@ Status plan_rescale(Plan *plan, Role role, int replicas, Error *err);
 
 /* Whether the first ranks of two roles share a GPU, or all of theirs would exceed the cores. */
 bool plan_take_turns(const Plan *plan, Role a, Role b);
-/* The role whose frozen base replica 0 maps, or else the role itself. */
-Role plan_lender(const Plan *plan, Role role);
 
 static inline bool role_has_replicas(Role role)
 {

@@ -98,7 +98,7 @@ bool plan_sleeps(const Plan *plan, Role role)
 }
 
 /* A run without LoRA shares nothing, so that all its actors can offload whole. */
-bool plan_may_share_base(const Plan *plan, Role role)
+static bool plan_may_share_base(const Plan *plan, Role role)
 {
     const Config *c = &plan->config;
     const Placement *p = role_placement(c, role);
@@ -298,10 +298,4 @@ bool plan_take_turns(const Plan *plan, Role a, Role b)
     int cores = first.cores * plan_ranks(plan, a) + second.cores * plan_ranks(plan, b);
     return first.node == second.node && first.gpu == second.gpu &&
            (first.gpu >= 0 || cores > available_cores());
-}
-
-Role plan_lender(const Plan *plan, Role role)
-{
-    Role lender = seat_lender(plan, role, 0);
-    return lender == N_ROLES ? role : lender;
 }

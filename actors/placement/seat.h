@@ -24,7 +24,6 @@ int seats_on(const Plan *plan, Role role, int place);
 bool roles_meet(const Plan *plan, Role a, Role b); /* In any place. */
 bool plan_sleeps(const Plan *plan, Role role);
 
-bool plan_may_share_base(const Plan *plan, Role role);
 /* Decides who lends a base, once the replicas have their devices. A live run keeps that choice. */
 void plan_choose_lenders(Plan *plan);
 Role seat_lender(const Plan *plan, Role role, int seat); /* N_ROLES if it borrows nothing. */

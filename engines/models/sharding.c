@@ -21,7 +21,7 @@ bool model_ties_head(const Model *model)
     return model->head.weight == model->tokens;
 }
 
-bool unit_is_held(const Model *model, int unit)
+static bool unit_is_held(const Model *model, int unit)
 {
     const Group *stages = &model->mesh->pipeline;
     return unit_owner(model, model->mesh->layout, unit) == stages->rank ||

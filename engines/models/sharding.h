@@ -44,8 +44,7 @@ static inline bool unit_is_block(const Model *model, int unit)
 Share stage_blocks(const Architecture *shape, Parallel layout, int stage);
 /* The pipeline rank that has the unit. A tied token table has a copy on the last too. */
 int unit_owner(const Model *model, Parallel layout, int unit);
-bool unit_is_held(const Model *model, int unit); /* By this rank. */
-bool param_is_held(const Model *model, const Param *param);
+bool param_is_held(const Model *model, const Param *param); /* By this rank. */
 bool model_ties_head(const Model *model);
 
 /* Whether no earlier tensor or pipeline rank has the same elements. */

@@ -141,7 +141,7 @@ Tensor zeros(Trial *t, Tensor shape)
     return tensor_place(shape, block.data, 0);
 }
 
-void write_values(Trial *t, Tensor to, const float *values, float padding)
+static void write_values(Trial *t, Tensor to, const float *values, float padding)
 {
     Tensor whole = with_padding(to);
     if (to.padding) {

@@ -54,7 +54,6 @@ float round_to(DType dtype, float x);
 Tensor zeros(Trial *t, Tensor shape);
 /* `host` holds floats, which are rounded, for F32, BF16 and F16, and otherwise the elements. */
 Tensor given(Trial *t, Tensor shape, const void *host);
-void write_values(Trial *t, Tensor to, const float *values, float padding);
 float *host_noise(Trial *t, size_t count, float deviation);
 Tensor noise_of(Trial *t, Tensor shape, float deviation);
 Tensor noise(Trial *t, int rows, int cols, float deviation); /* In the device's type. */
