@@ -47,5 +47,5 @@ Status inputs_save_chat_template(const RunInputs *in, const Config *config, cons
 StringList inputs_paths(const RunInputs *in,
                         const Config *config); /* All that is read. Free them. */
 const RewardModel *inputs_reward_model(const RunInputs *in, int source); /* Or NULL. */
-int32_t inputs_eos(const RunInputs *in); /* The policy's, or -1. */
+int32_t inputs_eos(const RunInputs *in);                                 /* The policy's, or -1. */
 void inputs_release(RunInputs *inputs);

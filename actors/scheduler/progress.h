@@ -4,8 +4,8 @@
 #include "actors/scheduler/evaluation.h"
 
 typedef struct {
-    int64_t step, rows, tokens;        /* Taken so far. */
-    int64_t versions[N_ROLES]; /* Of the trainers; -1 for one that the run lacks. */
+    int64_t step, rows, tokens; /* Taken so far. */
+    int64_t versions[N_ROLES];  /* Of the trainers; -1 for one that the run lacks. */
     int skipped_in_a_row[N_ROLES];
     double kl_coef, first_kl_coef;
     Best best;

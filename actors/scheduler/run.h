@@ -70,7 +70,7 @@ void submit_gradient(Run *run, Role role, const Batch *batch, Loss loss, LossSta
  * last. */
 void submit_update(Run *run, Role role, const Batch *batch, Loss loss, bool ends_step);
 void submit_step(Run *run, Role role, bool ends_step); /* That step alone. */
-Status wait_for_all(Run *run, Error *err); /* Untimed. */
+Status wait_for_all(Run *run, Error *err);             /* Untimed. */
 Status wait_for(Run *run, Phase phase, Error *err);
 /* Also for the outside sources. A sample that gets no score is left out. */
 Status wait_for_scores(Run *run, Error *err);

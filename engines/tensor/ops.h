@@ -42,7 +42,7 @@ void scale_by(Pass *pass, Var *x, float factor);
 void rotate(Pass *pass, Var *qkv, Tensor angles, Heads heads);
 /* `pairs` counts the (query, key) positions that meet, for the pass's flops. The bias may be NULL.
  */
-Var *attention(Pass *pass, Var *qkv, Var *bias, const Attention *spec, double pairs);
+Var *attention(Pass *pass, Var *qkv, Var *bias, const Attention *unbiased, double pairs);
 
 /* For ops: adds dy to the residual's gradient, which may take it over. */
 void pass_to_residual(Pass *pass, Var *residual, Tensor dy);
