@@ -151,6 +151,7 @@ Status architecture_check_ids(const Architecture *shape, const Tokens *ids, Erro
 
 Status architecture_find_label(const Architecture *shape, const char *label, int *index, Error *err)
 {
+    enum { SHOWN = 40 };
     *index = !label && shape->labels == 1 ? 0 : -1;
     Text known = {0};
     for (int i = 0; i < shape->labels; i++) {
@@ -162,8 +163,11 @@ Status architecture_find_label(const Architecture *shape, const char *label, int
         name = name ? name : unnamed;
         if (string_is(label, name) || (*index < 0 && string_is(label, number)))
             *index = i;
-        text_appendf(&known, "%s%s", i ? ", " : "", name);
+        if (i < SHOWN)
+            text_appendf(&known, "%s%s", i ? ", " : "", name);
     }
+    if (shape->labels > SHOWN)
+        text_appendf(&known, " and %d more", shape->labels - SHOWN);
     if (*index < 0 && label)
         error_set(err, "the model has no label \"%s\"; it has %s", label, known.data);
     else if (*index < 0)

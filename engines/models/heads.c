@@ -4,6 +4,8 @@
 
 #include "engines/store/listing.h"
 
+enum { MAX_STORED_LABELS = 1 << 16 };
+
 static const char *const PROBLEM_TYPES[] = {[PROBLEM_SINGLE_LABEL] = "single_label_classification",
                                             [PROBLEM_MULTI_LABEL] = "multi_label_classification",
                                             [PROBLEM_REGRESSION] = "regression"};
@@ -67,6 +69,17 @@ static void read_head_to_train(Settings *settings, Architecture *shape, ModelUse
     }
 }
 
+static int count_labels(Settings *settings, const Architecture *shape)
+{
+    int named = (int)json_object_size(json_object_get(shape->config, "id2label"));
+    int labels = named ? named : setting_size(settings, "num_labels", 2);
+    if (labels <= MAX_STORED_LABELS)
+        return labels;
+    settings_refuse(settings, "%s gives %d labels, and the limit is %d",
+                    named ? "id2label" : "num_labels", labels, MAX_STORED_LABELS);
+    return 1;
+}
+
 void head_read(Settings *settings, Architecture *shape, ModelUse use)
 {
     const Family *family = shape->family;
@@ -76,8 +89,7 @@ void head_read(Settings *settings, Architecture *shape, ModelUse use)
     bool masks = orders || string_is(stored, family->masked_model);
     bool takes_any_head = shape->trains_head && family->masked_model;
     if (string_is(stored, family->classifier)) {
-        int named = (int)json_object_size(json_object_get(shape->config, "id2label"));
-        shape->labels = named ? named : setting_size(settings, "num_labels", 2);
+        shape->labels = count_labels(settings, shape);
     } else if (!masks && !takes_any_head && !string_is(stored, family->language_model)) {
         refuse_class(settings, family, stored);
     }

@@ -1,5 +1,6 @@
 #include "engines/models/settings.h"
 
+#include <float.h>
 #include <math.h>
 
 enum { MAX_SIZE = 1 << 24 };
@@ -14,9 +15,12 @@ double setting_positive(Settings *settings, const char *key, double fallback)
 {
     const json_t *value = find(settings, key);
     double number = value ? json_number_value(value) : fallback;
-    if (number > 0)
+    if (number >= FLT_MIN && number <= FLT_MAX) /* Most callers keep a float. */
         return number;
-    settings_refuse(settings, "%s %s", key, value ? "must be a positive number" : "is missing");
+    if (number > 0)
+        settings_refuse(settings, "%s is %g, outside the range of a 32-bit float", key, number);
+    else
+        settings_refuse(settings, "%s %s", key, value ? "must be a positive number" : "is missing");
     return 1;
 }
 
