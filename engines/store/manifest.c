@@ -176,7 +176,8 @@ static Status check_manifest(const char *folder, const json_t *manifest,
                          "this Troupe reads; use a newer Troupe",
                          folder, version, FORMAT_VERSION);
     json_t *files = json_object_get(manifest, "files"), *saved = json_object_get(manifest, "step");
-    if (!is_ours || version < 1 || !json_is_object(files) || !json_is_integer(saved))
+    if (!is_ours || version < 1 || !json_is_object(files) || !json_is_integer(saved) ||
+        json_integer_value(saved) < 0)
         return failure(err, "%s is not a checkpoint's manifest",
                        path_join(folder, MANIFEST_FILE).text);
     *step = json_integer_value(saved);

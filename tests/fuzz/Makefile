@@ -6,7 +6,7 @@ PACKAGES := libzmq libcurl libcrypto yaml-0.1 jansson oniguruma libutf8proc libx
 FOLDERS := base protocol engines/text engines/store engines/data engines/models actors/config \
            actors/rewards
 SOURCES := $(shell find $(FOLDERS) -name '*.c') engines/train/state.c \
-           $(addprefix actors/scheduler/,progress.c rollout_file.c run_record.c)
+           $(shell find actors -name progress.c -o -name rollout_file.c -o -name run_record.c)
 TARGETS := $(filter-out %/test_corpus.c,$(wildcard tests/fuzz/*.c tests/fuzz/libfuzzer/*.c))
 # NULL + 0 is harmless, and this check cannot pass over it alone. So run.sh reads its reports.
 SANITIZE := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all \

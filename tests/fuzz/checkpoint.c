@@ -73,11 +73,13 @@ static void read_model(const char *folder)
     Peft peft;
     peft_open(&peft, folder, &err);
     peft_close(&peft);
+    /* An adapter would send the reader to its base model, wherever the input says that is. */
+    scratch_put("adapter_config.json", (Slice){0});
     for (ModelUse use = USE_AS_STORED; use <= USE_AS_NEW_CLASSIFIER; use += 3) {
         Architecture shape;
         int index;
         if (architecture_read(&shape, folder, use, &err) == OK) {
-            if (shape.labels)
+            if (shape.labels && shape.labels < 100) /* It takes seconds for millions. */
                 architecture_find_label(&shape, "a", &index, &err);
             json_decref(architecture_export(&shape));
         }

@@ -10,21 +10,21 @@ targets=("${@:2}")
 ((${#targets[@]})) || mapfile -t targets < <(ls tests/fuzz/corpus)
 
 declare -A words_from=(
-    [checkpoint]='engines/models/*.c actors/scheduler/r*.c'
-    [config]='actors/config/*.c'
+    [checkpoint]='engines/models actors/scheduler'
+    [config]='actors/config'
     [megatron]='engines/data/corpus/token_file.c'
     [message]='protocol/message.c'
-    [reward]='actors/rewards/*.c'
-    [rows]='engines/data/*.c engines/data/formats/*.c'
+    [reward]='actors/rewards'
+    [rows]=engines/data
     [safetensors]='engines/store/shard.c engines/store/layout.c'
-    [template]='engines/text/jinja/*.c'
-    [tokenizer]='engines/text/*.c'
+    [template]='engines/text/jinja'
+    [tokenizer]='engines/text'
 )
 
 # The short strings in a parser's source are the words of its language.
 dictionary() {
-    # shellcheck disable=SC2086 # The value holds patterns.
-    grep -ohE '"([^"\\]|\\.)*"' ${words_from[$1]} | grep -E '^"[!-[^-~]{1,32}"$' | sort -u
+    # shellcheck disable=SC2086 # The value is a list.
+    grep -rohE --include='*.c' '"([^"\\]|\\.)*"' ${words_from[$1]} | grep -E '^"[!-[^-~]{1,32}"$' | sort -u
     cat tests/fuzz/values.dict
 }
 

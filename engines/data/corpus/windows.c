@@ -44,7 +44,7 @@ static Status note_too_small(const WindowRequest *request, const CorpusSource *s
     error_set(err, "%s has %" PRId64 " tokens to train on, too few for one sample%s",
               prefix ? prefix : source->name, reel->n_tokens,
               reel->n_tokens > 2 && !reel->cutting.within_documents ? "; lower data.max_length"
-                                                                     : "");
+                                                                    : "");
     if (source->n_shards == 1 || shard->weight > 0)
         return BAD_INPUT;
     log_warning("%s", err->message);
