@@ -3,10 +3,11 @@
 CLANG ?= clang-14
 OUT ?= build-fuzz
 PACKAGES := libzmq libcurl libcrypto yaml-0.1 jansson oniguruma libutf8proc libxxhash zlib
-FOLDERS := base protocol engines/text engines/store engines/data engines/models actors/config \
-           actors/rewards
-SOURCES := $(shell find $(FOLDERS) -name '*.c') engines/train/state.c \
-           $(shell find actors -name progress.c -o -name rollout_file.c -o -name run_record.c)
+FOLDERS := base protocol engines/text engines/store engines/data engines/models/families \
+           actors/config actors/rewards
+FILES := architecture|heads|peft|settings|state|progress|rollout_file|run_record
+SOURCES := $(sort $(shell find $(FOLDERS) -name '*.c') \
+                  $(shell find engines actors/scheduler -name '*.c' | grep -E '/($(FILES))\.c$$'))
 TARGETS := $(filter-out %/test_corpus.c,$(wildcard tests/fuzz/*.c tests/fuzz/libfuzzer/*.c))
 # NULL + 0 is harmless, and this check cannot pass over it alone. So run.sh reads its reports.
 SANITIZE := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all \
