@@ -17,4 +17,4 @@ dependencies:
   - xxhash
   - zlib
   - protobuf-c
-  - libduckdb>=1.4 # For Parquet.
+  - libduckdb>=1.4,<2 # For Parquet.

@@ -14,7 +14,7 @@ for installer in micromamba mamba conda; do
     [[ -e $folder/lib/libduckdb.so ]] && exit
     echo "==> Installing libduckdb with $installer into $folder" >&2
     "$installer" create --quiet --yes --prefix "$folder" --override-channels \
-        --channel conda-forge 'libduckdb>=1.4' >&2
+        --channel conda-forge 'libduckdb>=1.4,<2' >&2
     exit
 done
 echo "Installing libduckdb takes micromamba, mamba or conda. Without them, get libduckdb.so from" \

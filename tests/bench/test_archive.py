@@ -79,7 +79,9 @@ def test_each_package_has_its_licence(unpacked):
 def test_an_archive_of_40_mb_is_refused(program, tmp_path):
     (tmp_path / "more").mkdir()
     (tmp_path / "more" / "noise").write_bytes(random.Random(0).randbytes(40_000_000))
-    result = subprocess.run(cpack(program, tmp_path), capture_output=True, text=True, check=False)
+    only_the_noise = ["-D", "CPACK_INSTALL_CMAKE_PROJECTS=;", "-D", "CPACK_PRE_BUILD_SCRIPTS=;"]
+    command = cpack(program, tmp_path) + only_the_noise
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 1
     assert "must stay under 40000000" in result.stderr
     assert not list(tmp_path.glob("*.tar.gz"))
