@@ -28,6 +28,8 @@ $(OUT)/%.o: %.c
 	$(CLANG) $(FLAGS) $(SANITIZE) $(COVERAGE) -MMD -MP -c -o $@ $<
 
 # Coverage of the mutator would count as the parser's.
-$(OUT)/tests/fuzz/libfuzzer/mutator.o: COVERAGE :=
+$(OUT)/tests/fuzz/libfuzzer/%.o: COVERAGE :=
+# A config compares each key's name with all others, and tracing that would take most of the time.
+$(OUT)/actors/config/%.o: COVERAGE += -fno-sanitize-coverage=trace-cmp -Dstring_is=untraced_string_is
 
 -include $(patsubst %.c,$(OUT)/%.d,$(SOURCES) $(TARGETS))

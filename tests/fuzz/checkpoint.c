@@ -79,7 +79,7 @@ static void read_model(const char *folder)
         Architecture shape;
         int index;
         if (architecture_read(&shape, folder, use, &err) == OK) {
-            if (shape.labels && shape.labels < 100) /* It takes seconds for millions. */
+            if (shape.labels)
                 architecture_find_label(&shape, "a", &index, &err);
             json_decref(architecture_export(&shape));
         }

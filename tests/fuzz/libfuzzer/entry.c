@@ -11,6 +11,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t length);
 
 static const FuzzTarget *target = fuzz_targets;
 
+/* The Makefile puts this in place of string_is, whose strcmp libFuzzer watches. */
+bool untraced_string_is(const char *string, const char *other);
+bool untraced_string_is(const char *string, const char *other)
+{
+    for (; string && other && *string == *other; string++, other++)
+        if (!*string)
+            return true;
+    return false;
+}
+
 /* On SIGUSR1, libFuzzer finishes its input, prints its figures and exits. */
 static void end_run(UNUSED int number)
 {
