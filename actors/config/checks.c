@@ -54,6 +54,11 @@ static Status refuse_unknown(const KeyTable *table, const char *name, Error *err
     if (string_is(name, "generator.model"))
         return bad_input(err,
                          "unknown key generator.model: the generator always runs policy.model");
+    bool is_bare = last_part(name) == name;
+    bool means_rate = string_is(name, "lr") || string_is(last_part(name), "learning_rate");
+    if (means_rate && key_find(table, "policy.lr"))
+        return bad_input(err, "unknown key %s; did you mean %s.lr?", name,
+                         starts_with(name, "critic.") ? "critic" : "policy");
     Suggestion suggestion = {.typed = name};
     const Key *namesake = NULL; /* The right key in the wrong section; a common one, if any is. */
     for (const Key *key = table->keys; key < table->keys + table->n; key++) {
@@ -62,7 +67,7 @@ static Status refuse_unknown(const KeyTable *table, const char *name, Error *err
             string_is(last_part(key->name), last_part(name)))
             namesake = key;
     }
-    if (suggestion.nearest[0] && suggestion.distance <= SURE_DISTANCE)
+    if (suggestion.nearest[0] && suggestion.distance <= SURE_DISTANCE && !(is_bare && namesake))
         return bad_input(err, "unknown key %s; did you mean %s?", name, suggestion.nearest);
     Text hint = {0}, neighbours = {0};
     const char *guess = namesake ? namesake->name : suggestion.nearest;

@@ -4,6 +4,7 @@
 
 #include "actors/config/document.h"
 #include "actors/config/variables.h"
+#include "base/log.h"
 #include "base/memory.h"
 
 enum { MAX_KEY_BYTES = 200, MAX_ECHOED = 80 };
@@ -173,6 +174,14 @@ static Status read_variable(Flattener *flattener, const yaml_node_t *node, int d
     return OK;
 }
 
+/* As word processors write them. */
+static bool is_in_curly_quotes(const yaml_node_t *node)
+{
+    const char *text = is_plain(node) ? scalar_text(node) : "";
+    return (starts_with(text, "\u201C") && ends_with(text, "\u201D")) ||
+           (starts_with(text, "\u2018") && ends_with(text, "\u2019"));
+}
+
 static Status add_leaf(Flattener *flattener, const char *key, const yaml_node_t *at,
                        const yaml_node_t *value, Error *err)
 {
@@ -182,6 +191,9 @@ static Status add_leaf(Flattener *flattener, const char *key, const yaml_node_t 
             return refuse(flattener, at, err, "%s is set twice, first at %s", key,
                           found->items[i].where);
     Setting *setting = append_setting(flattener, key, at->start_mark.line + 1);
+    if (is_in_curly_quotes(value))
+        log_warning("%s: the curly quotes are part of %s; YAML's quotes are straight",
+                    setting->where, key);
     if (is_variable(key) && !is_null(value))
         TRY(read_variable(flattener, value, 0, &setting->variable, err));
     if (value->type == YAML_SEQUENCE_NODE)

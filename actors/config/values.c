@@ -10,6 +10,7 @@
 #include "actors/config/gpu_range.h"
 #include "actors/config/items.h"
 #include "base/memory.h"
+#include "engines/store/listing.h"
 
 enum { MAX_NUMBER_TEXT = 64 };
 
@@ -85,12 +86,6 @@ static char *expand_home(const char *path)
     return expanded.data;
 }
 
-static void string_list_push(StringList *list, const char *text)
-{
-    list->items = alloc_resized(list->items, (size_t)list->n + 1, sizeof *list->items);
-    list->items[list->n++] = string_copy(text);
-}
-
 /* Stores a scalar, or the next item of a list. */
 static bool store_item(const KeySpec *spec, const char *text, int index, void *field)
 {
@@ -105,7 +100,7 @@ static bool store_item(const KeySpec *spec, const char *text, int index, void *f
     case TYPE_CHOICE: return (*(int *)field = word_index(spec->choices, canonical(text))) >= 0;
     case TYPE_STRING: *(char **)field = string_copy(text); return text[0];
     case TYPE_PATH: *(char **)field = expand_home(text); return text[0];
-    case TYPE_STRINGS: string_list_push(field, text); return text[0];
+    case TYPE_STRINGS: names_add(field, text); return text[0];
     case TYPE_TOKENS:
         tokens_push(field, (int32_t)parse_integer(spec, text));
         return parse_integer(spec, text) >= 0;
@@ -233,7 +228,7 @@ void value_inherit(const Key *key, Config *config)
     } else if (type == TYPE_STRINGS) {
         const StringList *list = source;
         for (int i = 0; i < list->n; i++)
-            string_list_push(field, list->items[i]);
+            names_add(field, list->items[i]);
     } else if (type == TYPE_TOKENS) {
         *(Tokens *)field = tokens_copy(source);
     } else {

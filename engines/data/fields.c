@@ -86,10 +86,9 @@ Status field_append(const RowReader *reader, Field field, Text *out, Error *err)
 
 json_t *json_as_list(const json_t *value)
 {
-    json_t *list =
-        json_is_string(value)
-            ? json_loadb(json_string_value(value), json_string_length(value), JSON_ALLOW_NUL, NULL)
-            : json_incref((json_t *)value);
+    json_t *list = json_is_string(value)
+                       ? json_in_cell(json_string_value(value), json_string_length(value))
+                       : json_incref((json_t *)value);
     if (json_is_array(list))
         return list;
     json_decref(list);

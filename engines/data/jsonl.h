@@ -5,7 +5,7 @@
 
 #include "base/json.h"
 
-enum { MAX_ROW_BYTES = 16 << 20 };
+enum { MAX_ROW_BYTES = 16 << 20, MAX_ROW_VALUES = 2000000 };
 
 typedef enum { FILE_AUTO, FILE_JSON, FILE_CSV, FILE_TSV, FILE_TEXT, FILE_PARQUET } FileFormat;
 typedef enum { QUOTES_AUTO, QUOTES_OFF, QUOTES_ON } Quotes;
@@ -57,6 +57,8 @@ Status row_reader_text(const RowReader *reader, const char *field, Text *out, Er
 /* The error for a field that the latest row lacks; it lists those that the row has. */
 Status row_reader_missing(const RowReader *reader, const char *field, Error *err);
 
+json_t *json_in_cell(const char *text,
+                     size_t length);        /* NULL if it is no JSON within the limits. */
 const char *json_kind(const json_t *value); /* Such as "a list". */
 /* With 15 digits where they suffice, so that 0.1 stays "0.1". */
 Text json_serialized(const json_t *value);

@@ -1,4 +1,5 @@
 /* Infers a classifier's problem and outputs from the labels of its training rows. */
+#include <math.h>
 #include <stdlib.h>
 #include <utf8proc.h>
 
@@ -18,7 +19,7 @@ typedef struct {
     json_t *names; /* An object with a key for each distinct item, up to one past the limit. */
     size_t shortest, longest; /* In items. */
     double lowest, highest;
-    bool has_lists, has_reals;
+    bool has_lists, has_reals, has_fractions;
     const char *first_word, *first_number; /* Where; NULL if there is none. */
 } Survey;
 
@@ -40,6 +41,7 @@ static void survey_label(Survey *s, const json_t *label, const char *where)
         if (!is_number)
             continue;
         s->has_reals |= is_real(item);
+        s->has_fractions |= number != floor(number);
         s->lowest = MIN(s->lowest, number);
         s->highest = MAX(s->highest, number);
     }
@@ -60,6 +62,9 @@ static Problem infer_problem(const Survey *s, const Task *stored)
         return stored->problem;
     if (s->has_lists)
         return s->has_reals && !is_table_of_chances(s) ? PROBLEM_REGRESSION : PROBLEM_MULTI_LABEL;
+    if (s->has_reals && !s->has_fractions && !fits_stored)
+        log_warning("the labels are whole numbers, but written as 1.0 is, so this is regression; "
+                    "for classes, set classify.problem=single_label");
     return s->has_reals || fits_stored ? PROBLEM_REGRESSION : PROBLEM_SINGLE_LABEL;
 }
 

@@ -89,7 +89,7 @@ static Status normalize_role(json_t *message, const Tokenizer *tokenizer, Error 
 static Status read_calls(json_t *message, Error *err)
 {
     Slice text = message_content(message);
-    json_t *given = json_loadb(text.bytes, text.length, 0, NULL), *calls = json_array();
+    json_t *given = json_in_cell(text.bytes, text.length), *calls = json_array();
     if (!json_is_array(given))
         given = json_pack("[o]", given);
     for (size_t i = 0; json_member_string(json_array_get(given, i), "name"); i++)

@@ -255,6 +255,17 @@ json_t *row_reader_field(const RowReader *reader, const char *field)
     return value || !field ? value : json_object_get(reader->row, column_meant_by(reader, field));
 }
 
+static const char *table_advice(const RowReader *reader)
+{
+    if (reader->format != &TABLE_ROWS || !reader->options.header)
+        return "";
+    const char *first = json_string_value(json_array_get(reader->columns, 0));
+    if (json_array_size(reader->columns) == 1 && strpbrk(first, ",;\t|"))
+        return "; if that is several columns, set `delimiter`, and if it is a title, remove it";
+    return "; the first line is read as the columns' names, so remove any title, or set `header` "
+           "to false";
+}
+
 Status row_reader_missing(const RowReader *reader, const char *field, Error *err)
 {
     Text fields = {0};
@@ -270,11 +281,7 @@ Status row_reader_missing(const RowReader *reader, const char *field, Error *err
         text_appendf(&fields, "%s\"%.60s\"", n > 1 ? ", " : "", name);
     }
     error_set(err, "%s: no field \"%s\" (the row has %s)%s", reader->where.data,
-              real_name(reader, field), n ? fields.data : "none",
-              reader->format == &TABLE_ROWS && reader->options.header
-                  ? "; the first line is read as the columns' names, so remove any title, or set "
-                    "`header` to false"
-                  : "");
+              real_name(reader, field), n ? fields.data : "none", table_advice(reader));
     text_free(&fields);
     return BAD_INPUT;
 }
@@ -289,6 +296,14 @@ Status row_reader_text(const RowReader *reader, const char *field, Text *out, Er
                          real_name(reader, field), json_kind(value));
     text_append(out, json_string_value(value), json_string_length(value));
     return OK;
+}
+
+json_t *json_in_cell(const char *text, size_t length)
+{
+    Error ignored;
+    if (json_check_limits(text, length, MAX_ROW_VALUES, &ignored))
+        return NULL;
+    return json_loadb(text, length, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
 }
 
 const char *json_kind(const json_t *value)

@@ -4,6 +4,7 @@
 #include <glob.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "engines/data/corpus/prefixes.h"
 #include "engines/data/splits.h"
@@ -67,6 +68,10 @@ static Status locate_files(const DataSource *source, StringList *files, Error *e
         if (is_hub_name(path) && !file_format_of(path))
             return bad_input(err, "%s: %s; for a Hub data set, write {hub: %s}", path,
                              strerror(cause), path);
+        Path here;
+        if (path[0] != '/' && getcwd(here.text, sizeof here.text))
+            return bad_input(err, "%s: %s (looked for this data in %s)", path, strerror(cause),
+                             here.text);
         return bad_input(err, "%s: %s", path, strerror(cause));
     }
     if (source->subset || source->split)

@@ -86,6 +86,9 @@ static Status parse_row(RowReader *reader, bool is_array, Error *err)
 {
     Slice source = stream_since_mark(&reader->stream);
     source.length -= !is_array && slice_ends_with(source, slice_from("\n"));
+    reader->can_continue = !is_array;
+    TRY(row_reader_locate(
+        reader, json_check_limits(source.bytes, source.length, MAX_ROW_VALUES, err), err));
     size_t flags = JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES;
     json_error_t problem;
     reader->row = json_loadb(source.bytes, source.length, flags, &problem);

@@ -114,9 +114,7 @@ static json_t *string_value(const Column *column, const DuckString *string)
     const char *bytes = string->length <= DUCK_INLINE_BYTES
                             ? (const char *)string + sizeof string->length
                             : string->bytes;
-    json_t *value = column->holds_json
-                        ? json_loadb(bytes, string->length, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL)
-                        : NULL;
+    json_t *value = column->holds_json ? json_in_cell(bytes, string->length) : NULL;
     value = value ? value : json_stringn(bytes, string->length);
     return value ? value : json_null();
 }

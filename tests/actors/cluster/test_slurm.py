@@ -13,6 +13,11 @@ def test_a_job_spreads_its_actors_and_survives_a_lost_rank(program, troupe, tmp_
             "TROUPE": str(program.parent / "tests" / "faults" / "troupe_faulty"),
             "TROUPE_FAULT": "policy:1 step 4 before kill",
             "TROUPE_FAULT_MARK": str(tmp_path / "struck"),
+            # As in a job submitted from inside another. srun refuses each, if it sees them.
+            "SLURM_MEM_PER_CPU": "1",
+            "SLURM_MEM_PER_NODE": "1",
+            "SLURM_EXACT": "1",
+            "SLURM_GPUS": "16",
         }
         job = ["examples/train.sbatch", *settings, f"output={output}"]
         ended = slurm.run_job(f"--output={log}", f"--chdir={ROOT}", ROOT / job[0], *job[1:])

@@ -259,9 +259,11 @@ static void bad_overrides_are_explained(void **state)
     (void)state;
     static char *const CASES[][2] = {
         {"polcy.lr=1", "override \"polcy.lr=1\": unknown key polcy.lr; did you mean policy.lr?"},
+        {"lr=1", "did you mean policy.lr?"},
+        {"learning_rate=1", "did you mean policy.lr?"},
+        {"critic.learning_rate=1", "did you mean critic.lr?"},
         {"temperature=1", "did you mean generator.temperature?"},
-        {"policy.learning_rate=1",
-         "are model, revision, init, lora, ema, lr, dropout, balance_coef,"},
+        {"policy.how_fast=1", "are model, revision, init, lora, ema, lr, dropout, balance_coef,"},
         {"generator.model=x", "always runs policy.model"},
         {"policy.optimizer=sgd", "such as policy.optimizer.name"},
         {"steps", "expected key=value"},

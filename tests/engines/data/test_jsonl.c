@@ -92,7 +92,7 @@ static void size_and_depth_are_limited(void **state)
     Text rows;
     char *bytes = NEW(char, MAX_ROW_BYTES + 1);
     memset(bytes, '[', MAX_ROW_BYTES + 1);
-    assert_refused(read_bytes("f", bytes, 100000, &rows, &err), "depth");
+    assert_refused(read_bytes("f", bytes, 100000, &rows, &err), "limit of 2048 levels");
     bytes[0] = '{';
     assert_refused(read_bytes("f", bytes, MAX_ROW_BYTES + 1, &rows, &err), "limit of 16 MiB");
     free(bytes);

@@ -107,6 +107,7 @@ static void unclear_labels_are_refused(void **state UNUSED)
 static void likely_slips_are_warned_of(void **state UNUSED)
 {
     const char *const cases[][2] = {{"[\"pos\", \"neg\", \"POS.\"]", "POS. and pos are spelled"},
+                                    {"[1.0, 0.0]", "classify.problem=single_label"},
                                     {"[1, 2, 3]", "from 0 to 3, and the rows have only 3"}};
     for (size_t i = 0; i < LENGTH(cases); i++) {
         LabelSet set;
