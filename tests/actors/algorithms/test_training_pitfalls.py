@@ -4,12 +4,25 @@ import math
 from statistics import fmean
 
 import pytest
+import torch
 from safetensors.torch import load, load_file
 
-from support.tiny_tokenizers import EOS, EOS_TEXT, byte_level, listed
-from support.torch_offline import Dpo
+from support.rewards import RewardServer
+from support.tiny_models import editing_tensors
+from support.tiny_tokenizers import EOS, EOS_TEXT, byte_level, listed, prompt_of, save_tokenizer
+from support.torch_offline import Dpo, Sft
 from support.torch_online import Ppo
-from support.training_checks import PAIRS, PROMPTS, assert_run_matches, dpo, ppo, remax
+from support.training_checks import (
+    EXAMPLES,
+    PAIRS,
+    PROMPTS,
+    adamw,
+    assert_run_matches,
+    dpo,
+    offline,
+    ppo,
+    remax,
+)
 
 pytest_plugins = ["support.fixtures"]
 
@@ -186,3 +199,103 @@ def test_rewards_stay_with_their_samples(cli, zoo):
     seen = [(sample["prompt"], sample["label"]) for sample in run.samples]
     assert sorted(seen) == sorted((row["prompt"], row["label"]) for row in rows * 2)
     assert all(s["reward"] == s["baseline"] == (s["label"] == "ab") for s in run.samples)
+
+
+def test_a_value_and_a_reward_do_not_depend_on_a_long_neighbour(cli, zoo):
+    critic, reward = zoo.classifier("gpt2"), zoo.classifier("gpt2", seed=2)
+    changes = {"steps": 1, "critic.model": critic, "reward.model": reward, "generator.top_k": 1}
+    changes |= {"generator.max_new_tokens": 2, "data.max_prompt_length": 500}
+    settings = ppo(zoo.language_model("gpt2"), changes)
+    short, long = {"prompt": prompt_of(3)}, {"prompt": prompt_of(498)}
+    alone = cli.train([short], settings | {"batch_size": 1})
+    beside = cli.train([long, short], settings | {"batch_size": 2})
+    assert beside.samples[1]["reward"] == alone.samples[0]["reward"]
+    assert_run_matches(Ppo(beside))  # Which takes each row's values alone.
+
+
+def test_the_service_gets_empty_replies_as_empty_text(cli, zoo):
+    with RewardServer(lambda _: {"score": 1}) as service:
+        reward = {"url": service.url, "protocol": "custom", "body": {"text": "{response}"}}
+        changes = {"steps": 1, "reward.rule": None, "reward": reward | {"pointer": "/score"}}
+        assert_finite(
+            cli.train(QUESTION, ppo(zoo.reciting(LETTERS, [EOS]), ONLY_EOS_STOPS | changes))
+        )
+    assert service.bodies[-1] == {"text": ""}
+
+
+@pytest.mark.parametrize("shards", [1, 2, 4])
+def test_dpo_starts_at_ln_2_on_any_number_of_shards(cli, zoo, shards):
+    layouts = {f"{role}.parallel.tensor": shards for role in ("policy", "reference")}
+    run = cli.train(PAIRS, dpo(zoo.language_model("llama-tied"), layouts | {"steps": 1}))
+    assert run.series("train/loss") == pytest.approx([math.log(2)], abs=1e-7)  # One rounding.
+    assert run.series("train/margin") == [0]
+
+
+def test_dpo_starts_near_ln_2_with_unlike_layouts(cli, zoo):
+    changes = {"steps": 1, "policy.parallel.tensor": 2}
+    run = cli.train(PAIRS, dpo(zoo.language_model("llama-tied"), changes))
+    # Beta times a sum of some twenty log-probabilities, each good to 1e-5.
+    assert run.series("train/loss") == pytest.approx([math.log(2)], abs=2e-5)
+
+
+@pytest.mark.parametrize("shards", [1, 2, 3])
+def test_a_head_wider_than_its_tokenizer_is_the_same_on_any_shards(cli, zoo, editable, shards):
+    tokenizer = listed(["a", "b", *(f"x{i}" for i in range(254))])
+    shape = {"vocab_size": 264, "n_embd": 36, "n_head": 6}
+    model = editable(zoo.language_model("gpt2", **shape))
+    save_tokenizer(tokenizer, model)
+    with editing_tensors(model) as tensors:
+        tensors["transformer.wte.weight"][260] = 3 * tensors["transformer.ln_f.bias"]
+    rows = [{"prompt": "ab", "completion": "ba"}]
+    run = cli.train(rows, offline("sft", model, {"steps": 1, "policy.parallel.tensor": shards}))
+    assert_run_matches(Sft(run))
+    assert len(load(run.weight_bytes())["transformer.wte.weight"]) == 264
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 3])
+def test_one_token_of_loss_4_and_three_of_loss_0_give_1(cli, zoo, editable, ranks):
+    model = editable(zoo.reciting(listed("abqz"), [A, B, EOS]))
+    with editing_tensors(model) as tensors:
+        # After "z", EOS has a chance of e^-4 against four other tokens.
+        tensors["model.embed_tokens.weight"][4] = tensors["model.embed_tokens.weight"][B].roll(1)
+        tensors["lm_head.weight"][EOS, 3] = math.log(4 / math.expm1(4)) * (1.001 / 40) ** 0.5
+    rows = [{"text": "z"}, {"text": "qab"}]
+    changes = {"steps": 1, "batch_size": 2, "policy.parallel.data": ranks}
+    run = cli.train(rows, offline("sft", model, changes))
+    assert run.series("train/loss") == pytest.approx([1.0], abs=1e-5)
+
+
+def test_uneven_rows_and_then_a_single_row_finish_on_two_ranks(cli, zoo):
+    rows = [{"text": prompt_of(length - 1)} for length in (500, 5, 5, 5, 5)]
+    changes = {"steps": None, "epochs": 1, "policy.micro_batch_tokens": 512}
+    settings = offline("sft", zoo.language_model("gpt2"), changes)
+    one, two = (cli.train(rows, settings | {"policy.parallel.data": n}) for n in (1, 2))
+    assert len(two.metrics) == 2
+    # The same terms in another order.
+    assert two.series("train/grad_norm") == pytest.approx(one.series("train/grad_norm"), rel=1e-5)
+    torch.testing.assert_close(
+        load(two.weight_bytes()), load(one.weight_bytes()), rtol=0, atol=3e-7
+    )
+
+
+@pytest.mark.parametrize("shards", [1, 3])
+def test_a_checkpoint_of_two_shards_goes_on_with_one_or_three(cli, zoo, tmp_path, shards):
+    model = zoo.language_model("gpt2", vocab_size=301, n_embd=36, n_head=6)
+    settings = offline("sft", model, {**adamw("policy", 1e-3), "output": tmp_path / "run"})
+    cli.train(EXAMPLES, settings | {"steps": 1, "policy.parallel.tensor": 2})
+    run = cli.train(EXAMPLES, settings | {"steps": 3, "policy.parallel.tensor": shards})
+    assert "checkpoint-1" in run.stderr
+    run.folder = settings["output"]
+    assert_run_matches(Sft(run))
+
+
+def test_the_gap_is_zero_on_the_first_step_after_a_resume(cli, zoo, tmp_path):
+    rows = [{"prompt": prompt_of(40) + ending} for ending in (" one", " two", " three")]
+    settings = ppo(
+        zoo.language_model("llama"), {**adamw("policy", 0.01), "output": tmp_path / "run"}
+    )
+    cli.train(rows, settings | {"steps": 2})
+    run = cli.train(rows, settings | {"steps": 4})
+    assert "checkpoint-2" in run.stderr
+    run.folder = settings["output"]
+    assert run.series("train/logprob_gap") == [0] * 4

@@ -139,7 +139,7 @@ def test_memory_and_open_files_stay_flat(start):
         run = start("batch_size=1", "threads=1", "generator.max_new_tokens=3")
     processes = [psutil.Process(run.scheduler.pid), *run.actors.values()]
     readings = []
-    for steps in (200, 1200):
+    for steps in (200, 2200):
         wait_until(lambda steps=steps: run.steps() > steps, seconds=300)
         readings.append([(p.num_fds(), p.memory_info().rss) for p in processes])
     for (files, memory), (later_files, later_memory) in zip(*readings, strict=True):
