@@ -25,6 +25,9 @@ target_sources(actors_cluster_dispatch_simulation PRIVATE actors/cluster/world.c
 file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.c)
 list(FILTER fuzz_sources EXCLUDE REGEX "/test_corpus\\.c$")
 target_sources(fuzz_corpus PRIVATE ${fuzz_sources})
+# So that the linters know how to read these two.
+add_library(fuzz_entry OBJECT EXCLUDE_FROM_ALL fuzz/libfuzzer/entry.c fuzz/libfuzzer/mutator.c)
+target_link_libraries(fuzz_entry PRIVATE troupe_libraries)
 
 # One load on dispatch is timed by a benchmark, and counted in basic blocks by a test.
 add_library(dispatch_load OBJECT ${PROJECT_SOURCE_DIR}/bench/dispatch_load.c)
