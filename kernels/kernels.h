@@ -1,4 +1,4 @@
-/* The kernel table. A back end fills it and passes the shared cases in tests/kernels.
+/* The kernel table. A back end fills it and passes the shared cases in kernels/check.
  *
  * Every forward kernel is batch-invariant: a row's bits depend on neither its neighbours nor the
  * thread count. Backward kernels depend on the batch, but not on the thread count.

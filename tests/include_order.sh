@@ -7,7 +7,13 @@ cd "${1:-$(dirname "$(realpath "$0")")/..}"
 # One layer a line, the highest first. docs/architecture.md says what each folder holds.
 LAYERS='
 actors/cli
-actors/library actors/algorithms actors/scheduler actors/cluster actors/telemetry actors/placement actors/inputs actors/roles actors/steps
+actors/library actors/algorithms actors/scheduler
+actors/cluster
+actors/telemetry
+actors/placement
+actors/inputs
+actors/roles
+actors/steps
 actors/config actors/rewards
 engines/train
 engines/generate

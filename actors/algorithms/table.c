@@ -1,5 +1,5 @@
 /* The built-in algorithms, by their names in the config. */
-#include "actors/algorithms/algorithm.h"
+#include "actors/steps/algorithm.h"
 
 extern const Algorithm ppo, remax, grpo, rloo, reinforce_pp, dpo, sft, reward_model, pretrain,
     distill, mlm, classify;

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "actors/cli/commands.h"
-#include "actors/scheduler/run_record.h"
+#include "actors/scheduler/folder/run_record.h"
 #include "base/log.h"
 #include "engines/store/halves.h"
 #include "engines/store/layout.h"

@@ -1,7 +1,7 @@
-#include "actors/algorithms/algorithm.h"
 #include "actors/cli/commands.h"
 #include "actors/cli/config_command.h"
 #include "actors/roles/reward_models.h"
+#include "actors/steps/algorithm.h"
 #include "engines/store/locate.h"
 
 static const char HELP[] =

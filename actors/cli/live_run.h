@@ -2,7 +2,7 @@
 #pragma once
 
 #include "actors/cli/arguments.h"
-#include "actors/cluster/address.h"
+#include "actors/roles/address.h"
 #include "base/json.h"
 
 #define TARGET_HELP \

@@ -4,7 +4,7 @@
 #include "actors/cli/commands.h"
 #include "actors/cli/recipes.h"
 #include "actors/scheduler/driver.h"
-#include "actors/scheduler/resume.h"
+#include "actors/scheduler/folder/resume.h"
 #include "base/log.h"
 #include "engines/store/checkpoint.h"
 

@@ -4,7 +4,7 @@
 
 #include "actors/cli/commands.h"
 #include "actors/cli/live_run.h"
-#include "actors/scheduler/run_record.h"
+#include "actors/scheduler/folder/run_record.h"
 #include "base/files.h"
 #include "base/log.h"
 

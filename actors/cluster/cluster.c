@@ -7,8 +7,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "actors/cluster/address.h"
 #include "actors/cluster/state.h"
+#include "actors/roles/address.h"
 #include "base/log.h"
 
 static const double TICK_SECONDS = 0.05, LONGEST_TICK = 0.5, RESEND_SECONDS = 5;

@@ -1,10 +1,10 @@
 /* What `troupe status`, `scale`, `stop` and `listen` ask of a live run. */
 #include <stdlib.h>
 
-#include "actors/cluster/address.h"
 #include "actors/cluster/state.h"
-#include "actors/scheduler/signals.h"
+#include "actors/roles/address.h"
 #include "base/log.h"
+#include "base/signals.h"
 
 Status publish_address(const Cluster *c, Error *err)
 {

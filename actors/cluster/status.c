@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "actors/cluster/state.h"
-#include "actors/scheduler/signals.h"
+#include "base/signals.h"
 
 static const double MEMORY_SECONDS = 60;
 

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 
 #include "actors/cluster/state.h"
-#include "actors/scheduler/signals.h"
 #include "base/log.h"
 #include "base/shell.h"
+#include "base/signals.h"
 
 char *vacancy_command(const Cluster *c, Role role, int replica)
 {

@@ -1,8 +1,8 @@
 /* Where the published versions of the policy lie, and their way to other hosts. */
 #include <stdlib.h>
 
-#include "actors/cluster/shelf.h"
 #include "actors/cluster/state.h"
+#include "actors/roles/shelf.h"
 #include "actors/roles/weight_sync.h"
 
 static int slot_of(const Cluster *c, int64_t version)

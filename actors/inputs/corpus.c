@@ -1,6 +1,6 @@
 #include "actors/inputs/corpus.h"
 
-#include "actors/scheduler/schedule.h"
+#include "actors/steps/schedule.h"
 #include "base/log.h"
 
 /* NULL if the settings leave windows as they are. */

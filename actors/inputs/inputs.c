@@ -1,4 +1,4 @@
-#include "actors/scheduler/inputs.h"
+#include "actors/inputs/inputs.h"
 
 #include <stdlib.h>
 

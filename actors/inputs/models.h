@@ -1,7 +1,7 @@
 /* Finds each role's model, reads its shape, and checks that it suits the policy. */
 #pragma once
 
-#include "actors/scheduler/inputs.h"
+#include "actors/inputs/inputs.h"
 
 /* Also loads the policy's tokenizer. */
 Status find_models(RunInputs *in, const Config *config, const Algorithm *algorithm, ModelNeed need,

@@ -1,7 +1,7 @@
 /* Lets a built-in algorithm be written in the calls of the public header. */
 #pragma once
 
-#include "actors/algorithms/algorithm.h"
+#include "actors/steps/algorithm.h"
 #include "include/troupe.h"
 
 /* An Algorithm's `collect`, where the step makes its own batches. */

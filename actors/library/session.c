@@ -6,9 +6,9 @@
 #include <stdlib.h>
 
 #include "actors/config/keys.h"
-#include "actors/scheduler/signals.h"
-#include "actors/telemetry/report.h"
+#include "actors/scheduler/report.h"
 #include "base/log.h"
+#include "base/signals.h"
 
 /* The log and the request to stop belong to the process. */
 static atomic_flag has_run = ATOMIC_FLAG_INIT;

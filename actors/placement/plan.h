@@ -1,9 +1,9 @@
 /* Where each actor computes and the memory that it takes at worst, from shapes alone. */
 #pragma once
 
+#include "actors/inputs/inputs.h"
 #include "actors/roles/actor.h"
 #include "actors/roles/hardware.h"
-#include "actors/scheduler/inputs.h"
 
 #define SLURM_NODES_VARIABLE "SLURM_JOB_NUM_NODES"
 

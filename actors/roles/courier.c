@@ -3,8 +3,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "actors/cluster/address.h"
-#include "actors/cluster/shelf.h"
+#include "actors/roles/address.h"
+#include "actors/roles/shelf.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "kernels/device.h"

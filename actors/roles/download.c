@@ -1,6 +1,6 @@
 #include "actors/roles/download.h"
 
-#include "actors/cluster/shelf.h"
+#include "actors/roles/shelf.h"
 #include "base/log.h"
 #include "kernels/device.h"
 

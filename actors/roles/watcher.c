@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "actors/cluster/address.h"
+#include "actors/roles/address.h"
 #include "base/log.h"
 
 static const double REPORT_SECONDS = 3, POLL_SECONDS = 0.1;

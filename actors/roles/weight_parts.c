@@ -4,8 +4,8 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "actors/cluster/shelf.h"
 #include "actors/roles/download.h"
+#include "actors/roles/shelf.h"
 #include "engines/models/weights/reshard.h"
 #include "kernels/host.h"
 

@@ -2,10 +2,10 @@
  * request, and a thread then makes the whole durable. */
 #pragma once
 
+#include "actors/scheduler/folder/run_folder.h"
 #include "actors/scheduler/kept_state.h"
 #include "actors/scheduler/lookahead.h"
 #include "actors/scheduler/progress.h"
-#include "actors/scheduler/run_folder.h"
 #include "actors/telemetry/worker.h"
 
 /* Set the first three; the rest starts as zero. */

@@ -5,12 +5,12 @@
 
 #include "actors/config/keys.h"
 #include "actors/placement/verdict.h"
-#include "actors/scheduler/catalogue.h"
-#include "actors/scheduler/signals.h"
+#include "actors/scheduler/folder/catalogue.h"
 #include "actors/scheduler/warnings.h"
 #include "actors/telemetry/plan_report.h"
 #include "actors/telemetry/telemetry.h"
 #include "base/log.h"
+#include "base/signals.h"
 
 struct Driver {
     Run run;

@@ -1,8 +1,8 @@
 #include "actors/scheduler/evaluation.h"
 
 #include "actors/algorithms/reply_metrics.h"
+#include "actors/scheduler/report.h"
 #include "actors/scheduler/saving.h"
-#include "actors/telemetry/report.h"
 #include "base/log.h"
 
 Status read_held_out(const Run *run, const Dataset *data, Rollout *out, Error *err)

@@ -3,9 +3,9 @@
 #pragma once
 
 #include "actors/cluster/cluster.h"
-#include "actors/scheduler/inputs.h"
-#include "actors/scheduler/schedule.h"
+#include "actors/inputs/inputs.h"
 #include "actors/scheduler/scoresheet.h"
+#include "actors/steps/schedule.h"
 #include "actors/telemetry/metrics.h"
 
 typedef enum { PHASE_GENERATE, PHASE_SCORE, PHASE_UPDATE, PHASE_SYNC, N_PHASES } Phase;

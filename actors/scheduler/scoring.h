@@ -1,7 +1,7 @@
 /* A run's reward sources. Services and workers are asked from here, on threads. */
 #pragma once
 
-#include "actors/scheduler/inputs.h"
+#include "actors/inputs/inputs.h"
 
 typedef struct Scoring Scoring;
 

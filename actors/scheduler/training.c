@@ -2,10 +2,10 @@
 
 #include <string.h>
 
+#include "actors/scheduler/report.h"
 #include "actors/scheduler/saving.h"
-#include "actors/scheduler/signals.h"
-#include "actors/telemetry/report.h"
 #include "base/log.h"
+#include "base/signals.h"
 #include "engines/store/checkpoint.h"
 
 static Status restore(Training *t, const ResumePoint *from, Error *err)

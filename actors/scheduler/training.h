@@ -3,7 +3,7 @@
 #pragma once
 
 #include "actors/scheduler/checkpointer.h"
-#include "actors/scheduler/resume.h"
+#include "actors/scheduler/folder/resume.h"
 
 /* Set the first four; the rest starts as zero. */
 typedef struct {

@@ -2,7 +2,7 @@
  * the policy sees it. */
 #pragma once
 
-#include "actors/scheduler/inputs.h"
+#include "actors/inputs/inputs.h"
 #include "base/json.h"
 
 Status data_summary(const RunInputs *inputs, const Config *config, Text *out, Error *err);

@@ -5,9 +5,9 @@
 #include <inttypes.h>
 #include <xxhash.h>
 
+#include "actors/scheduler/folder/run_record.h"
 #include "actors/scheduler/progress.h"
 #include "actors/scheduler/rollout_file.h"
-#include "actors/scheduler/run_record.h"
 #include "engines/models/peft.h"
 #include "engines/train/state.h"
 #include "tests/fuzz/bundle.h"

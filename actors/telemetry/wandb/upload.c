@@ -6,7 +6,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "actors/scheduler/signals.h"
 #include "actors/telemetry/tail.h"
 #include "actors/telemetry/wandb/api.h"
 #include "actors/telemetry/wandb/remote.h"
@@ -16,6 +15,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/random.h"
+#include "base/signals.h"
 
 enum { REQUEST_BYTES = 1 << 20, LAST_FILE_ATTEMPTS = 3 };
 static const double FIRST_WAIT = 2, LONGEST_WAIT = 60, JITTER = 0.25, QUIET_SECONDS = 3;

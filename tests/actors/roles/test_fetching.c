@@ -4,9 +4,9 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "actors/cluster/shelf.h"
 #include "actors/roles/file_cache.h"
 #include "actors/roles/guest_files.h"
+#include "actors/roles/shelf.h"
 #include "base/memory.h"
 #include "base/random.h"
 #include "tests/engines/store/scratch.h"

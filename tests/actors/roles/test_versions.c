@@ -1,8 +1,8 @@
 /* A policy and a generator in one process, driven by requests. */
 #include <stdlib.h>
 
-#include "actors/cluster/shelf.h"
 #include "actors/roles/actor.h"
+#include "actors/roles/shelf.h"
 #include "engines/models/weights.h"
 #include "tests/unit.h"
 

@@ -1,8 +1,8 @@
 /* Whether a run may go on in its folder, and from where. */
 #pragma once
 
-#include "actors/scheduler/inputs.h"
-#include "actors/scheduler/run_record.h"
+#include "actors/inputs/inputs.h"
+#include "actors/scheduler/folder/run_record.h"
 
 /* Lies in a run folder until the run has ended with a model. Only such a run is ever begun again.
  */

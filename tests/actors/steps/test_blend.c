@@ -1,6 +1,6 @@
 #include "actors/steps/blend.h"
 
-#include "actors/scheduler/schedule.h"
+#include "actors/steps/schedule.h"
 #include "base/random.h"
 #include "tests/unit.h"
 

@@ -1,4 +1,4 @@
-#include "actors/scheduler/schedule.h"
+#include "actors/steps/schedule.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "actors/scheduler/signals.h"
+#include "base/signals.h"
 
 #include <signal.h>
 #include <stdatomic.h>

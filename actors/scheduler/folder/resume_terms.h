@@ -1,7 +1,7 @@
 /* What a run would change by going on from an earlier one's state, and what is said about it. */
 #pragma once
 
-#include "actors/scheduler/resume.h"
+#include "actors/scheduler/folder/resume.h"
 
 typedef struct {
     const Config *config;

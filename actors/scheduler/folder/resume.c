@@ -1,12 +1,12 @@
-#include "actors/scheduler/resume.h"
+#include "actors/scheduler/folder/resume.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "actors/scheduler/catalogue.h"
-#include "actors/scheduler/resume_terms.h"
-#include "actors/scheduler/step_rows.h"
+#include "actors/scheduler/folder/catalogue.h"
+#include "actors/scheduler/folder/resume_terms.h"
+#include "actors/scheduler/folder/step_rows.h"
 #include "base/log.h"
 #include "base/spelling.h"
 #include "engines/store/checkpoint.h"

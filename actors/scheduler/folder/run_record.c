@@ -1,10 +1,10 @@
-#include "actors/scheduler/run_record.h"
+#include "actors/scheduler/folder/run_record.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "actors/scheduler/catalogue.h"
+#include "actors/scheduler/folder/catalogue.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "engines/store/listing.h"

@@ -1,8 +1,8 @@
 /* All that a run reads, found and checked against each other before any weights load. */
 #pragma once
 
-#include "actors/algorithms/algorithm.h"
 #include "actors/config/config.h"
+#include "actors/steps/algorithm.h"
 #include "base/files.h"
 #include "engines/data/corpus/windows.h"
 #include "engines/models/architecture.h"

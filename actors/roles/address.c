@@ -1,4 +1,4 @@
-#include "actors/cluster/address.h"
+#include "actors/roles/address.h"
 
 #include <errno.h>
 #include <fcntl.h>

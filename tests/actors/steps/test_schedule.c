@@ -1,4 +1,4 @@
-#include "actors/scheduler/schedule.h"
+#include "actors/steps/schedule.h"
 #include "tests/unit.h"
 
 static void each_epoch_holds_every_row_once(void **state UNUSED)

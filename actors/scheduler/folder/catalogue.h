@@ -12,7 +12,7 @@
  */
 #pragma once
 
-#include "actors/scheduler/inputs.h"
+#include "actors/inputs/inputs.h"
 #include "base/json.h"
 
 /* The caller owns *out, which is NULL after a failure. */

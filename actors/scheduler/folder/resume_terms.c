@@ -1,10 +1,10 @@
-#include "actors/scheduler/resume_terms.h"
+#include "actors/scheduler/folder/resume_terms.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "actors/scheduler/progress.h"
-#include "actors/scheduler/schedule.h"
+#include "actors/steps/schedule.h"
 #include "base/log.h"
 
 enum { LISTED_BYTES = 1200 }; /* Leaves an Error room for the advice. */

@@ -1,4 +1,4 @@
-#include "actors/scheduler/step_rows.h"
+#include "actors/scheduler/folder/step_rows.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-#include "actors/cluster/shelf.h"
+#include "actors/roles/shelf.h"
 
 #include <errno.h>
 #include <fcntl.h>

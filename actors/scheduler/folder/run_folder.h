@@ -1,7 +1,7 @@
 /* The folder that a run writes to, locked against a second run. */
 #pragma once
 
-#include "actors/scheduler/resume.h"
+#include "actors/scheduler/folder/resume.h"
 
 typedef struct {
     FILE *lock, *metrics, *samples, *eval_samples; /* The last two only if the run writes them. */

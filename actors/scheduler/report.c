@@ -1,11 +1,11 @@
-#include "actors/telemetry/report.h"
+#include "actors/scheduler/report.h"
 
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "actors/scheduler/schedule.h"
+#include "actors/steps/schedule.h"
 #include "actors/telemetry/sample_json.h"
 #include "base/log.h"
 

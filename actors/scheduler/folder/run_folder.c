@@ -1,4 +1,4 @@
-#include "actors/scheduler/run_folder.h"
+#include "actors/scheduler/folder/run_folder.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -6,8 +6,8 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "actors/cluster/address.h"
-#include "actors/scheduler/step_rows.h"
+#include "actors/roles/address.h"
+#include "actors/scheduler/folder/step_rows.h"
 #include "actors/telemetry/telemetry.h"
 #include "base/log.h"
 #include "base/memory.h"

@@ -1,4 +1,4 @@
-#include "actors/scheduler/catalogue.h"
+#include "actors/scheduler/folder/catalogue.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
