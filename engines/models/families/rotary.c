@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+enum { MAX_HEAD_WIDTH = 4096 };
+
 /* Llama 3.1 slows the long wavelengths, keeps the short ones and blends those between. */
 static float llama3_scaled(float frequency, Settings *rope)
 {
@@ -16,6 +18,10 @@ static float llama3_scaled(float frequency, Settings *rope)
 
 float *rotary_frequencies(Settings *settings, int head_width)
 {
+    if (head_width > MAX_HEAD_WIDTH) {
+        settings_refuse(settings, "head_dim is above %d", MAX_HEAD_WIDTH);
+        return NULL;
+    }
     if (head_width % 2)
         settings_refuse(settings, "rotary embeddings need an even head_dim, not %d", head_width);
     const json_t *group = json_object_get(settings->json, "rope_scaling");

@@ -24,6 +24,7 @@ UP = "model.layers.1.mlp.up_proj.weight"
         ("llama", {"quantization_config": {"quant_method": "gptq", "bits": 4}}, "quantiz"),
         ("llama", {"hidden_act": "mish"}, "mish"),
         ("llama", {"num_key_value_heads": 3}, "heads"),
+        ("llama", {"head_dim": 1 << 24}, "head_dim is above 4096"),
         ("llama", {"rms_norm_eps": 1e39}, "rms_norm_eps is 1e+39, outside the range"),
         ("gpt2", {"layer_norm_epsilon": 1e-60}, "layer_norm_epsilon is 1e-60, outside the range"),
         ("bert", {"id2label": None, "num_labels": 1 << 24}, "num_labels gives 16777216 labels"),
