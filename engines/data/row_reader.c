@@ -69,8 +69,9 @@ static Status start_reading(RowReader *reader, Error *err)
     TRY(refuse_foreign(start, err));
     FileFormat *format = &reader->options.format;
     if (*format == FILE_AUTO) {
-        *format = slice_starts_with(start, slice_from("PAR1\x15")) ? FILE_PARQUET
-                                                                   : file_format_of(reader->name);
+        *format = slice_starts_with(start, slice_from(PARQUET_START))
+                      ? FILE_PARQUET
+                      : file_format_of(reader->name);
         if (*format == FILE_TEXT && slice_starts_with(start, slice_from("{\"")))
             return bad_input(err,
                              "named as text, but starts as JSON; set `format` to json or text");

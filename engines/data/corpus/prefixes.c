@@ -1,4 +1,5 @@
 #include "engines/data/corpus/prefixes.h"
+#include "engines/data/formats/format.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -37,10 +38,22 @@ char *prefix_of(const char *path)
     return text_from(path, strlen(path) - (has_suffix ? 4 : 0)).data;
 }
 
+/* Parquet is known by its content, under any name. */
+static bool starts_as_parquet(const char *path)
+{
+    char start[sizeof PARQUET_START] = {0};
+    FILE *file = fopen(path, "rbe");
+    if (!file)
+        return false;
+    size_t n = fread(start, 1, sizeof start - 1, file);
+    fclose(file);
+    return n && string_is(start, PARQUET_START);
+}
+
 bool names_token_file(const char *path)
 {
     if (is_file(path))
-        return has_token_suffix(path);
+        return has_token_suffix(path) && !starts_as_parquet(path);
     return !is_folder(path) && (exists_with(path, ".idx") || exists_with(path, ".bin"));
 }
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 PAGE = Path(__file__).resolve().parents[3] / "docs" / "large-models.md"
 PARTS = re.compile(
-    r"```sh\nbuild/troupe (?P<command>.*)\n```\n\n```text\n(?s:.*?)```"
+    r"```sh\ntroupe (?P<command>.*)\n```\n\n```text\n(?s:.*?)```"
     r"|^\| `(?P<change>.*)` \|.*\| *$",
     re.MULTILINE,
 )
@@ -37,7 +37,7 @@ def test_the_page_is_the_planners_output(troupe, llamas, tmp_path):
             result = troupe(*words)
             assert "warning" not in result.stderr and PARAMETERS[size] in result.stdout
             shown = result.stdout[result.stdout.index("actor ") : result.stdout.index("assumed of")]
-        return f"```sh\nbuild/troupe {part['command']}\n```\n\n```text\n{shown}```"
+        return f"```sh\ntroupe {part['command']}\n```\n\n```text\n{shown}```"
 
     page = PAGE.read_text()
     planned, count = PARTS.subn(fill, page)
