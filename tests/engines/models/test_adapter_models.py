@@ -1,6 +1,5 @@
 """PEFT adapters as models, and the adapters and settings that are refused."""
 
-
 import pytest
 import torch
 from safetensors.torch import save_file
