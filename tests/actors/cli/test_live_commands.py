@@ -81,7 +81,10 @@ def test_only_listen_opens_a_port_and_the_key_then_gives_control(troupe, run):
         assert "another port" in troupe("listen", run.output, taken, status=2).stderr
 
     opened = troupe("listen", run.output, "127.0.0.1:0").stdout
-    assert troupe("listen", run.output, "127.0.0.1:0").stdout == opened
+    again = troupe("listen", run.output, "127.0.0.1:0").stdout
+    # The role that it advises is whichever is slowest at that moment.
+    assert again.splitlines()[0] == opened.splitlines()[0]
+    assert advice(again, "actor")[-3:] == advice(opened, "actor")[-3:]
     assert len(tcp_sockets(run.process.pid)) == 1
     key = run.output / "cluster.key"
     *_, address, _, named_key = advice(opened, "actor")

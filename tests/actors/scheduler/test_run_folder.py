@@ -145,6 +145,7 @@ def test_a_model_far_too_large_is_refused_before_it_loads(tiny, tmp_path):
     huge = shutil.copytree(TINY_MODEL, tmp_path / "huge")
     config = json.loads((huge / "config.json").read_text())
     config |= {"hidden_size": 65536, "intermediate_size": 262144, "num_hidden_layers": 200}
+    config["num_attention_heads"] = 512
     (huge / "config.json").write_text(json.dumps(config))
     assert "choose a smaller model" in tiny(f"policy.model={huge}", status=2)
 
