@@ -38,8 +38,8 @@ json_t *variable_from_scalar(const char *text, bool is_plain)
 char *variables_gather(const Settings *settings, const char *key)
 {
     json_t *root = json_object();
-    for (const Setting *setting = settings->items; setting < settings->items + settings->n;
-         setting++) {
+    for (size_t i = 0; i < settings->n; i++) {
+        const Setting *setting = &settings->items[i];
         if (!key_is_beneath(setting->key, key) || !setting->variable)
             continue;
         json_t *map = root;
