@@ -1,6 +1,5 @@
 #include "base/json.h"
 
-#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,57 +32,22 @@ Status json_check_limits(const char *text, size_t length, size_t max_values, Err
     return OK;
 }
 
-typedef enum { NO_HALF, HIGH_HALF, LOW_HALF } Half;
-
-/* Which half of a surrogate pair the escape at the start of `text` is. */
-static Half half_at(const char *text)
+json_t *json_parse_python(const char *text, size_t length, size_t flags)
 {
-    if (!starts_with(text, "\\u") || strspn(text + 2, "0123456789abcdefABCDEF") < 4 ||
-        tolower(text[2]) != 'd' || text[3] < '8')
-        return NO_HALF;
-    return tolower(text[3]) < 'c' ? HIGH_HALF : LOW_HALF;
-}
-
-/* These two append what starts at `at`, and return where it ends. There is a NUL at `end`. */
-static const char *copy_string(Text *out, const char *at, const char *end)
-{
-    enum { ESCAPE = sizeof "\\ud800" - 1 };
-    text_append(out, at++, 1);
-    for (bool closed = false; at < end && !closed;) {
-        Half half = half_at(at);
-        bool is_pair = half == HIGH_HALF && half_at(at + ESCAPE) == LOW_HALF;
-        size_t n = half ? (size_t)ESCAPE << is_pair : *at == '\\' ? 2 : MAX(strcspn(at, "\"\\"), 1);
-        n = MIN(n, (size_t)(end - at));
-        text_append(out, half && !is_pair ? "\\ufffd" : at, n);
-        closed = *at == '"';
-        at += n;
+    Text strict = text_from("", 0);
+    bool quoted = false;
+    for (size_t i = 0, n; i < length; i += n) {
+        const char *at = text + i;
+        n = quoted ? 1 + (*at == '\\') : MAX(strcspn(at, "\"[]{},: \t\r\n"), 1);
+        char *end;
+        if (!quoted && n > 1 && !isfinite(strtod(at, &end)) && end == at + n)
+            text_append(&strict, "null", strlen("null"));
+        else
+            text_append(&strict, at, n);
+        quoted ^= *at == '"';
     }
-    return at;
-}
-
-static const char *copy_word(Text *out, const char *at)
-{
-    size_t n = MAX(strcspn(at, "\"[]{},: \t\r\n"), 1);
-    char *number_end = NULL;
-    bool is_wild = *at && strchr("-0123456789NIni", *at) && !isfinite(strtod(at, &number_end));
-    if (is_wild && number_end == at + n)
-        text_append(out, "null", 4);
-    else
-        text_append(out, at, n);
-    return at + n;
-}
-
-json_t *json_parse_python(const char *bytes, size_t length, size_t flags, json_error_t *problem)
-{
-    json_t *value = length ? json_loadb(bytes, length, flags, problem) : NULL;
-    if (value)
-        return value;
-    Text given = text_from(bytes, length), strict = text_from("", 0);
-    for (const char *at = given.data, *end = at + length; at < end;)
-        at = *at == '"' ? copy_string(&strict, at, end) : copy_word(&strict, at);
-    value = json_loadb(strict.data, strict.length, flags, problem);
+    json_t *value = json_loadb(strict.data, strict.length, flags, NULL);
     text_free(&strict);
-    text_free(&given);
     return value;
 }
 
@@ -104,14 +68,20 @@ static json_t *with_integers(json_t *value) // NOLINT(misc-no-recursion)
 /* Model files hold integers past 64 bits, which Jansson takes only if it makes reals of all. */
 static json_t *parse(const char *text, size_t length, json_error_t *problem)
 {
-    json_t *value = json_parse_python(text, length, JSON_ALLOW_NUL, problem);
+    json_t *value = json_loadb(text, length, JSON_ALLOW_NUL, problem);
     if (value || json_error_code(problem) != json_error_numeric_overflow)
         return value;
-    json_t *reals =
-        json_parse_python(text, length, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, problem);
+    json_t *reals = json_loadb(text, length, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, problem);
     value = with_integers(reals);
     json_decref(reals);
     return value;
+}
+
+/* Jansson quotes the word that it stopped at, but of -Infinity it reads only the sign. */
+static bool stopped_at_nonfinite(const char *text, const json_error_t *problem)
+{
+    return strstr(problem->text, "'NaN'") || strstr(problem->text, "'Infinity'") ||
+           starts_with(text + problem->position, "Infinity");
 }
 
 static Status parse_object(const Text *content, const char *path, json_t **out, Error *err)
@@ -124,7 +94,11 @@ static Status parse_object(const Text *content, const char *path, json_t **out, 
     json_error_t problem;
     *out = parse(content->data + mark, content->length - mark, &problem);
     if (!*out)
-        return bad_input(err, "%s:%d: not valid JSON: %s", path, problem.line, problem.text);
+        return bad_input(
+            err, "%s:%d: not valid JSON: %s", path, problem.line,
+            stopped_at_nonfinite(content->data + mark, &problem)
+                ? "JSON has no NaN or Infinity, so write a finite number or remove the setting"
+                : problem.text);
     if (json_is_object(*out))
         return OK;
     json_decref(*out);

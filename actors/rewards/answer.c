@@ -77,9 +77,8 @@ json_t *answer_parse(const char *bytes, size_t length)
     Text valid = {0};
     text_append_lossy(&valid, bytes, length);
     size_t mark = starts_with(valid.data, "\xEF\xBB\xBF") ? 3 : 0;
-    json_t *value =
-        json_parse_python(valid.data + mark, valid.length - mark,
-                          JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, NULL);
+    json_t *value = json_parse_python(valid.data + mark, valid.length - mark,
+                                      JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL);
     text_free(&valid);
     return value;
 }

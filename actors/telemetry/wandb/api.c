@@ -106,22 +106,11 @@ static Status query(Api *api, const char *text, json_t *variables, const char *f
     return status;
 }
 
-/* Python's client writes NaN and Infinity, which JSON lacks. They are read as null. */
+/* JSON within a string, which Python's client may have written. */
 static json_t *parse_inner(const json_t *string)
 {
-    static const char *const words[] = {"NaN", "Infinity", "-Infinity"};
-    Text clean = text_from("", 0);
-    bool quoted = false;
-    for (const char *at = json_string_value(string); at && *at;) {
-        size_t skipped = 0, copied = *at == '\\' && at[1] ? 2 : 1;
-        for (size_t i = 0; i < LENGTH(words) && !quoted; i++)
-            skipped = starts_with(at, words[i]) ? strlen(words[i]) : skipped;
-        text_append(&clean, skipped ? "null" : at, skipped ? strlen("null") : copied);
-        quoted ^= *at == '"';
-        at += skipped ? skipped : copied;
-    }
-    json_t *value = json_loadb(clean.data, clean.length, JSON_ALLOW_NUL, NULL);
-    text_free(&clean);
+    json_t *value =
+        json_parse_python(json_string_value(string), json_string_length(string), JSON_ALLOW_NUL);
     return value ? value : json_null();
 }
 
