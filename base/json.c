@@ -144,3 +144,8 @@ json_t *json_from_text(const Text *text)
     text_free(&valid);
     return string;
 }
+
+json_t *json_from_string(const char *string)
+{
+    return string ? json_from_text(&(Text){(char *)string, strlen(string)}) : json_null();
+}

@@ -25,4 +25,5 @@ bool json_write_line(FILE *file, const json_t *value);
 
 /* NULL if the member is absent or no string. */
 const char *json_member_string(const json_t *object, const char *key);
-json_t *json_from_text(const Text *text); /* Invalid UTF-8 becomes U+FFFD. */
+json_t *json_from_text(const Text *text);     /* Invalid UTF-8 becomes U+FFFD. */
+json_t *json_from_string(const char *string); /* The same; NULL gives null. */

@@ -17,8 +17,7 @@ json_t *answer_failure(const char *format, ...)
     va_start(args, format);
     vsnprintf(error.message, sizeof error.message, format, args);
     va_end(args);
-    return json_pack("{so}", "error",
-                     json_from_text(&(Text){error.message, strlen(error.message)}));
+    return json_pack("{so}", "error", json_from_string(error.message));
 }
 
 static double as_score(const json_t *value)
