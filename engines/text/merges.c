@@ -6,6 +6,8 @@
 #include "base/memory.h"
 #include "engines/text/options.h"
 
+enum { WINDOW_SYMBOLS = 512, OVERLAP_TOKENS = 4 };
+
 struct Merge {
     int32_t left, right, result;
     uint32_t rank; /* From 1; 0 marks a free slot. */
@@ -155,21 +157,55 @@ static void merge_if_current(Word *word, Candidate candidate)
     propose(word, position);
 }
 
-void merges_apply(const Merges *merges, Tokens *tokens, int start)
+/* Merges in place, and returns how many tokens that leaves. `starts`, unless it is NULL, gets the
+ * symbol at which each token starts, and then n, all counted on from starts[0]. */
+static int merge_symbols(const Merges *merges, int32_t *ids, int n, int *starts)
 {
-    int n = tokens->n - start;
-    if (n < 2)
-        return;
-    Word word = {merges, tokens->ids + start, NEW(Link, (size_t)n), n};
+    Word word = {merges, ids, NEW(Link, (size_t)n), n};
     for (int i = 0; i < n; i++) {
         word.links[i] = (Link){i - 1, i + 1};
         propose(&word, i);
     }
     while (word.n_candidates)
         merge_if_current(&word, take_best(&word));
-    tokens->n = start;
-    for (int i = 0; i < n; i = word.links[i].next)
-        tokens->ids[tokens->n++] = word.ids[i];
+    int n_tokens = 0;
+    for (int i = 0; i < n; i = word.links[i].next) {
+        ids[n_tokens++] = ids[i];
+        if (starts)
+            starts[n_tokens] = starts[0] + word.links[i].next;
+    }
     free(word.links);
     free(word.heap);
+    return n_tokens;
+}
+
+/* The same for a long word, whose heap would fit in no cache. Tokens are a word's own exactly if
+ * every two neighbours are their own text's. So each window starts some tokens back, and joins on
+ * if the first of them comes out as before; if not, windows become twice as large. */
+static int merge_in_windows(const Merges *merges, int32_t *ids, int n)
+{
+    int32_t *symbols = COPY(ids, (size_t)n);
+    int *starts = NEW(int, (size_t)n + 1), n_tokens = 0;
+    for (int64_t scale = 1; starts[n_tokens] < n;) {
+        int first = (int)MAX(n_tokens - scale * OVERLAP_TOKENS, 0), first_end = starts[first + 1];
+        int length = (int)MIN(starts[n_tokens] + scale * WINDOW_SYMBOLS, n) - starts[first];
+        memcpy(ids + first, symbols + starts[first], (size_t)length * sizeof *ids);
+        n_tokens = first + merge_symbols(merges, ids + first, length, starts + first);
+        if (first && starts[first + 1] != first_end) {
+            n_tokens = first;
+            scale *= 2;
+        }
+    }
+    free(symbols);
+    free(starts);
+    return n_tokens;
+}
+
+void merges_apply(const Merges *merges, Tokens *tokens, int start)
+{
+    int n = tokens->n - start;
+    if (n > WINDOW_SYMBOLS)
+        tokens->n = start + merge_in_windows(merges, tokens->ids + start, n);
+    else if (n > 1)
+        tokens->n = start + merge_symbols(merges, tokens->ids + start, n, NULL);
 }

@@ -57,16 +57,14 @@ Status unigram_load(WordModel *model, const json_t *options, Error *err)
 /* The best way to spell the word up to some byte, by its last token. */
 typedef struct {
     double score;
-    size_t start, next_end; /* `next_end` is set along the best way through the whole word. */
-    int32_t id;
-    bool reached;
+    int32_t length, id; /* The length is 0 until some way is found. */
 } Ending;
 
 static void offer(Ending *endings, size_t start, size_t end, int32_t id, double score)
 {
     score += endings[start].score;
-    if (!endings[end].reached || score > endings[end].score)
-        endings[end] = (Ending){.score = score, .start = start, .id = id, .reached = true};
+    if (!endings[end].length || score > endings[end].score)
+        endings[end] = (Ending){score, (int32_t)(end - start), id};
 }
 
 /* Viterbi's algorithm. A character that is no token by itself may be spelled as unknown. */
@@ -85,8 +83,16 @@ static void find_endings(const WordModel *model, Slice word, Ending *endings)
                 break;
         }
     }
-    for (size_t end = word.length; end > 0; end = endings[end].start)
-        endings[endings[end].start].next_end = end;
+}
+
+/* Moves each token of the best way through the word from its end to its start. */
+static void move_to_starts(Ending *endings, size_t at)
+{
+    for (Ending token = endings[at], before; at > 0; token = before) {
+        at -= (size_t)token.length;
+        before = endings[at];
+        endings[at] = token;
+    }
 }
 
 /* A run of unknown characters is one token, or else its bytes. */
@@ -103,19 +109,20 @@ static Status push_unknown_run(const WordModel *model, Slice run, Tokens *out, E
 Status unigram_encode(const WordModel *model, Slice word, Tokens *out, Error *err)
 {
     int32_t unknown = model->unigram.unknown;
-    Ending *endings = NEW(Ending, word.length + 1);
-    find_endings(model, word, endings);
+    Ending *tokens = NEW(Ending, word.length + 1);
+    find_endings(model, word, tokens);
+    move_to_starts(tokens, word.length);
     Status status = OK;
     for (size_t start = 0, end; !status && start < word.length; start = end) {
-        end = endings[start].next_end;
-        if (endings[end].id != unknown) {
-            tokens_push(out, endings[end].id);
+        end = start + (size_t)tokens[start].length;
+        if (tokens[start].id != unknown) {
+            tokens_push(out, tokens[start].id);
             continue;
         }
-        while (end < word.length && endings[endings[end].next_end].id == unknown)
-            end = endings[end].next_end;
+        while (end < word.length && tokens[end].id == unknown)
+            end += (size_t)tokens[end].length;
         status = push_unknown_run(model, slice_part(word, start, end), out, err);
     }
-    free(endings);
+    free(tokens);
     return status;
 }

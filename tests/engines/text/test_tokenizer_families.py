@@ -2,11 +2,12 @@
 
 import json
 import os
+import random
 from pathlib import Path
 
 import pytest
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, models
 from tokenizers.implementations import BertWordPieceTokenizer
 from transformers import GPT2Tokenizer
 
@@ -37,6 +38,27 @@ def test_every_long_established_character(check, trained, family):
 def test_one_very_long_word(check, trained):
     check.assert_same_ids(*trained("llama2-legacy"), [PROSE * 1000, "a" * 200_000])
     check.assert_same_ids(*trained("qwen"), ["a" + "\u0301\u0323\u0300" * 30_000])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_long_words_under_merges_in_any_order(check, tmp_path, seed):
+    rng, tokens = random.Random(seed), list("abc")
+    merges = []
+    while len(merges) < 60:
+        pair = tuple(rng.choices(tokens[: 3 + len(merges) // 2], k=2))
+        if pair not in merges:
+            merges.append(pair)
+            tokens.append("".join(pair))
+    rng.shuffle(merges)
+    # These pair up from the right, so the end of a run decides its start.
+    run = [chr(0x4E00 + i) for i in range(2001)]
+    merges += reversed(list(zip(run, run[1:], strict=False)))
+    vocabulary = dict.fromkeys([*tokens, *run, *map("".join, merges)])
+    reference = Tokenizer(models.BPE({token: id for id, token in enumerate(vocabulary)}, merges))
+    reference.save(str(tmp_path / "tokenizer.json"))
+    words = ["".join(rng.choices("aabc", k=n)) for n in (512, 513, 1025, 20_000)]
+    words += [words[2] + "".join(run[:n]) + words[2] for n in (2000, 2001)]
+    check.assert_same_ids(tmp_path, reference, words)
 
 
 @pytest.mark.parametrize("family", GENERATORS)

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "engines/data/jsonl.h"
+#include "engines/data/row_reader.h"
 #include "engines/text/jinja/jinja.h"
 #include "tests/unit.h"
 
