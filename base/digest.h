@@ -11,3 +11,5 @@ typedef struct {
 } FileDigest;
 
 Status file_digest(const char *path, FileDigest *out, Error *err);
+/* The same up to 64 MiB. Of a larger file it reads only that much, in blocks spread over it. */
+Status file_digest_sampled(const char *path, FileDigest *out, Error *err);

@@ -184,6 +184,7 @@ static Status read_part(Dataset *dataset, const DataRequest *request, int index,
         options.max_rows = rows_allowed(request, source);
         status = token_pairs_load(source, &options, request->tokenizer, is_wanted,
                                   (RowSink){keep, &reading}, &part->counts, err);
+        status = sources_blame(request->sources, index, status, err);
         reading.file = part->files.n;
     }
     for (; !status && reading.file < part->files.n && part->n < rows_allowed(request, source);
@@ -264,7 +265,8 @@ static Status locate_parts(Dataset *dataset, const DataRequest *request, Error *
         for (int k = 0; known && k < known->n; k++)
             names_add(&part->files, known->items[k]);
         if (!known)
-            TRY(source_locate(source, request->for_eval, &part->files, err));
+            TRY(sources_blame(sources, i,
+                              source_locate(source, request->for_eval, &part->files, err), err));
         if (known || request->holdout.sizes[SHARE_EVAL])
             TRY(refuse_pipes(&part->files, err));
     }

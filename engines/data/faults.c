@@ -16,6 +16,9 @@ static const struct {
                                "raise the limit or change data.overlong"},
     [DROPPED_NO_PROMPT] = {"dropped", "whose replies have no common prompt", false,
                            "if a row's field holds it, name that with data.fields.prompt"},
+    [DROPPED_NO_SHARED_START] =
+        {"dropped", "whose documents have no common prompt", false,
+         "tokenize the prompt and its reply as one text, in both data sets"},
     [DROPPED_TIE] = {"dropped", "whose scores tie"},
     [DROPPED_IDENTICAL] = {"dropped", "whose replies are identical"},
     [DROPPED_SAME_RENDERED] = {"dropped", "whose replies the chat template makes identical"},

@@ -1,8 +1,9 @@
 #include "engines/data/fields.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "engines/text/options.h"
 
 static json_t *member(const json_t *parent, const char *name)
 {
@@ -38,8 +39,7 @@ bool field_is_blank(Field field)
 
 Slice field_text(Field field)
 {
-    return (Slice){json_is_string(field.value) ? json_string_value(field.value) : "",
-                   json_string_length(field.value)};
+    return json_slice(field.value);
 }
 
 Field field_find(const RowReader *reader, const char *named, const char *const usual[])
@@ -82,29 +82,6 @@ Status field_append(const RowReader *reader, Field field, Text *out, Error *err)
     }
     slice_append(out, field_text(field));
     return json_is_string(field.value) ? OK : field_mistyped(reader, field, "a string", err);
-}
-
-json_t *json_as_list(const json_t *value)
-{
-    json_t *list = json_is_string(value)
-                       ? json_in_cell(json_string_value(value), json_string_length(value))
-                       : json_incref((json_t *)value);
-    if (json_is_array(list))
-        return list;
-    json_decref(list);
-    return NULL;
-}
-
-bool json_as_number(const json_t *value, double *out)
-{
-    if (!json_is_string(value)) {
-        *out = json_number_value(value);
-        return json_is_number(value);
-    }
-    Slice text = slice_trimmed(field_text((Field){.value = (json_t *)value}));
-    char *end;
-    *out = strtod(text.bytes, &end);
-    return text.length && end == text.bytes + text.length && isfinite(*out);
 }
 
 size_t template_name_length(const char *text)

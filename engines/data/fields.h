@@ -1,7 +1,7 @@
 /* A row's fields, by name or by a dotted path. Errors give file, line and field. */
 #pragma once
 
-#include "engines/data/jsonl.h"
+#include "engines/data/row_reader.h"
 #include "engines/text/unicode.h"
 
 /* NULL means the usual names. */
@@ -32,10 +32,6 @@ Status field_missing(const RowReader *reader, const char *name, const char *key,
 Status field_mistyped(const RowReader *reader, Field field, const char *expected, Error *err);
 /* Appends a string, or a number or boolean as JSON writes it. */
 Status field_append(const RowReader *reader, Field field, Text *out, Error *err);
-
-/* A table's cells are all strings, so these two also read JSON text. */
-json_t *json_as_list(const json_t *value); /* A new reference, or NULL. */
-bool json_as_number(const json_t *value, double *out);
 
 bool prompt_template_names_a_field(const char *template);
 Status prompt_template_fill(const char *template, const RowReader *reader, Text *out, Error *err);

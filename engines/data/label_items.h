@@ -3,8 +3,9 @@
 
 #include <string.h>
 
-#include "engines/data/fields.h"
+#include "engines/data/json_values.h"
 #include "engines/data/labels.h"
+#include "engines/text/options.h"
 
 enum { MAX_LABELS = 10000 };
 
@@ -23,7 +24,7 @@ static inline Text item_name(const json_t *item)
 {
     if (!json_is_string(item))
         return json_serialized(item);
-    Slice name = slice_trimmed(field_text((Field){.value = (json_t *)item}));
+    Slice name = slice_trimmed(json_slice(item));
     return text_from(name.bytes, name.length);
 }
 

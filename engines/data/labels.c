@@ -1,6 +1,7 @@
 #include "engines/data/labels.h"
 
 #include <float.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -118,7 +119,7 @@ static bool is_item(const json_t *item)
 {
     if (!json_is_string(item))
         return json_is_number(item) || json_is_boolean(item);
-    Slice name = slice_trimmed(field_text((Field){.value = (json_t *)item}));
+    Slice name = slice_trimmed(json_slice(item));
     return name.length && !memchr(name.bytes, '\0', name.length);
 }
 

@@ -9,56 +9,6 @@
 
 enum { MAX_FIELDS_LISTED = 12 };
 
-FileFormat file_format_of(const char *name)
-{
-    static const struct {
-        const char *extension;
-        FileFormat format;
-    } EXTENSIONS[] = {
-        {".json", FILE_JSON},       {".jsonl", FILE_JSON}, {".ndjson", FILE_JSON},
-        {".csv", FILE_CSV},         {".tsv", FILE_TSV},    {".tab", FILE_TSV},
-        {".txt", FILE_TEXT},        {".text", FILE_TEXT},  {".pq", FILE_PARQUET},
-        {".parquet", FILE_PARQUET},
-    };
-    size_t end = strlen(name);
-    if (end > 3 && strcasecmp(name + end - 3, ".gz") == 0)
-        end -= 3;
-    for (size_t i = 0; i < LENGTH(EXTENSIONS); i++) {
-        size_t length = strlen(EXTENSIONS[i].extension);
-        if (end >= length && strncasecmp(name + end - length, EXTENSIONS[i].extension, length) == 0)
-            return EXTENSIONS[i].format;
-    }
-    return FILE_AUTO;
-}
-
-/* Files that no reader takes, and that would otherwise fail for some lesser reason. */
-static Status refuse_foreign(Slice start, Error *err)
-{
-    static const char CONVERT[] = "save the rows as Parquet or JSON Lines",
-                      UNPACK[] = "unpack it, or pack it with gzip", RESAVE[] = "save it as UTF-8";
-    static const struct {
-        const char *magic, *kind, *advice;
-    } FOREIGN[] = {
-        {"\x28\xB5\x2F\xFD", "a Zstandard file", UNPACK},
-        {"BZh91AY", "a bzip2 file", UNPACK},
-        {"\xFD\x37zXZ", "an xz file", UNPACK},
-        {"\x1F\x8B", "packed with gzip twice", "unpack it"},
-        {"PK\x03\x04", "a ZIP archive or a workbook", "unpack it, or save the sheet as CSV"},
-        {"\xD0\xCF\x11\xE0", "a workbook", "save the sheet as CSV"},
-        {"ARROW1", "an Arrow file", CONVERT},
-        {"\xFF\xFF\xFF\xFF", "an Arrow file", CONVERT},
-        {"\xFF\xFE", "UTF-16", RESAVE},
-        {"\xFE\xFF", "UTF-16", RESAVE},
-        {"version https://git-lfs.", "a Git LFS pointer", "run `git lfs pull`"},
-    };
-    for (size_t i = 0; i < LENGTH(FOREIGN); i++)
-        if (slice_starts_with(start, slice_from(FOREIGN[i].magic)))
-            return bad_input(err, "the file is %s; %s", FOREIGN[i].kind, FOREIGN[i].advice);
-    if (memchr(start.bytes, '\0', MIN(start.length, 4)))
-        return bad_input(err, "the file is UTF-16 or binary; %s", RESAVE);
-    return OK;
-}
-
 static Status start_reading(RowReader *reader, Error *err)
 {
     static const RowFormat *const FORMATS[] = {
@@ -66,17 +16,8 @@ static Status start_reading(RowReader *reader, Error *err)
         [FILE_TSV] = &TABLE_ROWS, [FILE_TEXT] = &TEXT_ROWS, [FILE_PARQUET] = &PARQUET_ROWS};
     Slice start = stream_ahead(&reader->stream);
     TRY(stream_status(&reader->stream, err));
-    TRY(refuse_foreign(start, err));
-    FileFormat *format = &reader->options.format;
-    if (*format == FILE_AUTO) {
-        *format = slice_starts_with(start, slice_from(PARQUET_START))
-                      ? FILE_PARQUET
-                      : file_format_of(reader->name);
-        if (*format == FILE_TEXT && slice_starts_with(start, slice_from("{\"")))
-            return bad_input(err,
-                             "named as text, but starts as JSON; set `format` to json or text");
-    }
-    reader->format = FORMATS[*format];
+    TRY(file_format_settle(&reader->options.format, reader->name, start, err));
+    reader->format = FORMATS[reader->options.format];
     reader->state = alloc_zeroed(1, reader->format->state_size);
     return OK;
 }
@@ -171,6 +112,7 @@ static Status read_row(RowReader *reader, Error *err)
         reader->can_continue = false;
         status = row_reader_locate(reader, BAD_INPUT, err);
     }
+    stream_end_row(&reader->stream);
     reader->has_ended = status == OK && !reader->row;
     return status;
 }
@@ -297,37 +239,4 @@ Status row_reader_text(const RowReader *reader, const char *field, Text *out, Er
                          real_name(reader, field), json_kind(value));
     text_append(out, json_string_value(value), json_string_length(value));
     return OK;
-}
-
-json_t *json_in_cell(const char *text, size_t length)
-{
-    Error ignored;
-    if (json_check_limits(text, length, MAX_ROW_VALUES, &ignored))
-        return NULL;
-    return json_loadb(text, length, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
-}
-
-const char *json_kind(const json_t *value)
-{
-    switch (json_typeof(value)) {
-    case JSON_OBJECT: return "an object";
-    case JSON_ARRAY: return "a list";
-    case JSON_STRING: return "a string";
-    case JSON_NULL: return "null";
-    default: return json_is_number(value) ? "a number" : "a boolean";
-    }
-}
-
-Text json_serialized(const json_t *value)
-{
-    char *dump = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
-    json_t *again = json_loads(dump, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
-    if (!json_equal(value, again)) {
-        free(dump);
-        dump = json_dumps(value, JSON_ENCODE_ANY);
-    }
-    Text text = text_from(dump, strlen(dump));
-    json_decref(again);
-    free(dump);
-    return text;
 }

@@ -27,6 +27,14 @@ char *source_name(const DataSource *source)
     return name.data;
 }
 
+Status sources_blame(const DataSources *sources, int index, Status status, Error *err)
+{
+    if (!status || !sources->key)
+        return status;
+    return sources->n > 1 ? error_wrap(status, err, "%s.%d", sources->key, index)
+                          : error_wrap(status, err, "%s", sources->key);
+}
+
 static Status choose_in_folder(const char *folder, const SplitQuery *query, StringList *chosen,
                                Error *err)
 {

@@ -19,9 +19,12 @@ typedef struct {
 typedef struct {
     DataSource *items;
     int n;
+    const char *key; /* What messages call the list, such as "data.train"; may be NULL. */
 } DataSources;
 
 /* Finds, and if need be downloads, the source's files. `for_eval` decides the default split. Free
  * *files, which starts empty, even after a failure. */
 Status source_locate(const DataSource *source, bool for_eval, StringList *files, Error *err);
 char *source_name(const DataSource *source); /* For messages. Free it. */
+/* Puts the key of source `index` before the error, if `status` is one. */
+Status sources_blame(const DataSources *sources, int index, Status status, Error *err);

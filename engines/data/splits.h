@@ -1,7 +1,7 @@
 /* Which files of a folder or a Hub data set make a split, by the rules of `datasets`. */
 #pragma once
 
-#include "engines/data/jsonl.h"
+#include "engines/data/file_format.h"
 
 typedef struct {
     const char *name;           /* For messages. */

@@ -66,7 +66,8 @@ Status corpus_open(Corpus *out, const DataSources *sources, bool for_eval, const
     for (int i = 0; i < sources->n; i++) {
         const DataSource *source = &sources->items[i];
         out->sources[i].weight = source->weight > 0 ? source->weight : is_weighted;
-        TRY(open_source(&out->sources[i], source, for_eval, encoding, err));
+        Status status = open_source(&out->sources[i], source, for_eval, encoding, err);
+        TRY(sources_blame(sources, i, status, err));
     }
     return OK;
 }

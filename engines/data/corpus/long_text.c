@@ -50,7 +50,11 @@ static Status read_piece(Stream *stream, const char *path, Text *out, Error *err
             return bad_input(err, "%s:%" PRId64 ": not UTF-8 text; convert the file, as with iconv",
                              path, line);
     slice_append(out, piece);
-    return OK;
+    if (slice_trimmed(piece).length)
+        stream_end_row(stream);
+    stream_mark(stream);
+    stream_peek(stream); /* Meets the limit on blank lines before they are tokenized. */
+    return stream_status(stream, err) ? error_wrap(BAD_INPUT, err, "%s", path) : OK;
 }
 
 static Status encode_piece(const Tokenizer *tokenizer, const Text *text, bool is_first, bool leads,

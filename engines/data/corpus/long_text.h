@@ -1,7 +1,7 @@
 /* Tokenizes a text file of any size as one text. */
 #pragma once
 
-#include "engines/data/jsonl.h"
+#include "engines/data/row_reader.h"
 #include "engines/text/tokenizer.h"
 
 /* Takes the next ids of the text, and may change them. `progress` is from 0 to 1. */

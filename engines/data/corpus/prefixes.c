@@ -1,22 +1,16 @@
 #include "engines/data/corpus/prefixes.h"
-#include "engines/data/formats/format.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <glob.h>
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
-#include <xxhash.h>
 
 #include "base/files.h"
 #include "base/memory.h"
 #include "engines/data/splits.h"
 #include "engines/store/listing.h"
 
-enum { MAX_LIST_BYTES = 4 << 20, LINES_SAMPLED = 3, SAMPLED_BLOCKS = 256, BLOCK_BYTES = 256 << 10 };
+enum { MAX_LIST_BYTES = 4 << 20, LINES_SAMPLED = 3 };
 static const char BLANKS[] = " \t\r";
 
 static bool has_token_suffix(const char *path)
@@ -38,22 +32,10 @@ char *prefix_of(const char *path)
     return text_from(path, strlen(path) - (has_suffix ? 4 : 0)).data;
 }
 
-/* Parquet is known by its content, under any name. */
-static bool starts_as_parquet(const char *path)
-{
-    char start[sizeof PARQUET_START] = {0};
-    FILE *file = fopen(path, "rbe");
-    if (!file)
-        return false;
-    size_t n = fread(start, 1, sizeof start - 1, file);
-    fclose(file);
-    return n && string_is(start, PARQUET_START);
-}
-
 bool names_token_file(const char *path)
 {
     if (is_file(path))
-        return has_token_suffix(path) && !starts_as_parquet(path);
+        return has_token_suffix(path) && !is_parquet_file(path);
     return !is_folder(path) && (exists_with(path, ".idx") || exists_with(path, ".bin"));
 }
 
@@ -241,36 +223,10 @@ void prefixes_free(Prefixes *prefixes)
     *prefixes = (Prefixes){0};
 }
 
-static Status sampled_digest(const char *path, int64_t size, FileDigest *out, Error *err)
-{
-    int file = open(path, O_RDONLY | O_CLOEXEC);
-    char *block = NEW(char, BLOCK_BYTES);
-    XXH3_state_t *state = XXH3_createState();
-    XXH3_128bits_reset(state);
-    bool is_read = file >= 0;
-    for (int i = 0; is_read && i < SAMPLED_BLOCKS; i++) {
-        off_t offset = (size - BLOCK_BYTES) * i / (SAMPLED_BLOCKS - 1);
-        is_read = pread(file, block, BLOCK_BYTES, offset) == BLOCK_BYTES;
-        XXH3_128bits_update(state, block, BLOCK_BYTES);
-    }
-    Status status = is_read ? OK : bad_input(err, "cannot read %s: %s", path, strerror(errno));
-    XXH128_hash_t hash = XXH3_128bits_digest(state);
-    out->bytes = size;
-    snprintf(out->hex, sizeof out->hex, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
-    XXH3_freeState(state);
-    free(block);
-    if (file >= 0)
-        close(file);
-    return status;
-}
-
 Status data_file_digest(const char *path, FileDigest *out, Error *err)
 {
-    struct stat info;
     char *prefix = prefix_of(path);
-    bool is_sampled = ends_with(path, ".bin") && exists_with(prefix, ".idx") &&
-                      stat(path, &info) == 0 &&
-                      info.st_size > (int64_t)SAMPLED_BLOCKS * BLOCK_BYTES;
+    bool holds_ids = ends_with(path, ".bin") && exists_with(prefix, ".idx");
     free(prefix);
-    return is_sampled ? sampled_digest(path, info.st_size, out, err) : file_digest(path, out, err);
+    return holds_ids ? file_digest_sampled(path, out, err) : file_digest(path, out, err);
 }

@@ -20,5 +20,5 @@ char *prefix_of(const char *path);                         /* Without any .bin o
 void token_files_add(StringList *files, const char *path); /* Both of that prefix. */
 bool names_token_file(const char *path);                   /* As a prefix, or as either file. */
 
-/* As file_digest; but of a large .bin beside its index, reads only blocks spread over it. */
+/* Sampled for a .bin beside its index, and else whole. */
 Status data_file_digest(const char *path, FileDigest *out, Error *err);

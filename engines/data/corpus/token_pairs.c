@@ -31,7 +31,7 @@ static Fault split_off_prompt(Row *row)
     while (shared < most && row->chosen.ids[shared] == row->rejected.ids[shared])
         shared++;
     if (!shared)
-        return DROPPED_NO_PROMPT;
+        return DROPPED_NO_SHARED_START;
     tokens_append(&row->prompt_ids, row->chosen.ids, shared);
     drop_start(&row->chosen, shared);
     drop_start(&row->rejected, shared);

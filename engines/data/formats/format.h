@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engines/data/formats/stream.h"
-#include "engines/data/jsonl.h"
+#include "engines/data/row_reader.h"
 
 /* Errors name the file. */
 typedef struct {
@@ -38,5 +38,3 @@ Slice without_blanks(Slice bytes); /* At either end. The bytes need not be UTF-8
 void row_starts_at(RowReader *reader, int64_t line);
 /* Adds a field to the row, if the text is UTF-8. */
 Status row_string(RowReader *reader, const char *field, Slice text, Error *err);
-
-#define PARQUET_START "PAR1\x15" /* The magic, and the first field of a page's header. */

@@ -7,16 +7,20 @@
 #include <unistd.h>
 
 #include "base/memory.h"
-#include "engines/data/jsonl.h"
+#include "engines/data/row_reader.h"
 
 enum { CHUNK_BYTES = 1 << 16 };
+/* A spreadsheet may end in a million rows of empty cells. */
+enum { MAX_GAP_LINES = 2000000, MAX_GAP_BYTES = 64 << 20 };
 
 _Static_assert(MAX_ROW_BYTES == 16 << 20, "the message names the limit");
 static const char TOO_LARGE[] = "the row is larger than the limit of 16 MiB";
+static const char TOO_BLANK[] =
+    "blank lines go on past the limit of 2000000 lines or 64 MiB; remove them";
 
 Status stream_open(Stream *out, const char *path, Error *err)
 {
-    *out = (Stream){.buffer = text_from("", 0), .line = 1, .mark_line = 1};
+    *out = (Stream){.buffer = text_from("", 0), .line = 1, .mark_line = 1, .gap_line = 1};
     out->descriptor = string_is(path, "-") ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
                                            : open(path, O_RDONLY | O_CLOEXEC);
     if (out->descriptor < 0)
@@ -64,6 +68,7 @@ static void read_chunk(Stream *stream)
     buffer->length -= stream->mark;
     memmove(buffer->data, buffer->data + stream->mark, buffer->length);
     stream->at -= stream->mark;
+    stream->gap_start -= (int64_t)stream->mark;
     stream->mark = 0;
     RESERVE(buffer->data, buffer->capacity, buffer->length + CHUNK_BYTES + 1);
     char *chunk = buffer->data + buffer->length;
@@ -87,6 +92,9 @@ static bool has(Stream *stream, size_t n)
         stream->problem = stream->next_problem;
     if (stream->at - stream->mark > MAX_ROW_BYTES)
         stream->problem = TOO_LARGE;
+    if (stream->mark_line - stream->gap_line > MAX_GAP_LINES ||
+        (int64_t)stream->mark - stream->gap_start > MAX_GAP_BYTES)
+        stream->problem = TOO_BLANK;
     return !stream->problem && stream->buffer.length - stream->at >= n;
 }
 
@@ -134,6 +142,12 @@ void stream_mark(Stream *stream)
 Slice stream_since_mark(const Stream *stream)
 {
     return (Slice){stream->buffer.data + stream->mark, stream->at - stream->mark};
+}
+
+void stream_end_row(Stream *stream)
+{
+    stream->gap_start = (int64_t)stream->at;
+    stream->gap_line = stream->line;
 }
 
 void stream_rewind(Stream *stream)

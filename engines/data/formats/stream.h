@@ -14,6 +14,7 @@ typedef struct {
     Text buffer; /* Holds all from `mark` on. */
     size_t mark, at;
     int64_t line, mark_line;
+    int64_t gap_start, gap_line; /* Where the last row ended; may lie before the buffer. */
     bool after_cr, is_drained;
     const char *problem;      /* Once reading has reached it. */
     const char *next_problem; /* What follows the buffer's end. */
@@ -37,3 +38,5 @@ Slice stream_ahead(Stream *stream);
 void stream_mark(Stream *stream);
 Slice stream_since_mark(const Stream *stream);
 void stream_rewind(Stream *stream); /* To the mark. */
+/* What lies between here and the next row's mark is blank. Too much of it is a failure. */
+void stream_end_row(Stream *stream);

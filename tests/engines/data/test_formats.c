@@ -3,7 +3,7 @@
 
 #include "base/memory.h"
 #include "base/random.h"
-#include "engines/data/jsonl.h"
+#include "engines/data/row_reader.h"
 #include "tests/engines/store/scratch.h"
 
 typedef struct {

@@ -40,6 +40,11 @@ def written(path, text):
     return path
 
 
+def bomb(path, start, unit):
+    path.write_bytes(gzip.compress(start) + gzip.compress(unit * ((1 << 20) // len(unit))) * 2048)
+    return path
+
+
 def nested_aliases():
     levels = [f"a{i}: &a{i} [{f'*a{i - 1}, ' * 20}]\n" for i in range(1, 8)]
     return "a0: &a0 x\n" + "".join(levels)
@@ -57,10 +62,31 @@ def nested_aliases():
     ],
 )
 def test_a_row_that_unpacks_to_2_gib(refusal, tmp_path, name, start, unit, keys):
-    packed = tmp_path / f"{name}.gz"
-    packed.write_bytes(gzip.compress(start) + gzip.compress(unit * ((1 << 20) // len(unit))) * 2048)
+    packed = bomb(tmp_path / f"{name}.gz", start, unit)
     message = refusal(*CHECK, f"data.train={packed}", *keys)
     assert f"{packed}:" in message and "limit of 16 MiB" in message
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "unit", "keys"),
+    [
+        ("rows.jsonl", b"", b"\r\n", []),
+        ("rows.json", b'[{"prompt": "the"},', b"\n", []),
+        ("rows.csv", b"prompt\nthe\n", b"\n", []),
+        ("rows.txt", b"the\n", b" " * 999 + b"\n", []),
+        ("rows.txt", b"", b"\n", ["data.sample_by=document"]),
+    ],
+)
+def test_blank_lines_that_unpack_to_2_gib(refusal, tmp_path, name, start, unit, keys):
+    packed = bomb(tmp_path / f"{name}.gz", start, unit)
+    config = ["check", "configs/pretrain.yaml", f"policy.model={TINY_MODEL}"] if keys else CHECK
+    message = refusal(*config, f"data.train={packed}", *keys)
+    assert f"{packed}:" in message and "limit of 2000000 lines or 64 MiB" in message
+
+
+def test_blank_lines_count_anew_after_each_row(troupe, tmp_path):
+    rows = written(tmp_path / "rows.jsonl", ("\n" * 2_000_000 + '{"prompt": "the"}\n') * 2)
+    assert troupe("tokenize", TINY_MODEL, "--input", rows).stdout.count("ids") == 2
 
 
 @pytest.mark.parametrize(

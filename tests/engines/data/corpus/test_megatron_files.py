@@ -183,3 +183,10 @@ def test_a_bad_blend_is_refused(check, tmp_path, lines, message):
 def test_other_algorithms_say_who_reads_a_prefix(check, tmp_path):
     prefix = megatron.write(tmp_path / "set", random_documents(0, 4))
     assert "which pretrain, distill and mlm read" in check(prefix, "algorithm=sft", status=2)
+
+
+def test_pairs_that_hold_only_replies_are_told_to_hold_the_prompt_too(check, tmp_path):
+    replies = {"chosen": [[5, 6]], "rejected": [[7, 6]]}
+    data = {side: megatron.write(tmp_path / side, ids) for side, ids in replies.items()}
+    message = check(data, "algorithm=dpo", status=2)
+    assert "no common prompt: document 1; tokenize the prompt and its reply as one text" in message

@@ -1,4 +1,4 @@
-#include "engines/data/jsonl.h"
+#include "engines/data/row_reader.h"
 
 #include "base/memory.h"
 #include "base/random.h"
