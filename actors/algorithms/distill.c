@@ -58,14 +58,6 @@ static Status teach(Run *run, const Batch *batch, Loss loss, LossStats *held_out
     return status;
 }
 
-static Status collect(Run *run, Rollout *rollout, Error *err)
-{
-    rollout_add_text(run, rollout);
-    if (!batch_trained_tokens(&rollout->batch))
-        return bad_input(err, "pretrain.mask_document_ends leaves the batch no token to train on");
-    return OK;
-}
-
 static Status learn(Run *run, Rollout *rollout, Error *err)
 {
     const DistillConfig *c = &run->config->distill;
@@ -80,4 +72,4 @@ static Status learn(Run *run, Rollout *rollout, Error *err)
     return OK;
 }
 
-const Algorithm distill = {.unit_samples = 1, .collect = collect, .learn = learn};
+const Algorithm distill = {.unit_samples = 1, .collect = collect_text, .learn = learn};

@@ -4,18 +4,10 @@
 
 #include "base/random.h"
 
-/* Every evaluation draws the same numbers, so two differ by the weights alone. */
-uint64_t rollout_key(const Run *run, const Rollout *rollout)
-{
-    uint64_t seed = (uint64_t)run->config->seed;
-    return rollout->evaluating ? random_key(seed, STREAM_EVALUATION, 0)
-                               : random_key(seed, STREAM_SAMPLING, rollout->step);
-}
-
 /* A greedy twin follows its row's samples, so that they share the prompt. */
 void rollout_add_prompts(const Run *run, Rollout *rollout, Baseline baseline)
 {
-    uint64_t key = rollout_key(run, rollout);
+    uint64_t key = rollout_key(rollout, run->config);
     int samples_each = rollout->evaluating ? 1 : run->config->rl.samples_per_prompt;
     for (int i = 0; i < rollout->n_rows; i++) {
         const Row *row = &rollout->rows[i];

@@ -6,7 +6,6 @@
 
 typedef enum { NO_BASELINE, GREEDY_BASELINE } Baseline;
 
-uint64_t rollout_key(const Run *run, const Rollout *rollout); /* Of its samples' random numbers. */
 void rollout_add_prompts(const Run *run, Rollout *rollout, Baseline baseline);
 /* Draws replies to the rollout's prompts, scores them, and takes the reference's log-probabilities.
  */

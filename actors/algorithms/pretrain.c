@@ -3,15 +3,6 @@
 #include "actors/algorithms/offline.h"
 #include "actors/algorithms/windows.h"
 
-static Status collect(Run *run, Rollout *rollout, Error *err)
-{
-    rollout_add_text(run, rollout);
-    if (!batch_trained_tokens(&rollout->batch))
-        return bad_input(err, "pretrain.mask_document_ends leaves the batch no target, as each of "
-                              "its documents has one token");
-    return OK;
-}
-
 static Status learn(Run *run, Rollout *rollout, Error *err)
 {
     Loss loss = {LOSS_LIKELIHOOD, (double)batch_trained_tokens(&rollout->batch), .temperature = 1};
@@ -24,4 +15,4 @@ static Status learn(Run *run, Rollout *rollout, Error *err)
     return OK;
 }
 
-const Algorithm pretrain = {.unit_samples = 1, .collect = collect, .learn = learn};
+const Algorithm pretrain = {.unit_samples = 1, .collect = collect_text, .learn = learn};

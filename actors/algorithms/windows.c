@@ -18,7 +18,7 @@ static void add_window(const PretrainConfig *config, Row *row, int length, Batch
     sample->resets_positions = sample->documents.n && config->reset_positions;
 }
 
-void rollout_add_text(const Run *run, Rollout *rollout)
+static void add_text(const Run *run, Rollout *rollout)
 {
     const PretrainConfig *config = &run->config->pretrain;
     if (!run->inputs.corpus.train || run->inputs.shapes[POLICY].encoder_blocks) {
@@ -30,4 +30,13 @@ void rollout_add_text(const Run *run, Rollout *rollout)
         length = curriculum_length(&config->curriculum, length, rollout->step);
     for (int i = 0; i < rollout->n_rows; i++)
         add_window(config, &rollout->rows[i], length, &rollout->batch);
+}
+
+Status collect_text(Run *run, Rollout *rollout, Error *err)
+{
+    add_text(run, rollout);
+    if (!batch_trained_tokens(&rollout->batch))
+        return bad_input(err, "pretrain.mask_document_ends leaves the batch no target, as each of "
+                              "its documents has one token");
+    return OK;
 }

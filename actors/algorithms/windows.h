@@ -5,4 +5,4 @@
 
 /* Fills the batch from the rows: windows of a corpus, under the `pretrain` settings, or examples.
  */
-void rollout_add_text(const Run *run, Rollout *rollout);
+Status collect_text(Run *run, Rollout *rollout, Error *err);

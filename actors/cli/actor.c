@@ -129,8 +129,7 @@ static Status serve(int argc, char **argv, char *const *command_line, Error *err
         fputs(HELP, stdout);
         return OK;
     }
-    while (e.hello.role < N_ROLES && !string_is(arguments.operand, role_name(e.hello.role)))
-        e.hello.role++;
+    e.hello.role = role_named(arguments.operand);
     if (e.hello.role == N_ROLES)
         return bad_input(err, "unknown role \"%s\"; see `troupe actor --help`", arguments.operand);
     prctl(PR_SET_NAME, "troupe"); /* It may have been started as /proc/self/exe. */

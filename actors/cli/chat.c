@@ -165,11 +165,11 @@ Status command_chat(int argc, char **argv, Error *err)
     TRY(arguments_parse(&arguments, &usage, argc, argv, err));
     if (arguments.help) {
         fputs(HELP, stdout);
-        config_print_command_keys(stdout, true);
+        config_print_keys(stdout, KEYS_CHAT);
         return OK;
     }
     Session session = {.is_terminal = isatty(STDIN_FILENO)};
-    Status status = local_model_open(&session.local, &arguments, USE_AS_LANGUAGE_MODEL, err);
+    Status status = local_model_open(&session.local, &arguments, KEYS_CHAT, err);
     if (status == OK)
         status = converse(&session, err);
     generator_destroy(session.generator);

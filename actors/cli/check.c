@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "actors/cli/commands.h"
-#include "actors/cli/local_model.h"
 #include "actors/cli/recipes.h"
+#include "actors/cli/rows.h"
 #include "actors/placement/verdict.h"
 #include "actors/scheduler/scoring.h"
 #include "actors/scheduler/warnings.h"

@@ -9,7 +9,7 @@
 #include <zmq.h>
 
 #include "actors/cli/commands.h"
-#include "actors/cli/local_model.h"
+#include "actors/cli/rows.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "kernels/check/check.h"

@@ -1,6 +1,6 @@
 #include "actors/cli/commands.h"
 #include "actors/cli/config_command.h"
-#include "actors/cli/local_model.h"
+#include "actors/cli/rows.h"
 #include "actors/scheduler/driver.h"
 
 static const char HELP[] =

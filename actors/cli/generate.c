@@ -162,13 +162,13 @@ Status command_generate(int argc, char **argv, Error *err)
     TRY(arguments_parse(&arguments, &usage, argc, argv, err));
     if (arguments.help) {
         fputs(HELP, stdout);
-        config_print_command_keys(stdout, true);
+        config_print_keys(stdout, KEYS_GENERATE);
         return OK;
     }
     if (!prompt == !input)
         return bad_input(err, "give either --prompt or --input; see `troupe generate --help`");
     LocalModel local = {0};
-    Status status = local_model_open(&local, &arguments, USE_AS_LANGUAGE_MODEL, err);
+    Status status = local_model_open(&local, &arguments, KEYS_GENERATE, err);
     local.config.data.format.chat = as_chat ? CHAT_ON : CHAT_OFF;
     if (status == OK)
         status = generate(&local, prompt, input, err);

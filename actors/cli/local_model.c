@@ -1,21 +1,18 @@
 #include "actors/cli/local_model.h"
 
-#include <errno.h>
-#include <string.h>
-
 #include "engines/models/weights.h"
 #include "engines/store/locate.h"
 
-Status local_model_open(LocalModel *out, const Arguments *arguments, ModelUse use, Error *err)
+Status local_model_open(LocalModel *out, const Arguments *arguments, KeyScope scope, Error *err)
 {
-    TRY(config_for_command(&out->config, use == USE_AS_LANGUAGE_MODEL, arguments->overrides,
-                           arguments->n_overrides, err));
+    TRY(config_for_command(&out->config, scope, arguments->overrides, arguments->n_overrides, err));
     Placement *placement = &out->config.generator.placement;
     TRY(hardware_settle(placement, "", &out->machine, err));
     if (placement->device == DEVICE_CUDA && !placement->devices.count)
         placement->devices = (GpuRange){machine_first_gpu(&out->machine), 1};
     TRY(hardware_advise(placement, hardware_open(&out->device, placement, err), err));
     TRY(model_locate(arguments->operand, NULL, NEED_WEIGHTS, &out->folder, err));
+    ModelUse use = scope == KEYS_SCORE ? USE_AS_STORED : USE_AS_LANGUAGE_MODEL;
     return model_create(&out->model, out->device, out->folder.text, use, err);
 }
 
@@ -53,17 +50,6 @@ static Status parse_rows(LocalModel *local, RowReader *reader, RowParser parse, 
     }
 }
 
-Status input_open(RowReader **out, const char *path, const Config *config, const char *usual,
-                  Error *err)
-{
-    const DataConfig *data = &config->data;
-    TRY(row_reader_open_as(out, path, &data->reading, err));
-    FileFormat format = data->reading.format ? data->reading.format : file_format_of(path);
-    if (data->input_field || format == FILE_TEXT)
-        row_reader_alias(*out, usual, data->input_field ? data->input_field : "text");
-    return OK;
-}
-
 Status local_model_read_rows(LocalModel *local, const char *path, const char *usual,
                              RowParser parse, Error *err)
 {
@@ -97,11 +83,4 @@ int local_model_micro_batch(const LocalModel *local)
 Batch local_model_rows_from(const LocalModel *local, int first)
 {
     return (Batch){local->rows.samples + first, MIN(ROWS_AT_ONCE, local->rows.n - first)};
-}
-
-Status print_json_line(json_t *row, Error *err)
-{
-    bool written = json_write_line(stdout, row);
-    json_decref(row);
-    return written ? OK : failure(err, "cannot write to standard output: %s", strerror(errno));
 }

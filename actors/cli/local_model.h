@@ -2,9 +2,9 @@
 #pragma once
 
 #include "actors/cli/arguments.h"
+#include "actors/cli/rows.h"
 #include "actors/roles/hardware.h"
 #include "base/files.h"
-#include "engines/data/jsonl.h"
 #include "engines/models/model.h"
 
 /* Rows are computed, and printed, this many at a time. */
@@ -22,15 +22,11 @@ typedef struct {
 } LocalModel;
 
 /* Reads the config files. Close *out, which starts zeroed, even after a failure. */
-Status local_model_open(LocalModel *out, const Arguments *arguments, ModelUse use, Error *err);
+Status local_model_open(LocalModel *out, const Arguments *arguments, KeyScope scope, Error *err);
 /* Loads local->tokenizer on first use: rows of ids need none. */
 Status local_model_tokenizer(LocalModel *local, Error *err);
 Status local_model_load_weights(LocalModel *local, Error *err);
 void local_model_close(LocalModel *local);
-
-/* Opens --input. The key `field`, or else a text file's text, goes by the name `usual`. */
-Status input_open(RowReader **out, const char *path, const Config *config, const char *usual,
-                  Error *err);
 
 /* Fills sample->prompt from a row. Its errors name the row. */
 typedef Status (*RowParser)(LocalModel *, const RowReader *, Sample *, Error *);
@@ -43,5 +39,3 @@ Status local_model_admit(LocalModel *local, const Sample *sample, int room, Erro
 int local_model_micro_batch(const LocalModel *local);
 /* A view of up to ROWS_AT_ONCE rows. */
 Batch local_model_rows_from(const LocalModel *local, int first);
-
-Status print_json_line(json_t *row, Error *err); /* Takes the row. */

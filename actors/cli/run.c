@@ -62,7 +62,7 @@ Status command_run(int argc, char **argv, Error *err)
     if (arguments.help) {
         fputs(HELP, stdout);
         print_recipes();
-        config_print_keys(stdout);
+        config_print_keys(stdout, KEYS_RUN);
         return OK;
     }
     Config config;

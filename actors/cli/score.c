@@ -223,11 +223,11 @@ Status command_score(int argc, char **argv, Error *err)
     TRY(arguments_parse(&arguments, &usage, argc, argv, err));
     if (arguments.help) {
         fputs(HELP, stdout);
-        config_print_command_keys(stdout, false);
+        config_print_keys(stdout, KEYS_SCORE);
         return OK;
     }
     LocalModel local = {0};
-    Status status = local_model_open(&local, &arguments, USE_AS_STORED, err);
+    Status status = local_model_open(&local, &arguments, KEYS_SCORE, err);
     if (status == OK)
         status = score(&local, input, err);
     local_model_close(&local);

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "actors/cli/commands.h"
-#include "actors/cli/local_model.h"
+#include "actors/cli/rows.h"
 #include "actors/telemetry/sample_json.h"
 #include "base/log.h"
 #include "engines/data/corpus/documents.h"
@@ -170,11 +170,12 @@ Status command_tokenize(int argc, char **argv, Error *err)
     TRY(arguments_parse(&arguments, &usage, argc, argv, err));
     if (arguments.help) {
         fputs(HELP, stdout);
-        config_print_template_keys(stdout);
+        config_print_keys(stdout, KEYS_TOKENIZE);
         return OK;
     }
     Config config;
-    TRY(config_for_template(&config, arguments.overrides, arguments.n_overrides, err));
+    TRY(config_for_command(&config, KEYS_TOKENIZE, arguments.overrides, arguments.n_overrides,
+                           err));
     RowReader *reader = NULL;
     job.config = &config;
     char *prefix = job.output ? prefix_of(job.output) : NULL;

@@ -31,9 +31,7 @@ static Status scale(Cluster *c, const json_t *command, Error *err)
 {
     const json_t *count = json_object_get(command, "replicas");
     json_int_t replicas = json_integer_value(count);
-    Role role = 0;
-    while (role < N_ROLES && !string_is(role_name(role), json_member_string(command, "role")))
-        role++;
+    Role role = role_named(json_member_string(command, "role"));
     if (role == N_ROLES || !json_is_integer(count) || replicas < 0 || replicas > MAX_REPLICAS)
         return bad_input(err, "name a role and from 0 to %d replicas", MAX_REPLICAS);
     if (replicas == plan_replicas(&c->plan, role))

@@ -3,8 +3,6 @@
 
 #include "actors/config/values.h"
 
-/* Every setting is of a key that exists and is supported. */
-Status check_names(const KeyTable *table, const Settings *settings, Error *err);
 /* The values agree with each other. Errors start with the place of a setting, or else `source`.
  * Resets what it finds to be unused. */
 Status check_run(Config *config, const Settings *settings, const char *source, Error *err);

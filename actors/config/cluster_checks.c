@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/log.h"
 #include "base/memory.h"
@@ -33,9 +32,7 @@ static Status check_rank_count(const Context *context, const char *section, Para
 static void supply_expert_ranks(const Context *context, const char *section, Parallel *layout)
 {
     bool is_generator = string_is(section, "generator.");
-    char key[MAX_KEY_NAME];
-    snprintf(key, sizeof key, "%sparallel.%s", section, is_generator ? "tensor" : "data");
-    if (settings_find(context->settings, key))
+    if (setting_of(context, section, is_generator ? "parallel.tensor" : "parallel.data"))
         return;
     int *ranks = is_generator ? &layout->tensor : &layout->data;
     while (layout->tensor * layout->context * layout->data % parallel_expert_groups(*layout))
@@ -68,13 +65,11 @@ static Status check_replicated(const Context *context, const char *section, Plac
 {
     supply_expert_ranks(context, section, &p->parallel);
     TRY(check_rank_count(context, section, p->parallel));
-    char key[MAX_KEY_NAME];
-    snprintf(key, sizeof key, "%sreplicas", section);
     int ranks = parallel_ranks(p->parallel);
-    if (p->devices.count > ranks && !settings_find(context->settings, key))
-        log_warning(
-            "%sdevices names %d GPUs and one replica takes only %d; set %s=%d to use them all",
-            section, p->devices.count, ranks, key, CEIL_DIV(p->devices.count, ranks));
+    if (p->devices.count > ranks && !setting_of(context, section, "replicas"))
+        log_warning("%sdevices names %d GPUs and one replica takes only %d; set %sreplicas=%d to "
+                    "use them all",
+                    section, p->devices.count, ranks, section, CEIL_DIV(p->devices.count, ranks));
     return OK;
 }
 
@@ -123,12 +118,10 @@ static Status check_listen(const Context *context, const char *address)
 /* Any other text is a path, and these would be taken for one. */
 static Status check_resume(const Context *context, const char *resume)
 {
-    static const char *const SWITCHES[] = {"true", "false", "yes", "no", "on", "off"};
-    for (size_t i = 0; i < LENGTH(SWITCHES); i++)
-        if (strcasecmp(resume, SWITCHES[i]) == 0)
-            return conflict(context, "", "resume",
-                            "resume must be auto, force, never or a checkpoint's path, not \"%s\"",
-                            resume);
+    if (yaml_boolean(resume) >= 0)
+        return conflict(context, "", "resume",
+                        "resume must be auto, force, never or a checkpoint's path, not \"%s\"",
+                        resume);
     return OK;
 }
 

@@ -148,25 +148,23 @@ static inline RowKind config_row_kind(const Config *config)
     }
 }
 
+/* The keys of a run, or of a command that takes a model. */
+typedef enum { KEYS_RUN, KEYS_GENERATE, KEYS_CHAT, KEYS_SCORE, KEYS_TOKENIZE } KeyScope;
+
 /* Reads a YAML file, applies `key=value` overrides, fills defaults and checks the whole. Warns of
  * settings that the algorithm does not use. On failure there is nothing to free. */
 Status config_load(Config *out, const char *path, char *const *overrides, int n_overrides,
                    Error *err);
 /* The same from text that config_dump wrote. */
 Status config_parse(Config *out, const char *yaml, Error *err);
-/* For `troupe generate` and `troupe score`: fills seed, generator and data.format from unprefixed
- * keys. Without `sampling`, takes only the placement and template keys. */
-Status config_for_command(Config *out, bool sampling, char *const *overrides, int n_overrides,
+/* Fills seed, generator and data from the command's keys, which are unprefixed. */
+Status config_for_command(Config *out, KeyScope scope, char *const *overrides, int n_overrides,
                           Error *err);
-/* For `troupe tokenize`: only the template keys. */
-Status config_for_template(Config *out, char *const *overrides, int n_overrides, Error *err);
 void config_free(Config *config);
 
 /* Every resolved value that the algorithm uses, as YAML that loads to the same Config with no
  * warning. The caller frees it. */
 char *config_dump(const Config *config);
 
-void config_print_keys(FILE *file);                        /* For `troupe run --help`. */
-void config_print_command_keys(FILE *file, bool sampling); /* As config_for_command takes them. */
-void config_print_template_keys(FILE *file);
-void config_print_reference(FILE *file); /* docs/config.md. */
+void config_print_keys(FILE *file, KeyScope scope); /* For --help. */
+void config_print_reference(FILE *file);            /* docs/config.md. */

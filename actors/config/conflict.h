@@ -9,12 +9,18 @@ typedef struct {
     Error *err;
 } Context;
 
-/* Where section + name was set. */
-static inline const char *place_of(const Context *context, const char *section, const char *name)
+/* That of section + name; NULL if it is not set. */
+static inline const Setting *setting_of(const Context *context, const char *section,
+                                        const char *name)
 {
     char key[MAX_KEY_NAME];
     snprintf(key, sizeof key, "%s%s", section, name);
-    const Setting *setting = settings_find(context->settings, key);
+    return settings_find(context->settings, key);
+}
+
+static inline const char *place_of(const Context *context, const char *section, const char *name)
+{
+    const Setting *setting = setting_of(context, section, name);
     return setting ? setting->where : context->source;
 }
 

@@ -62,13 +62,12 @@ static const KeyGroup RUN_GROUPS[] = {
 };
 
 #define INPUT_GROUPS {"", INPUT_KEYS}, {"", READING_KEYS, IN_CONFIG(data.reading)}
+#define REPLY_GROUPS \
+    {"", SAMPLING_KEYS, IN_CONFIG(generator.sampling)}, {"", SEED_KEYS}, {"", PROMPT_KEYS}, {"", TEMPLATE_KEYS}, \
+    {"", GENERATOR_KEYS}, {"", PLACEMENT_KEYS, IN_CONFIG(generator.placement)}, {"", UNSHARDED_KEYS}
 
-static const KeyGroup GENERATE_GROUPS[] = {
-    {"", SAMPLING_KEYS, IN_CONFIG(generator.sampling)}, {"", SEED_KEYS}, {"", PROMPT_KEYS}, {"", TEMPLATE_KEYS},
-    {"", GENERATOR_KEYS},
-    {"", PLACEMENT_KEYS, IN_CONFIG(generator.placement)}, {"", UNSHARDED_KEYS}, INPUT_GROUPS,
-    {0},
-};
+static const KeyGroup GENERATE_GROUPS[] = {REPLY_GROUPS, INPUT_GROUPS, {0}};
+static const KeyGroup CHAT_GROUPS[] = {REPLY_GROUPS, {0}};
 
 static const KeyGroup SCORE_GROUPS[] = {
     {"", TEMPLATE_KEYS}, {"", PLACEMENT_KEYS, IN_CONFIG(generator.placement)}, {"", UNSHARDED_KEYS}, INPUT_GROUPS,
@@ -133,6 +132,7 @@ KeyTable *key_table_create(KeyScope scope)
 {
     static const KeyGroup *const GROUPS[] = {[KEYS_RUN] = RUN_GROUPS,
                                              [KEYS_GENERATE] = GENERATE_GROUPS,
+                                             [KEYS_CHAT] = CHAT_GROUPS,
                                              [KEYS_SCORE] = SCORE_GROUPS,
                                              [KEYS_TOKENIZE] = TOKENIZE_GROUPS};
     KeyTable *table = NEW(KeyTable, 1);

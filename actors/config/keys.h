@@ -128,8 +128,6 @@ typedef struct {
     int n;
 } KeyTable;
 
-typedef enum { KEYS_RUN, KEYS_GENERATE, KEYS_SCORE, KEYS_TOKENIZE } KeyScope;
-
 KeyTable *key_table_create(KeyScope scope); /* The caller frees it. */
 /* Its keys may point to those of `table`. `item` is NULL if only their names are wanted. */
 KeyTable *key_table_for_item(const KeyTable *table, const Key *list, void *item);

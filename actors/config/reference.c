@@ -38,8 +38,7 @@ static const char INTRODUCTION[] =
     "- Online algorithms need one of `model`, `rule`, `url`, `command` and `python` in `reward`, "
     "or a\n"
     "  list of such sources in `reward.sources`.\n\n"
-    "A step takes `batch_size` rows: one update in an offline algorithm (dpo, sft, reward_model), "
-    "and\n"
+    "A step takes `batch_size` rows: one update in an offline algorithm, such as dpo or sft, and\n"
     "one rollout with all its updates in an online one.\n"
     "[Data](data.md) describes the rows, [Rewards](rewards.md) their scores, and "
     "[Memory](memory.md) what\n"
@@ -147,7 +146,7 @@ static void print_key(FILE *file, const Key *key)
     text_free(&values);
 }
 
-static void print_keys(FILE *file, KeyScope scope)
+void config_print_keys(FILE *file, KeyScope scope)
 {
     KeyTable *table = key_table_create(scope);
     for (const Key *key = table->keys; key < table->keys + table->n; key++) {
@@ -161,21 +160,6 @@ static void print_keys(FILE *file, KeyScope scope)
         free(items);
     }
     free(table);
-}
-
-void config_print_keys(FILE *file)
-{
-    print_keys(file, KEYS_RUN);
-}
-
-void config_print_template_keys(FILE *file)
-{
-    print_keys(file, KEYS_TOKENIZE);
-}
-
-void config_print_command_keys(FILE *file, bool sampling)
-{
-    print_keys(file, sampling ? KEYS_GENERATE : KEYS_SCORE);
 }
 
 /* The length of a name's first section with its dot; 0 at the top level. */

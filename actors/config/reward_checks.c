@@ -9,20 +9,19 @@
 #include "protocol/http.h"
 
 typedef struct {
+    const Context *context;
     const RewardSource *source;
     const char *section; /* With its dot. */
-    const char *key;     /* At fault. */
-    Error *err;
 } Check;
 
-#define refuse(check, name, ...) ((check)->key = (name), bad_input((check)->err, __VA_ARGS__))
+#define refuse(check, name, ...) conflict((check)->context, (check)->section, name, __VA_ARGS__)
 
 static bool speaks(const RewardSource *source, unsigned protocols)
 {
     return source->urls.n && protocols >> source->protocol & 1;
 }
 
-static Status check_uses(Check *c)
+static Status check_uses(const Check *c)
 {
     enum {
         SERVED = 1 << PROTOCOL_VLLM | 1 << PROTOCOL_SGLANG,
@@ -61,7 +60,7 @@ static bool has_key_in_query(const char *url)
     return false;
 }
 
-static Status check_service(Check *c)
+static Status check_service(const Check *c)
 {
     for (int i = 0; i < c->source->urls.n; i++) {
         const char *url = c->source->urls.items[i];
@@ -71,12 +70,12 @@ static Status check_service(Check *c)
                                                 : "");
         const char *host = strstr(url, "://") + 3;
         if (memchr(host, '@', strcspn(host, "/?#"))) /* No place: an override would be echoed. */
-            return refuse(c, NULL,
+            return refuse(c, "",
                           "%surl holds a password, which would be saved with the config; give an "
                           "Authorization header through headers_env",
                           c->section);
         if (has_key_in_query(url))
-            return refuse(c, NULL,
+            return refuse(c, "",
                           "%surl seems to hold a key, which would be saved with the config; name "
                           "its environment variable in query_env",
                           c->section);
@@ -89,7 +88,7 @@ static Status check_service(Check *c)
     return OK;
 }
 
-static Status check_pattern(Check *c)
+static Status check_pattern(const Check *c)
 {
     if (!c->source->pattern)
         return refuse(c, "rule", "%srule: regex needs %spattern", c->section, c->section);
@@ -101,7 +100,7 @@ static Status check_pattern(Check *c)
     return OK;
 }
 
-static Status check_source(Check *c)
+static Status check_source(const Check *c)
 {
     const RewardSource *s = c->source;
     TRY(check_uses(c));
@@ -115,7 +114,7 @@ static Status check_source(Check *c)
     return s->urls.n ? check_service(c) : s->rule == RULE_REGEX ? check_pattern(c) : OK;
 }
 
-static Status check_one_kind(Check *c, const RewardConfig *reward)
+static Status check_one_kind(const Check *c, const RewardConfig *reward)
 {
     const RewardSource *s = &reward->only;
     const char *const kinds[] = {"model", "rule", "url", "command", "python", "sources"};
@@ -136,7 +135,7 @@ static Status check_one_kind(Check *c, const RewardConfig *reward)
     return OK;
 }
 
-static Status check_listed(Check *c, const RewardConfig *reward, int index)
+static Status check_listed(const Check *c, const RewardConfig *reward, int index)
 {
     TRY(check_source(c));
     RewardName name = reward_name(c->source);
@@ -147,26 +146,15 @@ static Status check_listed(Check *c, const RewardConfig *reward, int index)
     return OK;
 }
 
-static Status locate(const Check *c, const Settings *settings, const char *file)
+Status check_reward(const Context *context, const RewardConfig *reward)
 {
-    char *key = string_format("%s%s", c->section, c->key ? c->key : "");
-    const Setting *setting = settings_find(settings, key);
-    free(key);
-    return error_wrap(BAD_INPUT, c->err, "%s", setting ? setting->where : file);
-}
-
-Status check_reward(const RewardConfig *reward, const Settings *settings, const char *file,
-                    Error *err)
-{
-    Check check = {&reward->only, "reward.", .err = err};
-    if (check_one_kind(&check, reward) || check_source(&check))
-        return locate(&check, settings, file);
+    const Check check = {context, &reward->only, "reward."};
+    TRY(check_one_kind(&check, reward));
+    TRY(check_source(&check));
     for (int i = 0; i < reward->sources.n; i++) {
         char section[32];
         snprintf(section, sizeof section, "reward.sources.%d.", i);
-        Check item = {reward_source(reward, i), section, .err = err};
-        if (check_listed(&item, reward, i))
-            return locate(&item, settings, file);
+        TRY(check_listed(&(Check){context, reward_source(reward, i), section}, reward, i));
     }
     const Placement *p = &reward->placement;
     if (!reward_first_model(reward)->model.name && (p->devices.count || p->micro_batch_tokens))

@@ -1,14 +1,6 @@
 #include "actors/config/sampling_checks.h"
 
-#include "actors/config/keys.h"
 #include "base/memory.h"
-
-static bool is_set(const Context *context, const char *section, const char *key)
-{
-    char name[MAX_KEY_NAME];
-    snprintf(name, sizeof name, "%s%s", section, key);
-    return settings_find(context->settings, name);
-}
 
 static Status check_beams(const Context *context, const char *section, Sampling *s)
 {
@@ -27,7 +19,7 @@ static Status check_beams(const Context *context, const char *section, Sampling 
     bool searches = s->num_beams > 1;
     for (size_t i = 0; i < LENGTH(uses); i++) {
         const char *key = uses[i].key;
-        if (!uses[i].is_on || uses[i].needs_beams == searches || !is_set(context, section, key))
+        if (!uses[i].is_on || uses[i].needs_beams == searches || !setting_of(context, section, key))
             continue;
         return searches
                    ? conflict(context, section, key,
@@ -51,7 +43,7 @@ static Status check_beams(const Context *context, const char *section, Sampling 
 static Status check_greedy(const Context *context, const char *section, const Sampling *s)
 {
     const char *key = s->top_k ? "top_k" : s->top_p < 1 ? "top_p" : NULL;
-    if (*section || s->temperature > 0 || !key || !is_set(context, section, key))
+    if (*section || s->temperature > 0 || !key || !setting_of(context, section, key))
         return OK;
     return conflict(context, section, key, "%s is for sampling, and temperature=0 is greedy", key);
 }
@@ -59,14 +51,14 @@ static Status check_greedy(const Context *context, const char *section, const Sa
 static Status check_decay(const Context *context, const char *section, Sampling *s)
 {
     if (s->top_p_decay > 0 && s->temperature == 0) {
-        if (is_set(context, section, "top_p_decay"))
+        if (setting_of(context, section, "top_p_decay"))
             return conflict(context, section, "top_p_decay",
                             "%stop_p_decay is for sampling, and %stemperature=0 is greedy", section,
                             section);
         s->top_p_decay = 0;
     }
     if (s->top_p_min > 0 && s->top_p_decay == 0) {
-        if (is_set(context, section, "top_p_min"))
+        if (setting_of(context, section, "top_p_min"))
             return conflict(context, section, "top_p_min", "%stop_p_min needs %stop_p_decay",
                             section, section);
         s->top_p_min = 0;

@@ -1,4 +1,5 @@
-/* YAML files and key=value overrides, flattened to dotted keys. Knows no key's meaning. */
+/* What YAML files and key=value overrides set, by dotted key, later ones over earlier. Knows no
+ * key's meaning. */
 #pragma once
 
 #include "actors/config/config.h"
@@ -42,3 +43,4 @@ const Setting *settings_find(const Settings *settings,
                              const char *key); /* NULL if unset or null. */
 /* "policy.lr" is beneath "policy". */
 bool key_is_beneath(const char *key, const char *section);
+int yaml_boolean(const char *text); /* 1 or 0 for any of their spellings, else -1. */

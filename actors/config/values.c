@@ -25,9 +25,8 @@ static int word_index(const char *const *words, const char *text)
 /* YAML's spellings of a boolean become "true" and "false". */
 static const char *canonical(const char *text)
 {
-    static const char *const WORDS[] = {"false", "true", "no", "yes", "off", "on", NULL};
-    int index = word_index(WORDS, text);
-    return index < 0 ? text : WORDS[index % 2];
+    int truth = yaml_boolean(text);
+    return truth < 0 ? text : truth ? "true" : "false";
 }
 
 /* Decimal only. *whole is the exact value if that is an integer from 0 to INT64_MAX, else -1. */

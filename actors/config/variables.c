@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 static bool is_in_reward_map(const char *key)
 {
@@ -22,12 +21,10 @@ bool is_variable(const char *key)
 
 json_t *variable_from_scalar(const char *text, bool is_plain)
 {
-    static const char *const BOOLEANS[] = {"false", "true", "no", "yes", "off", "on", NULL};
     if (!is_plain)
         return json_string(text);
-    for (int i = 0; BOOLEANS[i]; i++)
-        if (strcasecmp(text, BOOLEANS[i]) == 0)
-            return json_boolean(i % 2);
+    if (yaml_boolean(text) >= 0)
+        return json_boolean(yaml_boolean(text));
     json_t *number = json_loads(text, JSON_DECODE_ANY, NULL);
     if (json_is_number(number))
         return number;

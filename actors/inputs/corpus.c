@@ -40,8 +40,6 @@ Status run_reads_corpus(const Config *config, bool *out, Error *err)
     if (!*out && window_setting(&config->pretrain))
         return bad_input(err, "pretrain.%s is for plain text, and data.train holds other rows",
                          window_setting(&config->pretrain));
-    if (*out && config->eval.answers)
-        return bad_input(err, "eval.answers needs prompts, and data.train holds plain text");
     return OK;
 }
 

@@ -112,11 +112,7 @@ Entry *batch_take(troupe_batch *batch, Sample sample, Row row, int source)
 /* So the step's first batch has the keys that a built-in algorithm's has. */
 uint64_t next_key(troupe_run *handle)
 {
-    const Run *run = handle->run;
-    uint64_t key = config_is_online(run->config)
-                       ? rollout_key(run, handle->rollout)
-                       : random_key((uint64_t)run->config->seed, STREAM_DROPOUT, run->step);
-    return random_bits(key, handle->n_keys++);
+    return random_bits(rollout_key(handle->rollout, handle->run->config), handle->n_keys++);
 }
 
 Row row_for_reward(const Row *row)

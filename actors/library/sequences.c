@@ -60,11 +60,9 @@ troupe_status troupe_add_tokens(troupe_batch *batch, const int32_t *prompt, int 
 
 static Status encode_reply(const RunInputs *in, const Prompt *prompt, Sample *sample, Error *err)
 {
-    const Tokens *ends = &in->shapes[POLICY].eos;
-    int32_t eos = tokenizer_eos(in->tokenizer);
-    if (eos < 0 && !ends->n)
+    int32_t eos = inputs_eos(in);
+    if (eos < 0)
         return bad_input(err, "the policy names no EOS token to end a reply with");
-    eos = eos < 0 ? ends->ids[0] : eos;
     if (!prompt->chat.messages)
         return tokenizer_encode_reply(in->tokenizer, &sample->response, eos, &sample->reply, err);
     json_t *answer = message_create("assistant", slice_of(&sample->response));

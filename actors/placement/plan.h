@@ -83,11 +83,6 @@ Status plan_rescale(Plan *plan, Role role, int replicas, Error *err);
 /* Whether the first ranks of two roles share a GPU, or all of theirs would exceed the cores. */
 bool plan_take_turns(const Plan *plan, Role a, Role b);
 
-static inline bool role_has_replicas(Role role)
-{
-    return role != POLICY && role != CRITIC;
-}
-
 static inline double gigabytes(size_t bytes)
 {
     return (double)bytes / 1e9;

@@ -3,16 +3,13 @@
 
 #include <dirent.h>
 
-#include "actors/config/config.h"
 #include "actors/roles/guest_settings.h"
 #include "actors/roles/line.h"
+#include "actors/roles/role.h"
 #include "engines/generate/generator.h"
 #include "engines/train/optimizer.h"
 #include "engines/train/runner.h"
 #include "protocol/message.h"
-
-/* For an evaluation alone no weights change, so each actor reads its own and none trains. */
-typedef enum { FOR_TRAINING, FOR_EVALUATION } Purpose;
 
 typedef struct Published Published;
 
@@ -67,11 +64,6 @@ static inline const Mesh *actor_mesh(const Actor *actor)
 }
 
 /* Shared by the roles. */
-const Placement *role_placement(const Config *config, Role role);
-const ModelSource *role_model(const Config *config, Role role);
-const TrainerConfig *role_trainer(const Config *config, Role role); /* Policy or critic. */
-bool role_trains(Role role, Purpose purpose);
-ModelUse role_model_use(const Config *config, Role role);
 GeneratorLimits generator_limits(const Config *config, int max_length);
 /* Makes the model and the role's engines on actor->device, and reads no weights. */
 Status actor_reserve(Actor *actor, const char *folder, int max_length, int unit_samples,

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "actors/config/values.h"
-#include "actors/roles/actor.h"
 #include "actors/roles/hardware.h"
+#include "actors/roles/role.h"
 #include "base/spelling.h"
 #include "engines/store/hub.h"
 
@@ -73,7 +73,7 @@ static Status parse(GuestSettings *out, Role role, char *const *overrides, int n
             placing[n_placing++] = override;
     }
     Config config;
-    TRY(config_for_command(&config, true, placing, n_placing, err));
+    TRY(config_for_command(&config, KEYS_GENERATE, placing, n_placing, err));
     out->placement = config.generator.placement;
     out->max_sequences = config.generator.max_sequences;
     out->cache_tokens = config.generator.cache_tokens;

@@ -197,10 +197,6 @@ Status drive_evaluation(const Config *config, json_t **metrics, Error *err)
     /* The critic's config still bounds the rows, as in the run, but its weights are not fetched. */
     Config alone = *config;
     alone.critic.model.init = INIT_RANDOM;
-    Placement *replicable[] = {&alone.generator.placement, &alone.reference.placement,
-                               &alone.reward.placement};
-    for (size_t i = 0; i < LENGTH(replicable); i++) /* Nobody can join it. */
-        replicable[i]->replicas = MAX(replicable[i]->replicas, 1);
     Driver *d = driver_create(&alone);
     Status status = evaluate_alone(d, err);
     *metrics = status ? NULL : json_incref(d->run.metrics.row);

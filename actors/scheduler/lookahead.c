@@ -25,13 +25,14 @@ static Lane *lane_create(const Run *run, DataOrder *order, int64_t step)
         return NULL;
     }
     Lane *lane = NEW(Lane, 1);
-    lane->run = (Run){run->config,
-                      run->inputs,
-                      run->cluster,
-                      run->scoring,
-                      {run->reference_totals[0], run->reference_totals[1]},
-                      run->n_steps,
-                      step,
+    lane->run = (Run){.config = run->config,
+                      .inputs = run->inputs,
+                      .cluster = run->cluster,
+                      .scoring = run->scoring,
+                      .reference_totals = {run->reference_totals[0], run->reference_totals[1]},
+                      .n_steps = run->n_steps,
+                      .trainers_take_turns = run->trainers_take_turns,
+                      .step = step,
                       .metrics = {json_object(), "train"}};
     lane->rollout = (Rollout){.step = step,
                               .version = run->versions[GENERATOR],
@@ -58,8 +59,7 @@ static void *collect(void *context)
     if (lane->status == OK && lane->algorithm->collect)
         lane->status = lane->algorithm->collect(&lane->run, &lane->rollout, &lane->err);
     if (!config_is_online(lane->run.config))
-        batch_key_dropout(&lane->rollout.batch, (uint64_t)lane->run.config->seed,
-                          lane->rollout.step);
+        rollout_key_dropout(&lane->rollout, lane->run.config);
     return NULL;
 }
 

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "actors/roles/actor.h"
+#include "actors/roles/role.h"
 #include "base/log.h"
 
 enum { MAX_SKIPPED_IN_A_ROW = 5 };

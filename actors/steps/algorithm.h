@@ -1,7 +1,6 @@
 /* An algorithm is a few functions over the verbs in scheduler/run.h. The driver owns the loop. */
 #pragma once
 
-#include "actors/config/config.h"
 #include "actors/steps/rollout.h"
 #include "protocol/message.h"
 

@@ -38,11 +38,21 @@ void rollout_add_pairs(Rollout *rollout)
     }
 }
 
-void batch_key_dropout(Batch *batch, uint64_t seed, int64_t step)
+/* Every evaluation draws the same numbers, so two differ by the weights alone. */
+uint64_t rollout_key(const Rollout *rollout, const Config *config)
 {
-    uint64_t key = random_key(seed, STREAM_DROPOUT, step);
-    for (int i = 0; i < batch->n; i++)
-        batch->samples[i].key = random_bits(key, (uint64_t)i);
+    uint64_t seed = (uint64_t)config->seed;
+    if (rollout->evaluating)
+        return random_key(seed, STREAM_EVALUATION, 0);
+    return random_key(seed, config_is_online(config) ? STREAM_SAMPLING : STREAM_DROPOUT,
+                      rollout->step);
+}
+
+void rollout_key_dropout(Rollout *rollout, const Config *config)
+{
+    uint64_t key = rollout_key(rollout, config);
+    for (int i = 0; i < rollout->batch.n; i++)
+        rollout->batch.samples[i].key = random_bits(key, (uint64_t)i);
 }
 
 void rollout_free(Rollout *rollout)

@@ -1,8 +1,7 @@
 /* One step's rows, and the experience made from them. */
 #pragma once
 
-#include "engines/data/dataset.h"
-#include "protocol/batch.h"
+#include "actors/config/config.h"
 
 typedef struct {
     int64_t step, version; /* version: of the weights that draw the replies. */
@@ -22,8 +21,9 @@ Status rollout_read_rows(Rollout *rollout, const Dataset *data, Error *err);
  * once. */
 void rollout_add_examples(Rollout *rollout);
 void rollout_add_pairs(Rollout *rollout);
-/* Gives each sample the key of its dropout. */
-void batch_key_dropout(Batch *batch, uint64_t seed, int64_t step);
+/* Of its samples' random numbers: those that draw replies or, in an offline step, dropout's. */
+uint64_t rollout_key(const Rollout *rollout, const Config *config);
+void rollout_key_dropout(Rollout *rollout, const Config *config); /* Of each sample. */
 void rollout_free(Rollout *rollout);
 
 static inline const Sample *rollout_baseline(const Rollout *rollout, int sample)

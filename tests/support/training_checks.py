@@ -24,6 +24,10 @@ def adamw(role, lr, **more):
     return sgd(role, lr, **{**keys, **more})
 
 
+def layout(role, **sizes):
+    return {f"{role}.parallel.{name}": size for name, size in sizes.items()}
+
+
 def _online(algorithm, model):
     return {
         "algorithm": algorithm,

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <xxhash.h>
 
-#include "actors/roles/actor.h"
+#include "actors/roles/role.h"
 #include "base/digest.h"
 #include "base/log.h"
 #include "engines/data/corpus/prefixes.h"

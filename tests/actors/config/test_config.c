@@ -136,7 +136,7 @@ static void replicas_take_several_gpus_in_turn(void **state)
     for (size_t i = 0; i < LENGTH(BAD); i++)
         assert_refused(LOAD(PPO, BAD[i]), "generator.devices must be");
     config_free(&config);
-    assert_refused(config_for_command(&config, false, (char *[]){"devices=0-1"}, 1, &err),
+    assert_refused(config_for_command(&config, KEYS_SCORE, (char *[]){"devices=0-1"}, 1, &err),
                    "devices names 2 GPUs");
 }
 
@@ -248,7 +248,7 @@ static void contradictory_sampling_is_refused(void **state)
     };
     for (size_t i = 0; i < LENGTH(CASES); i++) {
         Config refused;
-        assert_refused(config_for_command(&refused, true, CASES[i], 2, &err), CASES[i][2]);
+        assert_refused(config_for_command(&refused, KEYS_GENERATE, CASES[i], 2, &err), CASES[i][2]);
     }
     assert_refused(LOAD(PPO, "generator.num_beams=2"), "set eval.generator.num_beams");
     assert_refused(LOAD(PPO, "algorithm=distill"), "needs its teacher in reference.model");
@@ -373,13 +373,15 @@ static void commands_take_unprefixed_keys(void **state)
     char *keys[] = {"threads=2", "temperature=0", "seed=4", "max_new_tokens=5000",
                     "generator.top_k=1"};
     config_free(&config);
-    assert_ok(config_for_command(&config, true, keys, 4, &err));
+    assert_ok(config_for_command(&config, KEYS_GENERATE, keys, 4, &err));
     assert_true(config.generator.placement.threads == 2 && config.seed == 4);
     assert_true(config.generator.sampling.temperature == 0 && config.generator.sampling.top_p == 1);
     config_free(&config);
-    assert_refused(config_for_command(&config, true, keys, 5, &err), "did you mean top_k?");
-    assert_refused(config_for_command(&config, false, keys, 2, &err), "unknown key temperature");
-    assert_ok(config_for_command(&config, false, keys, 1, &err));
+    assert_refused(config_for_command(&config, KEYS_GENERATE, keys, 5, &err),
+                   "did you mean top_k?");
+    assert_refused(config_for_command(&config, KEYS_SCORE, keys, 2, &err),
+                   "unknown key temperature");
+    assert_ok(config_for_command(&config, KEYS_SCORE, keys, 1, &err));
     assert_int_equal(config.generator.placement.threads, 2);
 }
 

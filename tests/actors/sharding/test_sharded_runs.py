@@ -13,16 +13,13 @@ from support.training_checks import (
     adamw,
     assert_run_matches,
     dpo,
+    layout,
     offline,
     ppo,
 )
 from support.watched_runs import read_rows
 
 pytest_plugins = ["support.fixtures"]
-
-
-def layout(role, **sizes):
-    return {f"{role}.parallel.{name}": size for name, size in sizes.items()}
 
 
 EIGHT = layout("policy", data=2, tensor=2, pipeline=2)
