@@ -7,7 +7,6 @@
 #include "actors/cli/rows.h"
 #include "actors/placement/verdict.h"
 #include "actors/scheduler/scoring.h"
-#include "actors/scheduler/warnings.h"
 #include "actors/telemetry/data_report.h"
 #include "actors/telemetry/estimate_report.h"
 #include "actors/telemetry/plan_report.h"
@@ -141,13 +140,10 @@ static Status check(const Config *config, RunInputs *inputs, const Options *opti
     TRY(telemetry_check(config, err));
     Plan plan;
     const Algorithm chosen = algorithm_for(config), *algorithm = &chosen;
-    Status status = inputs_load(inputs, config, algorithm, NEED_CONFIG, err);
-    warn_of_windows(inputs, config);
-    TRY(status);
-    warn_of_idle_settings(inputs, config);
+    TRY(inputs_load(inputs, config, algorithm, NEED_CONFIG, err));
     TRY(plan_make(&plan, config, algorithm, FOR_TRAINING, inputs, machine, err));
     Scoring *scoring;
-    status = scoring_open(&scoring, config, inputs, err);
+    Status status = scoring_open(&scoring, config, inputs, err);
     scoring_destroy(scoring);
     return status ? status : options->json ? report_json(&plan, err) : report(&plan, err);
 }

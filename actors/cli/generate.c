@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "actors/cli/commands.h"
+#include "actors/inputs/file_keys.h"
 #include "actors/roles/actor.h"
 #include "actors/telemetry/sample_json.h"
 #include "base/log.h"
@@ -134,6 +135,7 @@ Status generation_start(LocalModel *local, int max_length, Generator **out, Erro
 
 static Status generate(LocalModel *local, const char *prompt, const char *input, Error *err)
 {
+    TRY(check_input_keys(&local->config, input, false, err));
     TRY(generation_prepare(local, err));
     if (input)
         TRY(local_model_read_rows(local, input, "prompt", parse_row, err));

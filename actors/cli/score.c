@@ -2,6 +2,7 @@
 
 #include "actors/cli/commands.h"
 #include "actors/cli/local_model.h"
+#include "actors/inputs/file_keys.h"
 #include "actors/telemetry/sample_json.h"
 #include "engines/data/labelled.h"
 #include "engines/train/runner.h"
@@ -195,6 +196,7 @@ static Status score(LocalModel *local, const char *input, Error *err)
             "log-probabilities; `troupe eval` with algorithm mlm measures it",
             path_join(local->folder.text, "config.json").text,
             json_string_value(json_array_get(json_object_get(shape->config, "architectures"), 0)));
+    TRY(check_input_keys(&local->config, input, false, err));
     TRY(shape->encoder_blocks ? local_model_read_rows(local, input, "prompt", parse_exchange, err)
                               : local_model_read_rows(local, input, "text", parse_row, err));
     TRY(local_model_load_weights(local, err));

@@ -3,6 +3,7 @@
 
 #include "actors/cli/commands.h"
 #include "actors/cli/rows.h"
+#include "actors/inputs/file_keys.h"
 #include "actors/telemetry/sample_json.h"
 #include "base/log.h"
 #include "engines/data/corpus/documents.h"
@@ -181,9 +182,9 @@ Status command_tokenize(int argc, char **argv, Error *err)
     char *prefix = job.output ? prefix_of(job.output) : NULL;
     job.output = prefix;
     bool is_streamed = job.output && is_read_as_one_text(job.input, &config.data.reading);
-    Status status = is_streamed || is_of_tokens(&job)
-                        ? OK
-                        : input_open(&reader, job.input, &config, "text", err);
+    Status status = check_input_keys(&config, job.input, is_of_tokens(&job), err);
+    if (status == OK && !is_streamed && !is_of_tokens(&job))
+        status = input_open(&reader, job.input, &config, "text", err);
     if (status == OK)
         status = tokenize(&job, arguments.operand, reader, err);
     token_writer_destroy(job.writer);

@@ -71,15 +71,10 @@ static char *text_of(const Key *key, const Config *config)
     return text.data;
 }
 
-static bool follows_parent(Side side, const char *value)
+static bool follows_parent(Side side)
 {
-    const Key *parent = side.key->parent;
-    if (!parent || !value_is_used(parent, side.config))
-        return false;
-    char *inherited = text_of(parent, side.config);
-    bool follows = string_is(value, inherited);
-    free(inherited);
-    return follows;
+    return value_follows_parent(side.key, side.config) &&
+           value_is_used(side.key->parent, side.config);
 }
 
 static const char *url_path(const char *url)
@@ -181,7 +176,7 @@ static void compare_key(Changes *changes, const char *name, Side before, Side af
     if (!value_is_used(before.key, before.config) || !value_is_used(after.key, after.config))
         return;
     char *old = text_of(before.key, before.config), *new = text_of(after.key, after.config);
-    if (!string_is(old, new) && !(follows_parent(before, old) && follows_parent(after, new)))
+    if (!string_is(old, new) && !(follows_parent(before) && follows_parent(after)))
         add_change(changes, weigh(before, after), name, old, new);
     free(old);
     free(new);
@@ -200,8 +195,7 @@ static void compare_items(Changes *changes, const KeyTable *table, const Key *li
         KeyTable *olds = item_table(table, list, before, i);
         KeyTable *news = item_table(table, list, after, i);
         for (int k = 0; k < news->n; k++) {
-            char *name =
-                string_format("%s.%d%s", list->name, i, news->keys[k].name + strlen(list->name));
+            char *name = item_key_name(list, i, &news->keys[k]);
             compare_key(changes, name, (Side){&olds->keys[k], before},
                         (Side){&news->keys[k], after});
             free(name);

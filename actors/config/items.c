@@ -21,6 +21,11 @@ KeyTable *item_table(const KeyTable *table, const Key *key, const Config *config
     return key_table_for_item(table, key, items + (size_t)index * key->spec->items->size);
 }
 
+char *item_key_name(const Key *list, int index, const Key *key)
+{
+    return string_format("%s.%d%s", list->name, index, key->name + strlen(list->name));
+}
+
 /* For a setting at or beneath the key: the item that it names, and its name within the item. A
  * value where a map could be is the item's first key. */
 static const char *split_name(const Key *key, const Setting *setting, long *index)
@@ -166,16 +171,12 @@ static int format_item(const KeyTable *keys, size_t prefix, const Config *config
 {
     int n = 0;
     for (const Key *key = keys->keys; key < keys->keys + keys->n; key++) {
-        if (!value_is_used(key, config))
+        bool is_implied =
+            key->parent ? value_follows_parent(key, config) : value_is(key, config, "null");
+        if (is_implied || !value_is_used(key, config))
             continue;
-        Text value = {0}, inherited = {0};
-        value_format(key, config, &value);
-        if (key->parent)
-            value_format(key->parent, config, &inherited);
-        if (!string_is(value.data, key->parent ? inherited.data : "null"))
-            text_appendf(out, "%s%s: %s", n++ ? ", " : "", key->name + prefix, value.data);
-        text_free(&inherited);
-        text_free(&value);
+        text_appendf(out, "%s%s: ", n++ ? ", " : "", key->name + prefix);
+        value_format(key, config, out);
     }
     return n;
 }

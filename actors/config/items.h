@@ -13,6 +13,7 @@ typedef struct {
 ItemList items_of(const Key *key, const Config *config);
 /* The keys of one item. The caller frees the table. */
 KeyTable *item_table(const KeyTable *table, const Key *key, const Config *config, int index);
+char *item_key_name(const Key *list, int index, const Key *key); /* With the index. Free it. */
 
 /* Gives the key as many zeroed items as the settings name. */
 Status items_create(const Key *key, const Settings *settings, Config *config, Error *err);

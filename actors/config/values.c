@@ -206,8 +206,7 @@ void value_free(const Key *key, Config *config)
 void value_set_default(const Key *key, Config *config)
 {
     const KeySpec *spec = key->spec;
-    const char *special = spec->fallback_for[config->algorithm];
-    char *items = string_copy(special ? special : spec->fallback), *rest = NULL;
+    char *items = string_copy(key_fallback(key, config)), *rest = NULL;
     if (!items)
         return;
     int index = 0;
@@ -235,7 +234,7 @@ void value_inherit(const Key *key, Config *config)
     }
 }
 
-static bool has_value(const Key *key, const Config *config, const char *wanted)
+bool value_is(const Key *key, const Config *config, const char *wanted)
 {
     Text value = {0};
     value_format(key, config, &value);
@@ -244,14 +243,25 @@ static bool has_value(const Key *key, const Config *config, const char *wanted)
     return same;
 }
 
+bool value_follows_parent(const Key *key, const Config *config)
+{
+    if (!key->parent)
+        return false;
+    Text inherited = {0};
+    value_format(key->parent, config, &inherited);
+    bool follows = value_is(key, config, inherited.data);
+    text_free(&inherited);
+    return follows;
+}
+
 static bool condition_holds(const Key *key, const Config *config)
 {
     for (const Key *const *other = key->unless_set; *other; other++)
-        if (!has_value(*other, config, "null"))
+        if (!value_is(*other, config, "null"))
             return false;
     const Key *stand_in = key->unused_if_key->stand_in;
-    return has_value(key->unused_if_key, config, key->unused_if_value) &&
-           (!stand_in || has_value(stand_in, config, "null"));
+    return value_is(key->unused_if_key, config, key->unused_if_value) &&
+           (!stand_in || value_is(stand_in, config, "null"));
 }
 
 const Key *value_unused_by(const Key *key, const Config *config)

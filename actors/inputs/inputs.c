@@ -4,34 +4,11 @@
 
 #include "actors/inputs/corpus.h"
 #include "actors/inputs/encoders.h"
+#include "actors/inputs/file_keys.h"
 #include "actors/inputs/models.h"
 #include "actors/inputs/rows.h"
-#include "base/log.h"
+#include "actors/inputs/warnings.h"
 #include "engines/store/listing.h"
-
-static void warn_of_chat_settings(const RunInputs *in, const Config *config, bool online)
-{
-    const PromptFormat *format = &config->data.format;
-    if (format->prompt_template && config->data.fields.prompt)
-        log_warning("data.fields.prompt is not used, as data.prompt_template makes the prompt");
-    if (!in->has_chat_rows) {
-        if (format->chat_template || format->template_args)
-            log_warning("not used while no row becomes a conversation: data.chat_template, "
-                        "data.template_args");
-        return;
-    }
-    if (!tokenizer_has_chat_template(in->tokenizer) && format->chat != CHAT_ON)
-        log_warning("%s has no chat template, so messages get the plain one; data.chat=true says "
-                    "that this is meant, and data.chat_template gives another",
-                    config->policy.model.name);
-    int32_t end = chat_turn_end(in->tokenizer);
-    if (online && end >= 0 && end != tokenizer_eos(in->tokenizer) &&
-        !tokens_contain(&in->shapes[POLICY].eos, end) &&
-        !tokens_contain(&config->generator.sampling.stop_token_ids, end))
-        log_warning("the chat template ends a turn with token %d, which does not end a reply; add "
-                    "it to generator.stop_token_ids",
-                    end);
-}
 
 /* A template that refuses the rows, as some do a system message, must not wait for step 1. */
 static Status try_reward_template(const RunInputs *in, const char *folder, Error *err)
@@ -67,7 +44,8 @@ Status inputs_load(RunInputs *out, const Config *config, const Algorithm *algori
     TRY(run_reads_corpus(config, &is_corpus, err));
     TRY(is_corpus ? corpus_inputs_load(out, config, length_limit(out, config), err)
                   : load_rows(out, config, err));
-    warn_of_chat_settings(out, config, config_generates(config));
+    TRY(check_file_keys(out, config, err));
+    warn_of_unused_settings(out, config);
     for (int i = 0; i < out->n_reward_models; i++) {
         RewardModel *model = &out->reward_models[i];
         if (model->by_text && try_reward_template(out, model->folder.text, err))

@@ -1,6 +1,7 @@
 #include "actors/inputs/models.h"
 
 #include "actors/roles/reward_models.h"
+#include "base/log.h"
 
 static bool same_source(const ModelSource *a, const ModelSource *b)
 {
@@ -115,6 +116,19 @@ static Status check_reward_models(RunInputs *in, const Config *config, ModelNeed
     return OK;
 }
 
+static void warn_of_windows(const RunInputs *in, const Config *config)
+{
+    int least = config->data.max_length;
+    for (Role role = 0; role < N_ROLES; role++) {
+        const Architecture *shape = &in->shapes[role];
+        if (!shape->windowed || shape->max_positions >= least)
+            continue;
+        least = shape->max_positions;
+        log_warning("the %s takes at most %d tokens%s, fewer than data.max_length", role_name(role),
+                    least, architecture_limit_note(shape));
+    }
+}
+
 Status find_models(RunInputs *in, const Config *config, const Algorithm *algorithm, ModelNeed need,
                    Error *err)
 {
@@ -126,6 +140,7 @@ Status find_models(RunInputs *in, const Config *config, const Algorithm *algorit
         if (status)
             return error_wrap(status, err, "%s", role_name(role));
     }
+    warn_of_windows(in, config);
     return OK;
 }
 

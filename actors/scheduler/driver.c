@@ -28,10 +28,7 @@ struct Driver {
 static Status make_plan(Driver *d, Purpose purpose, Error *err)
 {
     Run *run = &d->run;
-    Status status = inputs_load(&run->inputs, run->config, &d->algorithm, NEED_WEIGHTS, err);
-    warn_of_windows(&run->inputs, run->config);
-    TRY(status);
-    warn_of_idle_settings(&run->inputs, run->config);
+    TRY(inputs_load(&run->inputs, run->config, &d->algorithm, NEED_WEIGHTS, err));
     TRY(plan_make(&d->plan, run->config, &d->algorithm, purpose, &run->inputs, &d->machine, err));
     run->config = &d->plan.config;
     Text table = plan_table(&d->plan);

@@ -7,28 +7,6 @@
 #include "engines/store/layout.h"
 #include "engines/train/state.h"
 
-void warn_of_windows(const RunInputs *inputs, const Config *config)
-{
-    int least = config->data.max_length;
-    for (Role role = 0; role < N_ROLES; role++) {
-        const Architecture *shape = &inputs->shapes[role];
-        if (!shape->windowed || shape->max_positions >= least)
-            continue;
-        least = shape->max_positions;
-        log_warning("the %s takes at most %d tokens%s, fewer than data.max_length", role_name(role),
-                    least, architecture_limit_note(shape));
-    }
-}
-
-void warn_of_idle_settings(const RunInputs *inputs, const Config *config)
-{
-    const DataConfig *data = &config->data;
-    if (config->policy.balance_coef > 0 && !inputs->shapes[POLICY].experts.count)
-        log_warning("not used while the policy has no experts: policy.balance_coef");
-    if (inputs->corpus.train && (data->format.system || data->max_prompt_length || data->overlong))
-        log_warning("not used on a corpus: data.system, data.max_prompt_length, data.overlong");
-}
-
 void warn_of_what_is_evaluated(const RunInputs *inputs, const Config *config)
 {
     const char *folder = inputs->folders[POLICY].text;
