@@ -80,9 +80,10 @@ Costs measure_dispatch(Layout layout, int n_actors, int n_requests, double (*met
                              .resend_interval = 1};
     Load load = {dispatch_create(limits), meter, n_actors, .tickets = NEW(int64_t, n_actors),
                  .busy = NEW(int, n_actors)};
-    for (int i = 0; i < n_actors; i++)
-        heartbeat(&load, dispatch_add_actor(load.dispatch, ROLES[i % LENGTH(ROLES)],
-                                            needs_in(layout, i), 0));
+    for (int i = 0; i < n_actors; i++) {
+        Needs needs = needs_in(layout, i);
+        heartbeat(&load, dispatch_add_ranks(load.dispatch, ROLES[i % LENGTH(ROLES)], &needs, 1, 0));
+    }
     for (int i = 0; i < QUEUED_PER_ACTOR * n_actors; i++)
         submit(&load, i);
     for (int kind = 0; kind < N_COSTS; kind++)

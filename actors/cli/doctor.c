@@ -64,8 +64,8 @@ static Status list_item(const Doctor *d, const char *kind, const char *name, cha
 {
     Status status = OK;
     if (d->json) {
-        json_t *text = json_from_text(&(Text){detail, strlen(detail)});
-        status = print_json_line(json_pack("{ssso}", kind, name, "detail", text), err);
+        status = print_json_line(
+            json_pack("{ssso}", kind, name, "detail", json_from_string(detail)), err);
     } else {
         printf("%-8s %-12s %s\n", kind, name, detail);
     }

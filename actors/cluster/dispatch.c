@@ -62,11 +62,6 @@ int dispatch_add_ranks(Dispatch *d, Role role, const Needs *ranks, int n_ranks, 
     return m->number;
 }
 
-int dispatch_add_actor(Dispatch *d, Role role, Needs needs, double time)
-{
-    return dispatch_add_ranks(d, role, &needs, 1, time);
-}
-
 static Member *find_member(const Dispatch *d, int number)
 {
     return number >= 0 && number < d->n_numbers ? d->members[number] : NULL;

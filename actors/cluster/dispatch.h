@@ -101,7 +101,6 @@ void dispatch_destroy(Dispatch *dispatch); /* Accepts NULL. */
 /* Actors are numbered from 0, and free numbers are used again, so see to all the actions of an
  * event before adding one. It gets work after its first heartbeat. */
 int dispatch_add_ranks(Dispatch *dispatch, Role role, const Needs *ranks, int n_ranks, double time);
-int dispatch_add_actor(Dispatch *dispatch, Role role, Needs needs, double time); /* Of one rank. */
 /* Returns the number of actions; they last until the next call. */
 int dispatch_handle(Dispatch *dispatch, const Event *event, const Action **actions);
 /* Requests that wait to start, pinned or not. */

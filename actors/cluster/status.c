@@ -1,7 +1,6 @@
 /* The live view of a run. */
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "actors/cluster/state.h"
@@ -26,11 +25,6 @@ void measure_load(Cluster *c, double seconds)
     }
 }
 
-static json_t *json_name(const char *name)
-{
-    return name ? json_from_text(&(Text){(char *)name, strlen(name)}) : json_null();
-}
-
 static void describe_ranks(const Member *m, int replica, int restarts, json_t *actors)
 {
     for (const Rank *rank = m->ranks; rank < m->ranks + m->n_ranks; rank++) {
@@ -45,9 +39,9 @@ static void describe_ranks(const Member *m, int replica, int restarts, json_t *a
             json_pack("{ss si si so so ss sI si sb ss?}", "role", role_name(m->role), "replica",
                       replica, "rank", rank_number(rank), "pid",
                       rank->pid ? json_integer(rank->pid) : json_null(), "host",
-                      json_name(rank->pid ? rank->host.text : NULL), "state", state, "requests",
-                      (json_int_t)m->requests, "restarts", restarts, "guest", m->replica == GUEST,
-                      "serving", busy ? request_name(m->serving) : NULL));
+                      json_from_string(rank->pid ? rank->host.text : NULL), "state", state,
+                      "requests", (json_int_t)m->requests, "restarts", restarts, "guest",
+                      m->replica == GUEST, "serving", busy ? request_name(m->serving) : NULL));
     }
 }
 
@@ -63,7 +57,7 @@ static json_t *describe_vacancies(const Cluster *c)
             char *command = vacancy_command(c, role, replica);
             json_array_append_new(awaited,
                                   json_pack("{ss si so}", "role", role_name(role), "replica",
-                                            replica, "command", json_name(command)));
+                                            replica, "command", json_from_string(command)));
             free(command);
         }
     }
@@ -111,10 +105,11 @@ json_t *describe_cluster(const Cluster *c)
         describe_members(c, role, actors);
     }
     const char *state = stop_requested() ? "stopping" : c->rolling_back ? "recovering" : c->state;
-    return json_pack(
-        "{ss sI sI si so so so so ss? so so so}", "state", state, "step", (json_int_t)c->finished,
-        "steps", (json_int_t)c->n_steps, "pid", (int)getpid(), "host", json_name(c->host.text),
-        "checkpoint", c->checkpoint < 0 ? json_null() : json_integer(c->checkpoint), "address",
-        json_name(c->address), "key_file", json_name(c->key_file), "bottleneck", bottleneck(c),
-        "roles", roles, "actors", actors, "awaited", describe_vacancies(c));
+    return json_pack("{ss sI sI si so so so so ss? so so so}", "state", state, "step",
+                     (json_int_t)c->finished, "steps", (json_int_t)c->n_steps, "pid", (int)getpid(),
+                     "host", json_from_string(c->host.text), "checkpoint",
+                     c->checkpoint < 0 ? json_null() : json_integer(c->checkpoint), "address",
+                     json_from_string(c->address), "key_file", json_from_string(c->key_file),
+                     "bottleneck", bottleneck(c), "roles", roles, "actors", actors, "awaited",
+                     describe_vacancies(c));
 }

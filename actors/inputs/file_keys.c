@@ -33,7 +33,7 @@ static const Reach *reach_of(const Key *key, const Config *config)
 
 static Status refuse_key(const char *name, const char *files, Error *err)
 {
-    return bad_input(err, "%s is only for %s, and covers none; set it to null", name, files);
+    return bad_input(err, "%s applies only to %s, and its data has none; leave it out, or set it to null", name, files);
 }
 
 static Formats format_of(const char *path, const ReadOptions *reading)

@@ -38,6 +38,8 @@ void warn_of_unused_settings(const RunInputs *in, const Config *config)
                              data->max_prompt_length || data->overlong))
         log_warning(
             "not used on a corpus: data.system, data.chat, data.max_prompt_length, data.overlong");
+    if (in->corpus.train && data->format.prompt_template && data->fields.text)
+        log_warning("data.fields.text is not used, as data.prompt_template makes the text");
     if (config_is_online(config) && data->fields.completion)
         log_warning("not used while the rows are prompts: data.fields.completion");
 }

@@ -22,20 +22,15 @@ typedef struct {
     const char *host, *local, *remote, *key_file; /* The first two are NULL if there is no file. */
 } Record;
 
-static json_t *string_or_null(const char *string)
-{
-    return string ? json_from_text(&(Text){(char *)string, strlen(string), 0}) : json_null();
-}
-
 Status address_write(const char *run_folder, RunAddress address, Error *err)
 {
     Path real;
     if (address.key_file && realpath(address.key_file, real.text))
         address.key_file = real.text;
     json_t *object = json_pack(
-        "{si so so so so}", "pid", (int)getpid(), "host", string_or_null(this_host().text), "local",
-        string_or_null(address.local), "remote", string_or_null(address.remote), "key_file",
-        string_or_null(address.key_file));
+        "{si so so so so}", "pid", (int)getpid(), "host", json_from_string(this_host().text),
+        "local", json_from_string(address.local), "remote", json_from_string(address.remote),
+        "key_file", json_from_string(address.key_file));
     Status status = json_write_object(path_join(run_folder, ADDRESS_FILE).text, object, err);
     json_decref(object);
     return status;

@@ -29,17 +29,12 @@ typedef struct {
     int64_t bytes;
 } Builder;
 
-json_t *json_from_path(const char *path)
-{
-    return json_from_text(&(Text){.data = (char *)path, .length = strlen(path)});
-}
-
 /* Returns its "files". */
 static json_t *add_place(Builder *b, const char *place, const char *folder)
 {
     Path real;
     json_t *files = json_object();
-    json_t *path = json_from_path(realpath(folder, real.text) ? real.text : folder);
+    json_t *path = json_from_string(realpath(folder, real.text) ? real.text : folder);
     json_object_set_new(b->places, place, json_pack("{so so}", "folder", path, "files", files));
     return files;
 }
@@ -52,7 +47,7 @@ static bool add_file(Builder *b, json_t *files, const char *folder, const char *
     if (stat(path.text, &info) != 0 || !S_ISREG(info.st_mode))
         return false;
     char *identity = string_format("%ju %ju", (uintmax_t)info.st_dev, (uintmax_t)info.st_ino);
-    json_t *entry = json_object_get(b->entries, identity), *key = json_from_path(name);
+    json_t *entry = json_object_get(b->entries, identity), *key = json_from_string(name);
     if (!entry) {
         json_object_set_new(b->entries, identity, entry = json_object());
         RESERVE(b->files, b->capacity, b->n_files + 1);
@@ -189,7 +184,7 @@ static Status add_rows(Builder *b, const char *place, const Dataset *data, const
     snprintf(hex, sizeof hex, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
     add_place(b, place, ".");
     json_object_update_new(json_object_get(b->places, place),
-                           json_pack("{so s{si ss}}", "name", json_from_path(part->name), "rows",
+                           json_pack("{so s{si ss}}", "name", json_from_string(part->name), "rows",
                                      "count", part->n, "digest", hex));
     return status;
 }

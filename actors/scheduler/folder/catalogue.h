@@ -17,4 +17,3 @@
 
 /* The caller owns *out, which is NULL after a failure. */
 Status catalogue_create(json_t **out, const RunInputs *inputs, const Config *config, Error *err);
-json_t *json_from_path(const char *path); /* What is not UTF-8 becomes U+FFFD. */

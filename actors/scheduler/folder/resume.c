@@ -4,7 +4,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "actors/scheduler/folder/catalogue.h"
 #include "actors/scheduler/folder/resume_terms.h"
 #include "actors/scheduler/folder/step_rows.h"
 #include "base/log.h"
@@ -126,8 +125,9 @@ static Status fork_from(Decision *d, const char *path, Error *err)
     json_object_set_new(record, "changes",
                         json_deep_copy(json_object_get(d->terms.record, "changes")));
     json_object_set_new(record, "fork",
-                        json_pack("{so so sI}", "checkpoint", json_from_path(from->checkpoint.text),
-                                  "given", json_from_path(path), "step", (json_int_t)from->step));
+                        json_pack("{so so sI}", "checkpoint",
+                                  json_from_string(from->checkpoint.text), "given",
+                                  json_from_string(path), "step", (json_int_t)from->step));
     json_decref(d->record);
     d->record = record;
     log_info("forking from %s, after step %lld", path, (long long)from->step);

@@ -4,7 +4,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "actors/scheduler/folder/catalogue.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "engines/store/listing.h"
@@ -23,7 +22,7 @@ void run_record_describe(json_t *record, const char *config_yaml, const json_t *
     json_object_set_new(record, "config", json_string(config_yaml));
     Path directory;
     if (getcwd(directory.text, sizeof directory.text))
-        json_object_set_new(record, "directory", json_from_path(directory.text));
+        json_object_set_new(record, "directory", json_from_string(directory.text));
     json_object_set_new(record, "files", json_deep_copy(catalogue));
 }
 

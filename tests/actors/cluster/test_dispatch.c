@@ -19,7 +19,7 @@ static Action step(Dispatch *d, Event event)
 static Dispatch *one_busy_actor(void)
 {
     Dispatch *d = dispatch_create(LIMITS);
-    dispatch_add_actor(d, POLICY, (Needs){2}, 0);
+    dispatch_add_ranks(d, POLICY, &(Needs){2}, 1, 0);
     assert_true(step(d, (Event){EVENT_SUBMIT, 0, {7, POLICY, ANY_ACTOR}}).kind != ACTION_SEND);
     Action sent = step(d, (Event){EVENT_HEARTBEAT});
     assert_true(sent.kind == ACTION_SEND && sent.request == 7 && sent.ticket == 1);
@@ -76,7 +76,7 @@ static Dispatch *joined(const Needs *needs, int n)
 {
     Dispatch *d = dispatch_create(LIMITS);
     for (int i = 0; i < n; i++)
-        step(d, (Event){EVENT_HEARTBEAT, .actor = dispatch_add_actor(d, (Role)i, needs[i], 0)});
+        step(d, (Event){EVENT_HEARTBEAT, .actor = dispatch_add_ranks(d, (Role)i, &needs[i], 1, 0)});
     return d;
 }
 
@@ -112,7 +112,7 @@ static void who_is_awake_goes_first_and_the_cheapest_sleeps(void **state UNUSED)
 
 static int join(Dispatch *d, Role role, Needs needs)
 {
-    int actor = dispatch_add_actor(d, role, needs, 0);
+    int actor = dispatch_add_ranks(d, role, &needs, 1, 0);
     assert_int_equal(step(d, (Event){EVENT_HEARTBEAT, .actor = actor}).kind, NOTHING);
     return actor;
 }
@@ -145,7 +145,7 @@ static void a_draining_actor_finishes_its_request_and_frees_its_number(void **st
         assert_int_equal(step(d, (Event){EVENT_DRAIN}).kind, NOTHING);
     assert_int_equal(after(d, (Action){.ticket = 1}).kind, ACTION_RELEASE);
     assert_int_equal(dispatch_queued(d, POLICY), 1);
-    assert_int_equal(dispatch_add_actor(d, POLICY, (Needs){0}, 0), 0);
+    assert_int_equal(dispatch_add_ranks(d, POLICY, &(Needs){0}, 1, 0), 0);
     assert_int_equal(step(d, (Event){EVENT_DRAIN}).kind, ACTION_RELEASE);
     dispatch_destroy(d);
 }
@@ -168,8 +168,8 @@ static void ids_may_be_large(void **state UNUSED)
     for (size_t i = 0; i < LENGTH(ids); i++)
         submit(d, ids[i], POLICY, false);
     step(d, (Event){EVENT_CANCEL, .request.id = ids[1]});
-    Action first =
-        step(d, (Event){EVENT_HEARTBEAT, .actor = dispatch_add_actor(d, POLICY, (Needs){0}, 0)});
+    Action first = step(
+        d, (Event){EVENT_HEARTBEAT, .actor = dispatch_add_ranks(d, POLICY, &(Needs){0}, 1, 0)});
     assert_int_equal(first.request, ids[0]);
     assert_int_equal(after(d, first).request, ids[2]);
     dispatch_destroy(d);

@@ -1,0 +1,84 @@
+"""No key of the data is accepted and ignored, and a missing file is blamed on its key."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+MODEL = Path(__file__).resolve().parents[3] / "configs" / "tiny_model"
+LINE = "the cat sat on the mat and the dog ran"
+
+
+@pytest.fixture(scope="module")
+def folder(troupe, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    (folder / "a.jsonl").write_text(json.dumps({"text": LINE}) + "\n")
+    (folder / "a.txt").write_text(LINE + "\n")
+    (folder / "a.csv").write_text(f"text,n\n{LINE},1\n")
+    troupe("tokenize", MODEL, "--input", "a.jsonl", "--output", "tokens", cwd=folder)
+    (folder / "teacher").symlink_to(MODEL)
+    policy = {"model": str(MODEL), "init": "random"}
+    settings = {"algorithm": "sft", "output": "run", "policy": policy, "data": {"max_length": 4}}
+    (folder / "run.json").write_text(json.dumps(settings))
+    return folder
+
+
+@pytest.fixture
+def check(troupe, folder):
+    def run(keys, status):
+        return troupe("check", "run.json", *keys.split(), status=status, cwd=folder).stderr
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("keys", "refused"),
+    [
+        ("data.train=a.jsonl data.sample_by=paragraph", "data.sample_by"),
+        ("data.train=a.jsonl data.sample_by=line algorithm=pretrain", "data.sample_by"),
+        ("data.train=a.csv data.sample_by=document", "data.sample_by"),
+        ("data.train=a.jsonl data.header=false", "data.header"),
+        ("data.train=a.txt data.delimiter=;", "data.delimiter"),
+        ("data.train=a.csv data.format=text data.quotes=false", "data.quotes"),
+        ("data.train=[a.csv,a.txt] data.train.1.header=false", "data.train.1.header"),
+        ("data.train=a.csv data.eval=a.txt data.eval.quotes=true", "data.eval.0.quotes"),
+        ("data.train=tokens algorithm=pretrain data.fields.text=body", "data.fields.text"),
+        ("data.train=tokens algorithm=pretrain data.prompt_template=a{b}", "data.prompt_template"),
+    ],
+)
+def test_a_key_for_other_files_is_refused(check, keys, refused):
+    assert f"{refused} applies only to" in check(keys, status=2)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "data.train=[a.jsonl,a.txt,a.csv] data.sample_by=document data.quotes=false",
+        "data.train=a.jsonl data.eval=a.txt data.sample_by=paragraph",
+        "data.train=a.jsonl data.format=text data.sample_by=paragraph",
+    ],
+)
+def test_one_file_of_the_kind_is_enough(check, keys):
+    check(keys, status=0)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("tokenize --input a.jsonl sample_by=document", "sample_by applies only to text files"),
+        ("tokenize --input tokens field=text", "field applies only to"),
+        ("score --input a.txt header=false", "header applies only to CSV and TSV files"),
+        ("generate --prompt a format=csv", "format applies only to"),
+        ("chat field=text", "unknown key field"),
+    ],
+)
+def test_a_command_refuses_them_too(troupe, folder, words, message):
+    command, *rest = words.split()
+    assert message in troupe(command, MODEL, *rest, status=2, cwd=folder).stderr
+
+
+def test_an_unused_field_is_named(check):
+    keys = (
+        "data.train=a.jsonl algorithm=pretrain data.prompt_template=a{text} data.fields.text=text"
+    )
+    assert "data.fields.text is not used" in check(keys, status=0)
