@@ -29,17 +29,16 @@ static Status fetch_model(const Config *config, Role role, Error *err)
     return status;
 }
 
-static Status fetch_data(const char *key, const DataSources *sources, bool for_eval, Error *err)
+static Status fetch_data(const DataSources *sources, bool for_eval, Error *err)
 {
     for (int k = 0; k < sources->n; k++) {
         const DataSource *source = &sources->items[k];
         StringList files = {0};
         Status status = source->hub ? source_locate(source, for_eval, &files, err) : OK;
         for (int i = 0; i < files.n && status == OK; i++)
-            printf("%s\t%s\n", key, files.items[i]);
+            printf("%s\t%s\n", sources->key, files.items[i]);
         string_list_free(&files);
-        if (status)
-            return error_wrap(status, err, "%s", key);
+        TRY(sources_blame(sources, k, status, err));
     }
     return OK;
 }
@@ -60,9 +59,9 @@ static Status fetch(const Config *config, Error *err)
         if (status)
             return error_wrap(status, err, "reward");
     }
-    TRY(fetch_data("data.train", &config->data.train, false, err));
-    TRY(fetch_data("data.eval", &config->data.eval, true, err));
-    return fetch_data("data.lm", &config->data.lm, false, err);
+    TRY(fetch_data(&config->data.train, false, err));
+    TRY(fetch_data(&config->data.eval, true, err));
+    return fetch_data(&config->data.lm, false, err);
 }
 
 Status command_fetch(int argc, char **argv, Error *err)

@@ -147,6 +147,9 @@ static Status build(Config *out, KeyScope scope, const char *source, const Text 
 {
     memset(out, 0, sizeof *out);
     out->generator.placement.parallel = PARALLEL_ALONE; /* It lacks most of these keys. */
+    out->data.train.key = "data.train";
+    out->data.eval.key = "data.eval";
+    out->data.lm.key = "data.lm";
     Settings settings = {0};
     KeyTable *table = key_table_create(scope);
     Status status = yaml ? settings_add_yaml(&settings, source, yaml, err) : OK;

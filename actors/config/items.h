@@ -4,7 +4,7 @@
 
 #include "actors/config/values.h"
 
-/* The field of a TYPE_ITEMS key has this layout. */
+/* The field of a TYPE_ITEMS key starts with this layout. */
 typedef struct {
     void *items;
     int n;

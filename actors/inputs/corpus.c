@@ -13,18 +13,24 @@ static const char *window_setting(const PretrainConfig *pretrain)
                                              : NULL;
 }
 
-static Status check_alike(const char *key, const DataSources *sources, bool for_eval,
-                          bool is_corpus, Error *err)
+static Status holds_corpus(const DataSources *sources, int index, bool for_eval, bool *out,
+                           Error *err)
+{
+    return sources_blame(sources, index,
+                         source_is_corpus(&sources->items[index], for_eval, out, err), err);
+}
+
+static Status check_alike(const DataSources *sources, bool for_eval, bool is_corpus, Error *err)
 {
     for (int i = !for_eval; i < sources->n; i++) {
         bool own;
-        TRY(source_is_corpus(&sources->items[i], for_eval, &own, err));
+        TRY(holds_corpus(sources, i, for_eval, &own, err));
         if (own != is_corpus)
             return bad_input(
                 err,
                 "%s.%d holds %s, and data.train.0 does not; distill takes either kind, "
                 "but not both at once",
-                key, i, own ? "plain text or tokens" : "prompts or conversations");
+                sources->key, i, own ? "plain text or tokens" : "prompts or conversations");
     }
     return OK;
 }
@@ -34,9 +40,9 @@ Status run_reads_corpus(const Config *config, bool *out, Error *err)
     *out = config->algorithm == ALGORITHM_PRETRAIN || config->algorithm == ALGORITHM_MLM;
     if (config->algorithm != ALGORITHM_DISTILL)
         return OK;
-    TRY(source_is_corpus(&config->data.train.items[0], false, out, err));
-    TRY(check_alike("data.train", &config->data.train, false, *out, err));
-    TRY(check_alike("data.eval", &config->data.eval, true, *out, err));
+    TRY(holds_corpus(&config->data.train, 0, false, out, err));
+    TRY(check_alike(&config->data.train, false, *out, err));
+    TRY(check_alike(&config->data.eval, true, *out, err));
     if (!*out && window_setting(&config->pretrain))
         return bad_input(err, "pretrain.%s is for plain text, and data.train holds other rows",
                          window_setting(&config->pretrain));

@@ -18,7 +18,7 @@ typedef struct {
 static const Reach REACHES[] = {
     {"?(*.)@(header|delimiter|quotes)", 1 << FILE_CSV | 1 << FILE_TSV, "CSV and TSV files"},
     {"?(*.)sample_by", 1 << FILE_TEXT, "text files"},
-    {"?(*.)@(field|fields.*|prompt_template)", ~0U, "files of rows"},
+    {"?(*.)@(format|field|fields.*|prompt_template)", ~0U, "files of rows"},
 };
 
 /* NULL for any other key, and for one that has its default. */
@@ -33,7 +33,9 @@ static const Reach *reach_of(const Key *key, const Config *config)
 
 static Status refuse_key(const char *name, const char *files, Error *err)
 {
-    return bad_input(err, "%s applies only to %s, and its data has none; leave it out, or set it to null", name, files);
+    return bad_input(
+        err, "%s applies only to %s, and its data has none; leave it out, or set it to null", name,
+        files);
 }
 
 static Formats format_of(const char *path, const ReadOptions *reading)
@@ -70,11 +72,10 @@ static void judge_source(json_t *verdicts, const KeyTable *keys, const Key *list
     }
 }
 
-static void judge_sources(json_t *verdicts, const KeyTable *table, const char *name,
+static void judge_sources(json_t *verdicts, const KeyTable *table, const DataSources *sources,
                           const Dataset *data, const Config *config)
 {
-    const Key *list = key_find(table, name);
-    const DataSources *sources = field_of(list, config);
+    const Key *list = key_find(table, sources->key);
     for (int i = 0; i < sources->n; i++) {
         KeyTable *keys = item_table(table, list, config, i);
         judge_source(verdicts, keys, list, i,
@@ -87,9 +88,9 @@ Status check_file_keys(const RunInputs *in, const Config *config, Error *err)
 {
     KeyTable *table = key_table_create(KEYS_RUN);
     json_t *verdicts = json_object(), *verdict;
-    judge_sources(verdicts, table, "data.train", &in->train, config);
-    judge_sources(verdicts, table, "data.eval", &in->eval, config);
-    judge_sources(verdicts, table, "data.lm", &in->lm, config);
+    judge_sources(verdicts, table, &config->data.train, &in->train, config);
+    judge_sources(verdicts, table, &config->data.eval, &in->eval, config);
+    judge_sources(verdicts, table, &config->data.lm, &in->lm, config);
     Status status = OK;
     const char *name;
     json_object_foreach(verdicts, name, verdict)
@@ -104,10 +105,7 @@ Status check_file_keys(const RunInputs *in, const Config *config, Error *err)
 
 Status check_input_keys(const Config *config, const char *input, bool has_tokens, Error *err)
 {
-    const ReadOptions *reading = &config->data.reading;
-    if (!input && reading->format)
-        return refuse_key("format", "files of rows", err);
-    Formats formats = input && !has_tokens ? format_of(input, reading) : 0;
+    Formats formats = input && !has_tokens ? format_of(input, &config->data.reading) : 0;
     KeyTable *table = key_table_create(KEYS_TOKENIZE);
     Status status = OK;
     for (const Key *key = table->keys; key < table->keys + table->n && status == OK; key++) {

@@ -4,5 +4,6 @@
 #include "actors/inputs/inputs.h"
 
 Status check_file_keys(const RunInputs *in, const Config *config, Error *err);
-/* The same for a command's --input, which may be NULL. */
+/* The same for a command's --input, which may be NULL. `has_tokens` if it names Megatron's files.
+ */
 Status check_input_keys(const Config *config, const char *input, bool has_tokens, Error *err);

@@ -199,13 +199,13 @@ static bool has_pipe(const DataPart *part)
     return false;
 }
 
-static Status add_data(Builder *b, const char *key, const Dataset *data, const DataSources *sources,
-                       bool is_cut, Error *err)
+static Status add_data(Builder *b, const Dataset *data, const DataSources *sources, bool is_cut,
+                       Error *err)
 {
     for (int i = 0; i < data->n_parts; i++) {
         const DataPart *part = &data->parts[i];
         char place[64];
-        snprintf(place, sizeof place, "%s.%d", key, i);
+        snprintf(place, sizeof place, "%s.%d", sources->key, i);
         bool is_limited = is_cut || (!data->maker.state && part->n == sources->items[i].max_rows);
         if (is_limited || has_pipe(part))
             TRY(add_rows(b, place, data, part, err));
@@ -249,10 +249,10 @@ static Status fill(Builder *b, const RunInputs *in, const Config *config, Error 
 {
     const DataConfig *data = &config->data;
     TRY(add_models(b, in, config, err));
-    TRY(add_data(b, "data.train", &in->train, &data->train, false, err));
-    TRY(add_data(b, "data.eval", &in->eval, &data->eval,
-                 data->split || in->eval.n == config->eval.max_rows, err));
-    TRY(add_data(b, "data.lm", &in->lm, &data->lm, false, err));
+    TRY(add_data(b, &in->train, &data->train, false, err));
+    TRY(add_data(b, &in->eval, &data->eval, data->split || in->eval.n == config->eval.max_rows,
+                 err));
+    TRY(add_data(b, &in->lm, &data->lm, false, err));
     if (data->format.chat_template)
         add_paths(b, "data.chat_template", &data->format.chat_template, 1);
     for (int i = 0; i < reward_count(&config->reward); i++)

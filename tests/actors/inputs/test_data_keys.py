@@ -42,6 +42,7 @@ def check(troupe, folder):
         ("data.train=a.csv data.format=text data.quotes=false", "data.quotes"),
         ("data.train=[a.csv,a.txt] data.train.1.header=false", "data.train.1.header"),
         ("data.train=a.csv data.eval=a.txt data.eval.quotes=true", "data.eval.0.quotes"),
+        ("data.train=tokens algorithm=pretrain data.format=text", "data.format"),
         ("data.train=tokens algorithm=pretrain data.fields.text=body", "data.fields.text"),
         ("data.train=tokens algorithm=pretrain data.prompt_template=a{b}", "data.prompt_template"),
     ],
@@ -82,3 +83,20 @@ def test_an_unused_field_is_named(check):
         "data.train=a.jsonl algorithm=pretrain data.prompt_template=a{text} data.fields.text=text"
     )
     assert "data.fields.text is not used" in check(keys, status=0)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ("data.train=b.jsonl", "data.train: b.jsonl"),
+        ("data.train=a.jsonl data.eval=b.jsonl", "data.eval: b.jsonl"),
+        ("data.train=[a.jsonl,b.jsonl]", "data.train.1: b.jsonl"),
+        ("data.train=[a.txt,b.txt] algorithm=pretrain", "data.train.1: b.txt"),
+        ("data.train=a.txt data.eval=b.txt algorithm=pretrain", "data.eval: b.txt"),
+        ("data.train=b.txt algorithm=distill reference.model=teacher", "data.train: b.txt"),
+        ("data.train.chosen=b data.train.rejected=c algorithm=dpo", "data.train: cannot read b"),
+        ("data.train=a.jsonl data.chat_template=b.jinja", "chat_template: b.jinja"),
+    ],
+)
+def test_a_missing_file_names_its_key(check, keys, message):
+    assert message in check(keys, status=2)
