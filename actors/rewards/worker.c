@@ -12,7 +12,7 @@
 #include "actors/rewards/process.h"
 #include "base/log.h"
 #include "base/memory.h"
-#include "engines/data/jsonl.h"
+#include "engines/data/json_values.h"
 
 enum { POLL_MILLISECONDS = 20, TAIL_BYTES = 1000 };
 static const double IMPORT_SECONDS = 600, EXIT_SECONDS = 2;

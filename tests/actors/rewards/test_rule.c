@@ -5,7 +5,7 @@
 #include "base/files.h"
 #include "base/memory.h"
 #include "base/random.h"
-#include "engines/data/jsonl.h"
+#include "engines/data/row_reader.h"
 #include "tests/unit.h"
 
 static Text borrowed(const char *string)
