@@ -7,7 +7,7 @@ epochs: 1
 batch_size: 32
 
 data:
-  header: false
+  header: false  # For rows that are no table, pass data.header=null.
 
 policy:
   model: distilbert/distilbert-base-uncased
