@@ -273,11 +273,25 @@ Status http_send(Http *http, const HttpRequest *request, Error *err)
     return status;
 }
 
+static bool status_may_pass(long status)
+{
+    return status == 408 || status == 429 || (status >= 500 && status != 501);
+}
+
+/* A proxy's refusal of a tunnel, or 0. libcurl reports it as a failure to connect or to receive. */
+static long proxy_refusal(const Http *http)
+{
+    long status = 0;
+    curl_easy_getinfo(http->curl, CURLINFO_HTTP_CONNECTCODE, &status);
+    return status >= 400 ? status : 0;
+}
+
 bool http_may_pass(const Http *http)
 {
-    long status = http_status(http);
+    if (proxy_refusal(http))
+        return status_may_pass(proxy_refusal(http));
     switch (http->result) {
-    case CURLE_OK: return status == 408 || status == 429 || (status >= 500 && status != 501);
+    case CURLE_OK: return status_may_pass(http_status(http));
     case CURLE_URL_MALFORMAT:
     case CURLE_UNSUPPORTED_PROTOCOL: /* Also a port that speaks no HTTP. */
     case CURLE_PEER_FAILED_VERIFICATION:
@@ -289,6 +303,8 @@ bool http_may_pass(const Http *http)
 
 const char *http_advice(const Http *http)
 {
+    if (proxy_refusal(http) || http_status(http) == 407)
+        return "the proxy refused; check http_proxy and https_proxy, or list the host in no_proxy";
     switch (http->result) {
     case CURLE_COULDNT_RESOLVE_HOST: return "check the host's name and this machine's network";
     case CURLE_COULDNT_RESOLVE_PROXY: return "check http_proxy and https_proxy";

@@ -24,8 +24,8 @@ typedef struct {
     void *context;
 
     const char *user; /* Makes the token a password for Basic authentication. */
-    const char *const
-        *headers;              /* "Name: value", up to a NULL. They go only where the token does. */
+    /* "Name: value", up to a NULL. They go only where the token does. */
+    const char *const *headers;
     const Text *body;          /* Makes this a POST. Only a 307 or 308 on the host redirects it. */
     bool put;                  /* Or a PUT. */
     Text *reply;               /* In place of a sink: becomes the body, whatever the status. */

@@ -25,6 +25,9 @@ double http_retry_after(const Http *http)
 {
     if (rate_limit_reset(http) >= 0)
         return fmin(rate_limit_reset(http), LONGEST_RETRY_AFTER);
+    const char *finer = http_header(http, "retry-after-ms"); /* OpenAI's. */
+    if (finer && isdigit((unsigned char)*finer))
+        return fmin(strtod(finer, NULL) / 1000, LONGEST_RETRY_AFTER);
     const char *asked = http_header(http, "retry-after");
     if (asked && isdigit((unsigned char)*asked))
         return fmin(strtod(asked, NULL), LONGEST_RETRY_AFTER);

@@ -1,6 +1,6 @@
 #include "protocol/url.h"
 
-#include <ctype.h>
+#include <curl/curl.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -37,9 +37,7 @@ bool url_is_loopback(const char *url)
 
 char *url_escape(const char *text)
 {
-    Text escaped = text_from("", 0);
-    for (const unsigned char *at = (const unsigned char *)text; *at; at++)
-        text_appendf(&escaped,
-                     (*at < 0x80 && isalnum(*at)) || strchr("-._~", *at) ? "%c" : "%%%02X", *at);
-    return escaped.data;
+    char *escaped = curl_easy_escape(NULL, text, 0), *copy = string_copy(escaped);
+    curl_free(escaped);
+    return copy;
 }
