@@ -40,12 +40,10 @@ Status archive_read_finite(const Archive *archive, int index, size_t first, size
 Status archive_check_shape(const Archive *archive, int index, TensorInfo wanted, const char *reason,
                            Error *err);
 
-/* Streams F32 tensors to folder/model.safetensors: list them all, then append their elements in
- * that order, in pieces of any size. */
+/* Streams tensors to a file: list them all, then append their elements in that order, in pieces of
+ * any size. */
 typedef struct ArchiveWriter ArchiveWriter;
 
-Status archive_writer_open(ArchiveWriter **out, const char *folder, const TensorInfo *tensors,
-                           int n_tensors, Error *err);
 /* With BF16 or F16, appending rounds, and refuses a value that is too large for the type. */
 Status archive_writer_open_file(ArchiveWriter **out, Path path, DType dtype,
                                 const TensorInfo *tensors, int n_tensors, Error *err);

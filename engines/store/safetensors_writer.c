@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include "base/files.h"
+#include "base/json.h"
 #include "base/memory.h"
 #include "engines/store/halves.h"
-#include "engines/store/layout.h"
 #include "engines/store/safetensors.h"
 
 struct ArchiveWriter {
@@ -55,13 +55,6 @@ static Status write_header(ArchiveWriter *writer, const TensorInfo *tensors, int
                    fprintf(writer->file, "%-*s", (int)length, text) > 0;
     free(text);
     return written ? OK : write_failure(writer, err);
-}
-
-Status archive_writer_open(ArchiveWriter **out, const char *folder, const TensorInfo *tensors,
-                           int n_tensors, Error *err)
-{
-    return archive_writer_open_file(out, path_join(folder, WEIGHTS_FILE), F32, tensors, n_tensors,
-                                    err);
 }
 
 Status archive_writer_open_file(ArchiveWriter **out, Path path, DType dtype,

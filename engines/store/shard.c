@@ -1,6 +1,7 @@
 #include "engines/store/shard.h"
 
 #include <assert.h>
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -59,7 +60,8 @@ static Status read_header(Shard *shard, uint64_t file_size, Error *err)
     TRY(read_at(shard->fd, 0, MAX(MIN(file_size, sizeof start - 1), sizeof length + 1), start,
                 err));
     memcpy(&length, start, sizeof length);
-    if (length > MAX_HEADER_BYTES || start[sizeof length] != '{')
+    char first = start[sizeof length]; /* Some writers align the elements by leading spaces. */
+    if (length > MAX_HEADER_BYTES || !(first == '{' || isspace((unsigned char)first)))
         return refuse_format(start, err);
     shard->data_start = sizeof length + length;
     if (shard->data_start > file_size)
@@ -74,6 +76,8 @@ static Status read_header(Shard *shard, uint64_t file_size, Error *err)
         shard->header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &problem);
     if (status == OK && !shard->header)
         status = bad_input(err, "the header is damaged (%s)" GET_AGAIN, problem.text);
+    if (status == OK && !json_is_object(shard->header))
+        status = refuse_format(start, err);
     free(text);
     return status;
 }

@@ -73,7 +73,8 @@ static void written_tensors_come_back(void **state)
         written[i] = (uint32_t)random_bits(1, i);
 
     ArchiveWriter *writer;
-    assert_ok(archive_writer_open(&writer, scratch.text, tensors, LENGTH(tensors), &err));
+    assert_ok(archive_writer_open_file(&writer, path_join(scratch.text, WEIGHTS_FILE), F32, tensors,
+                                       LENGTH(tensors), &err));
     for (size_t at = 0, n; at < TOTAL; at += n) {
         n = MIN(TOTAL - at, 1 + random_bits(2, at) % 3000);
         assert_ok(archive_writer_append(writer, (const float *)written + at, n, &err));
@@ -102,11 +103,14 @@ static void an_abandoned_write_leaves_nothing(void **state)
 {
     (void)state;
     ArchiveWriter *writer;
-    assert_ok(archive_writer_open(&writer, scratch.text, &(TensorInfo){"a", 1, {8}}, 1, &err));
+    assert_ok(archive_writer_open_file(&writer, path_join(scratch.text, WEIGHTS_FILE), F32,
+                                       &(TensorInfo){"a", 1, {8}}, 1, &err));
     assert_ok(archive_writer_append(writer, SOME, 4, &err));
     archive_writer_close(writer);
     assert_int_equal(rmdir(scratch.text), 0);
-    assert_int_equal(archive_writer_open(&writer, scratch.text, NULL, 0, &err), FAILED);
+    assert_int_equal(archive_writer_open_file(&writer, path_join(scratch.text, WEIGHTS_FILE), F32,
+                                              NULL, 0, &err),
+                     FAILED);
 }
 
 /* IEEE 754's definition, for a 16-bit format. */
@@ -219,12 +223,20 @@ static void damaged_headers_are_refused(void **state)
         {"{'a':7}", "dtype"},
         {"{'a':", "header is damaged"},
         {"[]", "not a safetensors file"},
+        {" []", "not a safetensors file"},
     };
     for (size_t i = 0; i < LENGTH(cases); i++) {
         put_tensors(WEIGHTS_FILE, cases[i][0], SOME, 12);
         assert_refused(open_scratch(), cases[i][1]);
         assert_non_null(strstr(err.message, WEIGHTS_FILE));
     }
+}
+
+static void a_header_may_be_padded_at_either_end(void **state UNUSED)
+{
+    put_tensors(WEIGHTS_FILE, "\t\n {" TENSOR("a", "F32", "", 0, 4) "}\r ", SOME, 4);
+    assert_ok(open_scratch());
+    assert_true(first_of("a") == 1);
 }
 
 static void cut_or_altered_files_never_overrun(void **state)
@@ -304,6 +316,7 @@ int main(void)
         cmocka_unit_test(narrowing_takes_the_nearest_half_and_ties_to_even),
         SCRATCH_TEST(other_types_are_listed_but_not_read),
         SCRATCH_TEST(damaged_headers_are_refused),
+        SCRATCH_TEST(a_header_may_be_padded_at_either_end),
         SCRATCH_TEST(cut_or_altered_files_never_overrun),
         SCRATCH_TEST(other_formats_are_named),
         SCRATCH_TEST(shards_are_joined_and_checked),
