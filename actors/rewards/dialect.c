@@ -92,22 +92,22 @@ bool dialect_batches(const Dialect *d, const json_t *question)
 }
 
 /* SGLang applies no template, so a chat keeps the policy's. */
-static const char *default_text(const Dialect *d, const json_t *question)
+static bool sends_query(const Dialect *d, const json_t *question)
 {
     ServiceProtocol protocol = d->source->protocol;
     bool is_chat = json_is_true(json_object_get(question, "is_chat"));
-    return protocol == PROTOCOL_OPENRLHF || (protocol == PROTOCOL_SGLANG && is_chat) ? "{query}"
-                                                                                     : "{text}";
+    return !d->source->template &&
+           (protocol == PROTOCOL_OPENRLHF || (protocol == PROTOCOL_SGLANG && is_chat));
 }
 
 static Status add_texts(const Dialect *d, const json_t *questions, json_t *texts, Error *err)
 {
     for (size_t i = 0; i < json_array_size(questions); i++) {
         const json_t *question = json_array_get(questions, i);
-        const char *template = d->source->template;
+        const char *template = d->source->template,
+                   *usual = sends_query(d, question) ? "{query}" : "{text}";
         json_t *text;
-        if (template_fill_text(template ? template : default_text(d, question), question, &text,
-                               err))
+        if (template_fill_text(template ? template : usual, question, &text, err))
             return error_wrap(BAD_INPUT, err, "template");
         /* TEI reads ["a", "b"] as one pair of texts. */
         json_array_append_new(texts,
@@ -134,7 +134,10 @@ static json_t *usual_body(const Dialect *d, const json_t *questions, json_t *tex
                          sends_messages(d, first) ? "messages" : "input",
                          sends_messages(d, first) ? json_object_get(first, "messages") : texts,
                          "use_activation", false);
-    case PROTOCOL_SGLANG: return json_pack("{ss* sO}", "model", model, "text", texts);
+    case PROTOCOL_SGLANG: /* Its tokenizer would put a second BOS before the query's. */
+        return json_pack("{ss* sO so*}", "model", model, "text", texts,
+                         "embedding_add_special_tokens",
+                         sends_query(d, first) ? json_false() : NULL);
     case PROTOCOL_TEI:
         return json_pack("{sO sb sb}", "inputs", texts, "raw_scores", 1, "truncate", 1);
     case PROTOCOL_OPENAI:

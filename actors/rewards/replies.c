@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "actors/rewards/answer.h"
+#include "base/memory.h"
 
 static Status check_count(const json_t *list, const char *name, int n, Error *err)
 {
@@ -140,6 +141,19 @@ static RegexMatch last_line(const char *words, size_t length)
     return (RegexMatch){true, newline ? (size_t)(newline + 1 - words) : 0, length};
 }
 
+/* OpenAI's, vLLM's and SGLang's names for an answer that is not whole. Servers have too many names
+ * for one that is. */
+static bool is_cut_off(const char *finish_reason)
+{
+    static const char *const REASONS[] = {
+        "length", "content_filter", "tool_calls", "function_call",
+        "abort",  "error",          "repetition", "server_interrupted"};
+    for (size_t i = 0; i < LENGTH(REASONS); i++)
+        if (string_is(finish_reason, REASONS[i]))
+            return true;
+    return false;
+}
+
 Status read_judge(const Reply *reply, const Regex *pattern, Error *err)
 {
     const json_t *choice = json_array_get(json_object_get(reply->body, "choices"), 0);
@@ -155,9 +169,15 @@ Status read_judge(const Reply *reply, const Regex *pattern, Error *err)
         TRY(regex_last_capture(pattern, words, length, &place, err));
     double score = place.found ? sole_number(words + place.start, place.end - place.start) : NAN;
     const char *finish = json_member_string(choice, "finish_reason");
+    const json_t *refusal = json_object_get(message, "refusal");
     size_t shown = length > 200 ? length - 200 : 0;
-    if (string_is(finish, "length") || string_is(finish, "content_filter")) {
+    if (is_cut_off(finish)) {
         reply->answers[0] = answer_failure("the judge was cut off (finish_reason: %s)", finish);
+    } else if (json_string_length(refusal)) {
+        reply->answers[0] = answer_failure("the judge refused: %s", excerpt_of_json(refusal).text);
+    } else if (!length) {
+        reply->answers[0] = answer_failure("the judge's `content` holds no text: %s",
+                                           excerpt_of_json(message).text);
     } else if (!isfinite(score)) {
         reply->answers[0] = answer_failure("%s no single number; the judge ended with: %s",
                                            pattern ? "`pattern` finds" : "the last line holds",

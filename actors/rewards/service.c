@@ -57,14 +57,24 @@ static Excerpt gist_of(const Text *reply)
     return gist;
 }
 
+/* As in OpenAI's client, a conflict may pass too, and the server may overrule either. */
+static bool is_worth_retrying(const Http *http)
+{
+    const char *hint = http_status(http) >= 400 ? http_header(http, "x-should-retry") : NULL;
+    if (string_is(hint, "true") || string_is(hint, "false"))
+        return string_is(hint, "true");
+    return http_may_pass(http) || http_status(http) == 409;
+}
+
 static Outcome classify_failure(const Http *http)
 {
     long status = http_status(http);
-    if (status == 429)
-        return THROTTLED;
-    if (http_may_pass(http))
-        return status == 500 || status / 100 == 2 ? FAULTED : UNAVAILABLE;
-    if (status == 400 || status == 413 || status == 422 || status == 424)
+    bool is_of_this_call = status == 409 || status == 500;
+    if (is_worth_retrying(http))
+        return status == 429                          ? THROTTLED
+               : is_of_this_call || status / 100 == 2 ? FAULTED
+                                                      : UNAVAILABLE;
+    if (is_of_this_call || status == 400 || status == 413 || status == 422 || status == 424)
         return REJECTED;
     return status / 100 == 2 ? MALFORMED : REFUSED;
 }

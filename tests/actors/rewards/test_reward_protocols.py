@@ -59,6 +59,8 @@ def test_sglang(commands):
     reply = [{"embedding": [4.25], "meta_info": {"prompt_tokens": 9}}]
     body, sample, _ = exchange(commands, {"protocol": "sglang"}, reply)
     assert body == {"text": [ODD + sample["response"]]} and sample["reward"] == 4.25
+    body, sample, _ = exchange(commands, {"protocol": "sglang"}, reply, {"prompt": CHAT})
+    assert body["embedding_add_special_tokens"] is False and body["text"][0].endswith("<eos>")
     reward = {"protocol": "sglang", "template": "<u>{prompt}<a>{response}"}
     body, sample, _ = exchange(commands, reward, reply, {"prompt": CHAT})
     assert body == {"text": ["<u>the cat<a>" + sample["response"]]}

@@ -55,6 +55,19 @@ def test_passing_faults_leave_the_weights_of_a_clean_run(commands):
     assert len({request.port for request in calm.requests}) <= 2
 
 
+def test_retries_follow_the_rules_of_openais_client(commands):
+    soon = {"Retry-After": "300", "retry-after-ms": "1"}
+    faults = {
+        1: Raw(409, "", soon),
+        2: Raw(404, "", soon | {"x-should-retry": "true"}),
+        4: Raw(500, "", {"x-should-retry": "false"}),
+    }
+    with RewardServer(faults=faults) as server:
+        reward = {"url": server.url, "batch_size": 1, "concurrency": 1}
+        run = commands.train(ROWS, settings(reward, steps=1))
+    assert len(server.requests) == 1 + 6 + 2 and run.series("train/reward_failed") == [1]
+
+
 @pytest.mark.parametrize("as_date", [False, True])
 def test_retry_after_holds_back_every_call(commands, as_date):
     until = []
