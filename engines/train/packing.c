@@ -45,6 +45,7 @@ static void add_rows(MicroBatches *micro, const Sample *sample, int first, int e
     const Architecture *shape = &micro->model->shape;
     const Tokens *starts = &sample->documents;
     int document = 0, n_prompt = sample->prompt.n;
+    bool drops = model_has_dropout(micro->model);
     for (int at = first; at < end; at++) {
         while (document < starts->n && starts->ids[document] <= at)
             document++;
@@ -56,7 +57,7 @@ static void add_rows(MicroBatches *micro, const Sample *sample, int first, int e
                      : at == n_prompt                        ? shape->decoder_start
                                                              : token_at(sample, at - 1);
         add_row(micro, id, sample->second_segment && at >= sample->second_segment,
-                random_bits(sample->key, (uint64_t)at));
+                drops ? random_bits(sample->key, (uint64_t)at) : 0);
         packed->positions.ids[packed->ids.n - 1] = sample->resets_positions ? at - start : at;
     }
 }
@@ -109,30 +110,51 @@ static void add_padding_row(MicroBatches *micro)
     micro->packed.uses.ids[micro->packed.uses.n - 1] = 0;
 }
 
-/* With tokens that stand alone, and outputs that get no gradient. */
-static void pad(MicroBatches *micro)
+/* With tokens that stand alone; at least one if `needs_one`. */
+static void pad_prompts(MicroBatches *micro, int reply_rows, bool needs_one)
 {
     Packed *packed = &micro->packed;
     int ranks = micro->model->mesh->sequence.size;
-    micro->n_outputs = packed->outputs.n;
-    int replies = micro->model->shape.encoder_blocks ? packed_reply_rows(packed) : 0;
-    int missing =
-        micro->model->shape.encoder_blocks ? ROUND_UP(MAX(replies, 1), ranks) - replies : 0;
-    for (bool needs_prompt = missing;
-         needs_prompt || !packed->ids.n || (packed->ids.n - replies) % ranks;
-         needs_prompt = false) {
+    for (; needs_one || !packed->ids.n || (packed->ids.n - reply_rows) % ranks; needs_one = false) {
         packed_open_span(packed, 0, 0);
         add_padding_row(micro);
     }
+}
+
+/* With one reply to the last row, which is a prompt of padding. */
+static void pad_replies(MicroBatches *micro, int missing)
+{
     if (missing)
-        packed_open_reply(packed, 1, packed->ids.n - 1);
+        packed_open_reply(&micro->packed, 1, micro->packed.ids.n - 1);
     for (int i = 0; i < missing; i++)
         add_padding_row(micro);
-    for (int row = packed->outputs.n ? packed->outputs.ids[0] : packed->ids.n - 1;
-         !packed->outputs.n || packed->outputs.n % ranks;) {
+}
+
+/* With outputs that get no gradient. */
+static void pad_outputs(MicroBatches *micro)
+{
+    Packed *packed = &micro->packed;
+    int ranks = micro->model->mesh->sequence.size;
+    int row = packed->outputs.n ? packed->outputs.ids[0] : packed->ids.n - 1;
+    micro->n_outputs = packed->outputs.n;
+    while (!packed->outputs.n || packed->outputs.n % ranks) {
         tokens_push(&packed->outputs, row);
         tokens_push(&micro->targets, 0);
     }
+}
+
+/* Until rows and outputs divide among the sequence ranks. An encoder's rows and its decoder's
+ * must each divide. */
+static void pad(MicroBatches *micro)
+{
+    int ranks = micro->model->mesh->sequence.size, reply_rows = 0, missing = 0;
+    if (micro->model->shape.encoder_blocks) {
+        reply_rows = packed_reply_rows(&micro->packed);
+        missing = ROUND_UP(MAX(reply_rows, 1), ranks) - reply_rows;
+    }
+    pad_prompts(micro, reply_rows, missing > 0);
+    pad_replies(micro, missing);
+    pad_outputs(micro);
 }
 
 void pack_samples(MicroBatches *micro)
