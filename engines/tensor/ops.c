@@ -4,12 +4,9 @@
 
 static void gather_backward(Pass *pass, const Node *node)
 {
-    Gradient dtable = pass_gradient(pass, node->in[0]);
-    if (!dtable.tensor.size)
-        return;
-    if (!dtable.accumulate)
-        LAUNCH(pass->device, zero, dtable.tensor);
-    LAUNCH(pass->device, gather_backward, dtable.tensor, node->out->grad, node->saved);
+    Tensor dtable = pass_gradient_to_add_to(pass, node->in[0]);
+    if (dtable.size)
+        LAUNCH(pass->device, gather_backward, dtable, node->out->grad, node->saved);
 }
 
 static void gather_into(Pass *pass, Var *y, Var *table, Tensor ids, bool accumulate)

@@ -219,3 +219,11 @@ Tensor pass_sole_gradient(Pass *pass, Var *var)
     assert(!gradient.accumulate);
     return gradient.tensor;
 }
+
+Tensor pass_gradient_to_add_to(Pass *pass, Var *var)
+{
+    Gradient gradient = pass_gradient(pass, var);
+    if (gradient.tensor.size && !gradient.accumulate)
+        LAUNCH(pass->device, zero, gradient.tensor);
+    return gradient.tensor;
+}

@@ -47,10 +47,8 @@ typedef struct {
     void *context;
 } EdgeWatcher;
 
-enum {
-    REPLAY_ARENA = 2,
-    SCRATCH_ARENAS
-}; /* It holds the activations of a block that runs again. */
+/* The third holds the activations of a block that runs again. */
+enum { REPLAY_ARENA = 2, SCRATCH_ARENAS };
 
 struct Pass {
     Device *device;
@@ -108,6 +106,8 @@ void pass_record(Pass *pass, Node node);
 Gradient pass_gradient(Pass *pass, Var *var);
 /* For kernels that cannot accumulate: their input has this one consumer. */
 Tensor pass_sole_gradient(Pass *pass, Var *var);
+/* For kernels that can only accumulate: zeros, unless it has been written. */
+Tensor pass_gradient_to_add_to(Pass *pass, Var *var);
 
 static inline Tensor value_of(const Var *var)
 {

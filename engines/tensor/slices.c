@@ -2,17 +2,9 @@
 
 #include "engines/tensor/ops.h"
 
-static Tensor gradient_to_add_to(Pass *pass, Var *x)
-{
-    Gradient dx = pass_gradient(pass, x);
-    if (!dx.accumulate)
-        LAUNCH(pass->device, zero, dx.tensor);
-    return dx.tensor;
-}
-
 static void take_rows_backward(Pass *pass, const Node *node)
 {
-    Tensor dx = gradient_to_add_to(pass, node->in[0]);
+    Tensor dx = pass_gradient_to_add_to(pass, node->in[0]);
     LAUNCH(pass->device, add, tensor_rows(dx, node->rows.first, node->rows.count), node->out->grad);
 }
 
