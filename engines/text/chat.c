@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "engines/text/options.h"
 
 json_t *message_create(const char *role, Slice content)
 {
@@ -17,8 +18,7 @@ bool message_is_from(const json_t *message, const char *role)
 
 Slice message_content(const json_t *message)
 {
-    const json_t *text = json_object_get(message, "content");
-    return (Slice){json_is_string(text) ? json_string_value(text) : "", json_string_length(text)};
+    return json_slice(json_object_get(message, "content"));
 }
 
 json_t *last_message(const json_t *messages)

@@ -66,8 +66,7 @@ static void read_setting(Variant *variant, const char *folder, const json_t *sou
     Path where = path_join(folder, "tokenizer_config.json: chat_template");
     variant->exists = source;
     if (json_is_string(source))
-        compile(variant, where.text,
-                (Slice){json_string_value(source), json_string_length(source)});
+        compile(variant, where.text, json_slice(source));
     else
         error_set(&variant->problem,
                   "%s is neither a string nor a list with a template named \"default\"; give a "

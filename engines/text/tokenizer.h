@@ -72,3 +72,4 @@ uint64_t tokenizer_fingerprint(const Tokenizer *tokenizer);
 
 /* Copies the files that make up the tokenizer, its chat template included. */
 Status tokenizer_copy_files(const char *from_folder, const char *to_folder, Error *err);
+Status tokenizer_set_pad_token(const char *folder, Slice token, Error *err); /* In such a copy. */

@@ -1,61 +1,9 @@
 #include "engines/text/unicode.h"
 
 #include <assert.h>
-#include <string.h>
 #include <utf8proc.h>
 
 #include "base/memory.h"
-
-Slice slice_of(const Text *text)
-{
-    return (Slice){text->data ? text->data : "", text->length};
-}
-
-Slice slice_from(const char *string)
-{
-    return (Slice){string, strlen(string)};
-}
-
-Slice slice_part(Slice slice, size_t start, size_t end)
-{
-    assert(start <= end && end <= slice.length);
-    return (Slice){slice.bytes + start, end - start};
-}
-
-bool slice_starts_with(Slice slice, Slice prefix)
-{
-    return slice.length >= prefix.length && memcmp(slice.bytes, prefix.bytes, prefix.length) == 0;
-}
-
-bool slice_ends_with(Slice slice, Slice suffix)
-{
-    return slice.length >= suffix.length &&
-           slice_starts_with(slice_part(slice, slice.length - suffix.length, slice.length), suffix);
-}
-
-const char *slice_find(Slice slice, Slice part)
-{
-    return memmem(slice.bytes, slice.length, part.bytes, part.length);
-}
-
-size_t slice_shared_length(Slice a, Slice b)
-{
-    size_t n = 0;
-    while (n < a.length && n < b.length && a.bytes[n] == b.bytes[n])
-        n++;
-    return n;
-}
-
-Slice slice_trimmed(Slice text)
-{
-    text.length = skip_spaces_back(text, text.length);
-    return slice_part(text, skip_spaces(text, 0), text.length);
-}
-
-void slice_append(Text *out, Slice slice)
-{
-    text_append(out, slice.bytes, slice.length);
-}
 
 /* The character's size, or a negative number if it is invalid. */
 static utf8proc_ssize_t read_char(Slice text, size_t at, int32_t *code)
@@ -130,6 +78,12 @@ size_t skip_spaces_back(Slice text, size_t at)
     for (size_t previous = at; at > 0 && char_is_space(utf8_previous(text, &previous));)
         at = previous;
     return at;
+}
+
+Slice slice_trimmed(Slice text)
+{
+    text.length = skip_spaces_back(text, text.length);
+    return slice_part(text, skip_spaces(text, 0), text.length);
 }
 
 static bool in_categories(int32_t code, utf8proc_category_t first, utf8proc_category_t last)

@@ -3,23 +3,7 @@
 
 #include <stdint.h>
 
-#include "base/text.h"
-
-/* Borrowed bytes. */
-typedef struct {
-    const char *bytes;
-    size_t length;
-} Slice;
-
-Slice slice_of(const Text *text);
-Slice slice_from(const char *string);
-Slice slice_part(Slice slice, size_t start, size_t end);
-bool slice_starts_with(Slice slice, Slice prefix);
-bool slice_ends_with(Slice slice, Slice suffix);
-const char *slice_find(Slice slice, Slice part); /* NULL if it is absent. */
-size_t slice_shared_length(Slice a, Slice b);    /* Of the start that both have. */
-Slice slice_trimmed(Slice text);                 /* Without white space at either end. */
-void slice_append(Text *out, Slice slice);
+#include "engines/text/slice.h"
 
 size_t utf8_valid_length(Slice text); /* Where the first invalid byte is, or the length. */
 /* The character after or before *at, which moves across it. */
@@ -32,6 +16,7 @@ void utf8_append_lowercase(Text *out, int32_t code);
 /* The far end of the white space that starts, or ends, at `at`. */
 size_t skip_spaces(Slice text, size_t at);
 size_t skip_spaces_back(Slice text, size_t at);
+Slice slice_trimmed(Slice text); /* Without white space at either end. */
 
 bool char_is_space(int32_t code);
 bool char_is_control(int32_t code); /* Also format and private-use characters. */

@@ -11,6 +11,30 @@
 
 enum { UNKNOWN_PENALTY = 10 }; /* Below the lowest score. */
 
+enum { HASH_BITS = 23 };
+
+/* Of some bytes and one more. */
+static uint64_t extended_hash(uint64_t hash, char byte)
+{
+    return (hash + (unsigned char)byte + 1) * 0x9E3779B97F4A7C15U;
+}
+
+static void mark_beginnings(Unigram *unigram, Slice token)
+{
+    uint64_t hash = 0;
+    for (size_t i = 0; i < token.length; i++) {
+        hash = extended_hash(hash, token.bytes[i]);
+        uint64_t bit = hash >> (64 - HASH_BITS);
+        unigram->beginnings[bit / 64] |= 1ULL << bit % 64;
+    }
+}
+
+static bool may_begin_token(const Unigram *unigram, uint64_t hash)
+{
+    uint64_t bit = hash >> (64 - HASH_BITS);
+    return unigram->beginnings[bit / 64] >> bit % 64 & 1;
+}
+
 /* `tokenizers` reads a number by rounding its digits, then dividing by a power of ten, so it can
  * miss the nearest double. That last bit decides between "aa" + "a" and "a" + "aa". */
 static double as_tokenizers_reads(double score)
@@ -36,7 +60,8 @@ Status unigram_load(WordModel *model, const json_t *options, Error *err)
     const json_t *entries = option_get(options, "vocab");
     size_t n = json_array_size(entries);
     Unigram *unigram = &model->unigram;
-    *unigram = (Unigram){NEW(double, n), .unknown = option_count(options, "unk_id", -1)};
+    *unigram = (Unigram){NEW(double, n), NEW(uint64_t, (1 << HASH_BITS) / 64),
+                         .unknown = option_count(options, "unk_id", -1)};
     if (unigram->unknown >= 0 && (size_t)unigram->unknown >= n)
         return bad_input(err, "'unk_id' is %d, but 'vocab' has %zu tokens", unigram->unknown, n);
     double lowest = INFINITY;
@@ -47,7 +72,7 @@ Status unigram_load(WordModel *model, const json_t *options, Error *err)
             return bad_input(err, "vocab[%zu] is not a token with its score", id);
         TRY(vocabulary_add(&model->vocabulary, json_slice(token), (int32_t)id, err));
         unigram->scores[id] = as_tokenizers_reads(json_number_value(score));
-        unigram->longest = MAX(unigram->longest, json_slice(token).length);
+        mark_beginnings(unigram, json_slice(token));
         lowest = MIN(lowest, unigram->scores[id]);
     }
     unigram->unknown_score = lowest - UNKNOWN_PENALTY;
@@ -73,13 +98,16 @@ static void find_endings(const WordModel *model, Slice word, Ending *endings)
     const Unigram *unigram = &model->unigram;
     for (size_t start = 0, second = 0; start < word.length; start = second) {
         utf8_next(word, &second);
-        for (size_t end = second;; utf8_next(word, &end)) {
+        uint64_t hash = 0;
+        for (size_t end = second, hashed = start;; utf8_next(word, &end)) {
+            while (hashed < end)
+                hash = extended_hash(hash, word.bytes[hashed++]);
             int32_t id = vocabulary_id(&model->vocabulary, slice_part(word, start, end));
             if (id >= 0)
                 offer(endings, start, end, id, unigram->scores[id]);
             else if (end == second)
                 offer(endings, start, end, unigram->unknown, unigram->unknown_score);
-            if (end == word.length || end - start >= unigram->longest)
+            if (end == word.length || !may_begin_token(unigram, hash))
                 break;
         }
     }

@@ -16,10 +16,7 @@ static uint32_t *find_slot(const Vocabulary *vocabulary, Slice text)
 {
     for (size_t at = XXH3_64bits(text.bytes, text.length);; at++) {
         uint32_t *slot = &vocabulary->slots[at & (vocabulary->n_slots - 1)];
-        if (!*slot)
-            return slot;
-        Slice held = entry_text(vocabulary, *slot);
-        if (held.length == text.length && slice_starts_with(held, text))
+        if (!*slot || slice_equals(entry_text(vocabulary, *slot), text))
             return slot;
     }
 }

@@ -209,6 +209,7 @@ void word_model_free(WordModel *model)
     vocabulary_free(&model->vocabulary);
     merges_free(&model->merges);
     free(model->unigram.scores);
+    free(model->unigram.beginnings);
     free(model->unknown);
     text_free(&model->prefix);
     text_free(&model->suffix);

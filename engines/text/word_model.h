@@ -6,10 +6,10 @@
 typedef struct WordModel WordModel;
 
 typedef struct {
-    double *scores; /* By id. */
+    double *scores;       /* By id. */
+    uint64_t *beginnings; /* A bit for the hash of each token's every prefix. */
     double unknown_score;
     int32_t unknown; /* -1 if there is none. */
-    size_t longest;  /* The bytes of the longest token. */
 } Unigram;
 
 struct WordModel {

@@ -151,16 +151,6 @@ Slice builder_slice(const Builder *builder)
     return (Slice){builder->bytes ? builder->bytes : "", builder->length};
 }
 
-bool slice_equals(Slice a, Slice b)
-{
-    return a.length == b.length && slice_starts_with(a, b);
-}
-
-bool slice_is(Slice slice, const char *string)
-{
-    return slice_equals(slice, slice_from(string));
-}
-
 bool python_is_space(int32_t code)
 {
     return char_is_space(code) || (code >= 0x1C && code <= 0x1F);

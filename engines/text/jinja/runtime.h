@@ -50,8 +50,6 @@ void builder_printf(Builder *builder, const char *format, ...) PRINTF_LIKE(2); /
 void builder_repeat(Builder *builder, Slice text, int64_t times);
 Slice builder_slice(const Builder *builder); /* A NUL follows it. */
 
-bool slice_equals(Slice a, Slice b);
-bool slice_is(Slice slice, const char *string);
 /* As Python's str.strip; NULL `characters` means white space. */
 Slice slice_strip(Slice text, const Slice *characters, bool left, bool right);
 bool python_is_space(int32_t code);

@@ -94,7 +94,8 @@ bool is_indexed(Value value)
     return value.kind >= VALUE_LIST && value.kind <= VALUE_RANGE;
 }
 
-bool has_items(Value value)
+/* Also a view or a generator. */
+static bool has_items(Value value)
 {
     return value.kind >= VALUE_LIST && value.kind <= VALUE_GENERATOR;
 }

@@ -85,7 +85,6 @@ Value dict_pairs(Runtime *rt, const Dict *dict, ValueKind kind);
 bool is_integer(Value value); /* Booleans are too. */
 bool is_numeric(Value value);
 bool is_indexed(Value value); /* A list, tuple or range. */
-bool has_items(Value value);  /* Also a view or generator. */
 bool is_truthy(Value value);
 const char *kind_name(Value value);
 
