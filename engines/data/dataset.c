@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "engines/data/apportion.h"
 #include "engines/data/corpus/token_pairs.h"
 #include "engines/store/listing.h"
 
@@ -203,34 +204,25 @@ static Status read_part(Dataset *dataset, const DataRequest *request, int index,
                      is_too_small ? "data.split leaves no row to train on" : "no rows are left");
 }
 
-/* Keeps `limit` rows, the first of each part, by weight as far as the parts last (Webster's
- * method). */
+/* Keeps `limit` rows, the first of each part. */
 static void trim(Dataset *dataset, int limit)
 {
-    int *kept = NEW(int, dataset->n_parts);
-    for (int total = 0; total < limit; total++) {
-        int best = 0;
-        double highest = 0;
-        for (int i = 0; i < dataset->n_parts; i++) {
-            const DataPart *part = &dataset->parts[i];
-            double claim = (part->weight > 0 ? part->weight : part->n) / (kept[i] + 0.5);
-            if (kept[i] < part->n && claim > highest) {
-                best = i;
-                highest = claim;
-            }
-        }
-        kept[best]++;
+    Claim *claims = NEW(Claim, dataset->n_parts);
+    for (int i = 0; i < dataset->n_parts; i++) {
+        const DataPart *part = &dataset->parts[i];
+        claims[i] = (Claim){part->weight > 0 ? part->weight : part->n, part->n};
     }
+    apportion(claims, dataset->n_parts, limit);
     dataset->n = 0;
     for (int i = 0; i < dataset->n_parts; i++) {
         DataPart *part = &dataset->parts[i];
         memmove(dataset->offsets + dataset->n, dataset->offsets + part->first,
-                (size_t)kept[i] * sizeof *dataset->offsets);
+                (size_t)claims[i].granted * sizeof *dataset->offsets);
         part->first = dataset->n;
-        part->n = kept[i];
-        dataset->n += kept[i];
+        part->n = claims[i].granted;
+        dataset->n += claims[i].granted;
     }
-    free(kept);
+    free(claims);
 }
 
 /* A second reading would find a pipe empty, or wait on it for ever. */
@@ -251,16 +243,13 @@ static Status refuse_pipes(const StringList *files, Error *err)
 static Status locate_parts(Dataset *dataset, const DataRequest *request, Error *err)
 {
     const DataSources *sources = request->sources;
-    bool is_weighted = false;
-    for (int i = 0; i < sources->n; i++)
-        is_weighted |= sources->items[i].weight > 0;
     dataset->parts = NEW(DataPart, sources->n);
     dataset->n_parts = sources->n;
     for (int i = 0; i < sources->n; i++) {
         const DataSource *source = &sources->items[i];
         DataPart *part = &dataset->parts[i];
         part->name = source_name(source);
-        part->weight = source->weight > 0 ? source->weight : is_weighted;
+        part->weight = sources_weight(sources, i);
         const StringList *known = request->located ? &request->located->parts[i].files : NULL;
         for (int k = 0; known && k < known->n; k++)
             names_add(&part->files, known->items[k]);

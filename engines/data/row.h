@@ -39,8 +39,7 @@ typedef struct {
     Text extra;         /* A prompt's other fields, as a JSON object; may be empty. */
     double margin;      /* By which a pair's chosen reply should win. */
     int second_segment; /* Where token type 1 starts in `prompt_ids`; 0 if nowhere. */
-    Tokens
-        documents; /* In a window of a corpus: rising places above 0 at which a document starts. */
+    Tokens documents;   /* In a corpus's window: rising places above 0 where documents start. */
 } Row;
 
 void row_free(Row *row);

@@ -27,6 +27,14 @@ char *source_name(const DataSource *source)
     return name.data;
 }
 
+double sources_weight(const DataSources *sources, int index)
+{
+    bool is_weighted = false;
+    for (int i = 0; i < sources->n; i++)
+        is_weighted |= sources->items[i].weight > 0;
+    return sources->items[index].weight > 0 ? sources->items[index].weight : is_weighted;
+}
+
 Status sources_blame(const DataSources *sources, int index, Status status, Error *err)
 {
     if (!status || !sources->key)

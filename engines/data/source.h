@@ -26,5 +26,7 @@ typedef struct {
  * *files, which starts empty, even after a failure. */
 Status source_locate(const DataSource *source, bool for_eval, StringList *files, Error *err);
 char *source_name(const DataSource *source); /* For messages. Free it. */
+/* Its own; else 1 if any other has a weight; else 0. */
+double sources_weight(const DataSources *sources, int index);
 /* Puts the key of source `index` before the error, if `status` is one. */
 Status sources_blame(const DataSources *sources, int index, Status status, Error *err);

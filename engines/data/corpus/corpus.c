@@ -60,12 +60,9 @@ Status corpus_open(Corpus *out, const DataSources *sources, bool for_eval, const
                    Error *err)
 {
     *out = (Corpus){NEW(CorpusSource, sources->n), sources->n};
-    bool is_weighted = false;
-    for (int i = 0; i < sources->n; i++)
-        is_weighted |= sources->items[i].weight > 0;
     for (int i = 0; i < sources->n; i++) {
         const DataSource *source = &sources->items[i];
-        out->sources[i].weight = source->weight > 0 ? source->weight : is_weighted;
+        out->sources[i].weight = sources_weight(sources, i);
         Status status = open_source(&out->sources[i], source, for_eval, encoding, err);
         TRY(sources_blame(sources, i, status, err));
     }

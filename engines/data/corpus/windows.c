@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/random.h"
+#include "engines/data/apportion.h"
 #include "engines/data/corpus/mixture.h"
 #include "engines/data/corpus/reel.h"
 #include "engines/store/listing.h"
@@ -89,24 +90,15 @@ static int64_t count_rows(const Windows *windows)
     return total;
 }
 
-/* Keeps `limit` rows, by weight as far as the strands last (Webster's method). */
 static void trim(Windows *windows, int limit)
 {
-    Strand *end = windows->strands + windows->n_strands;
-    for (Strand *strand = windows->strands; strand < end; strand++)
-        strand->n_rows = 0;
-    for (int total = 0; total < limit; total++) {
-        Strand *best = windows->strands;
-        double highest = 0;
-        for (Strand *strand = windows->strands; strand < end; strand++) {
-            double claim = strand->weight / ((double)strand->n_rows + 0.5);
-            if (strand->n_rows < strand->reel.n_windows && claim > highest) {
-                best = strand;
-                highest = claim;
-            }
-        }
-        best->n_rows++;
-    }
+    Claim *claims = NEW(Claim, windows->n_strands);
+    for (size_t i = 0; i < windows->n_strands; i++)
+        claims[i] = (Claim){windows->strands[i].weight, windows->strands[i].n_rows};
+    apportion(claims, (int)windows->n_strands, limit);
+    for (size_t i = 0; i < windows->n_strands; i++)
+        windows->strands[i].n_rows = claims[i].granted;
+    free(claims);
 }
 
 static Status read_window(Windows *windows, int index, Tokens *ids, Tokens *starts, Error *err)

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "engines/data/row_reader.h"
