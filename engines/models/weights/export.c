@@ -105,22 +105,16 @@ Status weights_write_file(const Model *model, const ExportSettings *settings, Pa
 /* transformers pads a classifier's batch only if the tokenizer names a pad token. */
 static Status name_pad_token(const Model *model, const char *folder, Error *err)
 {
-    Path path = path_join(folder, "tokenizer_config.json");
-    if (!model->shape.labels || model->shape.pad < 0 || !is_file(path.text) ||
-        !layout_has_tokenizer(folder))
+    int32_t pad = model->shape.pad;
+    if (!model->shape.labels || pad < 0 || !layout_has_tokenizer(folder))
         return OK;
     Tokenizer *tokenizer;
     TRY(tokenizer_load(&tokenizer, folder, err));
-    bool pads_with_eos =
-        tokenizer_pad(tokenizer) < 0 && tokenizer_eos(tokenizer) == model->shape.pad;
+    /* To name an ordinary token would make it special, and change how texts are split. */
+    Status status = tokenizer_pad(tokenizer) < 0 && tokenizer_is_special(tokenizer, pad)
+                        ? tokenizer_set_pad_token(folder, tokenizer_token_text(tokenizer, pad), err)
+                        : OK;
     tokenizer_destroy(tokenizer);
-    if (!pads_with_eos)
-        return OK;
-    json_t *settings;
-    TRY(json_read_object(path.text, &settings, err));
-    json_object_set(settings, "pad_token", json_object_get(settings, "eos_token"));
-    Status status = json_write_object(path.text, settings, err);
-    json_decref(settings);
     return status;
 }
 
