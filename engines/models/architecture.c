@@ -126,6 +126,8 @@ void architecture_release(Architecture *shape)
 {
     json_decref(shape->config);
     free(shape->frequencies);
+    free(shape->distances.bucket_of[0]);
+    free(shape->distances.bucket_of[1]);
     tokens_free(&shape->eos);
     *shape = (Architecture){0};
 }

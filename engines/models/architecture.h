@@ -53,11 +53,12 @@ typedef struct {
     int32_t decoder_start; /* The token that then precedes the reply. */
     struct {
         int buckets, reach;
-    } distances;           /* For a bias of attention by distance; see families/t5_forward.c. */
-    float output_scale;    /* Of what the head takes; 0 is none. */
-    bool gated_mlp;        /* Where a family has both kinds. */
-    bool orders_sentences; /* A masked language model also tells which of two came first. */
-    bool trains_head;      /* Parts of it that the files lack start at random. */
+        int32_t *bucket_of[2]; /* Each distance from -reach to reach, in encoder and decoder. */
+    } distances;               /* For a bias of attention by distance; see families/t5.c. */
+    float output_scale;        /* Of what the head takes; 0 is none. */
+    bool gated_mlp;            /* Where a family has both kinds. */
+    bool orders_sentences;     /* A masked language model also tells which of two came first. */
+    bool trains_head;          /* Parts of it that the files lack start at random. */
     ExpertShape experts;
     int labels; /* 0 for a language model. */
     HeadStart new_head;
@@ -69,8 +70,8 @@ typedef struct {
 Status architecture_read(Architecture *out, const char *folder, ModelUse use, Error *err);
 void architecture_release(Architecture *shape);
 
-bool architecture_is_causal(
-    const Architecture *shape); /* Its replies are; only encoders' are not. */
+/* Its replies are; only encoders' are not. */
+bool architecture_is_causal(const Architecture *shape);
 /* Follows the number in a message about max_positions; may be empty. */
 const char *architecture_limit_note(const Architecture *shape);
 Status architecture_check_ids(const Architecture *shape, const Tokens *ids, Error *err);

@@ -31,14 +31,9 @@ void upload_dropout_keys(Pass *pass, const Model *model, const Packed *batch)
     pass->dropout_keys.outputs = upload_keys_of_rows(pass, batch, rows, outputs.count);
 }
 
-bool drops(const Pass *pass, const Model *model, DropPlace place)
-{
-    return pass->dropout_keys.all.size && model->dropout.at[place] > 0;
-}
-
 Dropout dropout_at(const Pass *pass, const Model *model, DropPlace place, int block, Tensor keys)
 {
-    if (!drops(pass, model, place))
+    if (!pass->dropout_keys.all.size || model->dropout.at[place] == 0)
         return (Dropout){0};
     return (Dropout){model->dropout.at[place], (uint32_t)(block * N_DROP_PLACES) + place, keys};
 }
@@ -51,24 +46,25 @@ Dropout attention_dropout(const Pass *pass, const Model *model, int block, Tenso
     return spec;
 }
 
-Var *drop_and_add(Pass *pass, const Model *model, DropPlace place, int block, Var *y, Var *residual)
+Dropout own_rows_dropout(const Pass *pass, const Model *model, DropPlace place, int block)
 {
     bool has_all_rows =
         place == DROP_EMBEDDING || (place < DROP_FINAL && !keeps_only_outputs(pass, model, block));
     Tensor keys = has_all_rows ? pass->dropout_keys.own : pass->dropout_keys.outputs;
-    dropout(pass, y, dropout_at(pass, model, place, block, keys), residual);
-    return y;
+    return dropout_at(pass, model, place, block, keys);
 }
 
 Var *drop(Pass *pass, const Model *model, DropPlace place, int block, Var *x)
 {
-    return drops(pass, model, place) ? drop_and_add(pass, model, place, block, x, NULL) : x;
+    dropout(pass, x, own_rows_dropout(pass, model, place, block), NULL);
+    return x;
 }
 
-Var *project_and_add(Pass *pass, const Model *model, DropPlace place, int block, Var *x,
-                     Layer layer, Var *residual)
+Var *project_and_add(Pass *pass, Var *x, Layer layer, Dropout spec, Var *residual)
 {
-    if (!drops(pass, model, place))
+    if (spec.rate == 0)
         return linear(pass, x, layer, residual);
-    return drop_and_add(pass, model, place, block, linear(pass, x, layer, NULL), residual);
+    Var *y = linear(pass, x, layer, NULL);
+    dropout(pass, y, spec, residual);
+    return y;
 }

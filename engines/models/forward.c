@@ -35,14 +35,14 @@ Var *attention_sublayer(Pass *pass, const Model *model, int block, Var *qkv, Var
         residual = gather_across(pass, row_sharers(pass), residual, inputs->own_outputs);
     }
     mixed = join_heads(pass, mixed, (Heads){model->heads.queries, 0, model->heads.width});
-    return project_and_add(pass, model, DROP_ATTENTION_OUT, block, mixed,
-                           model->blocks[block].attention_out, residual);
+    return project_and_add(pass, mixed, model->blocks[block].attention_out,
+                           own_rows_dropout(pass, model, DROP_ATTENTION_OUT, block), residual);
 }
 
 Var *mlp_output(Pass *pass, const Model *model, int block, Var *x, Var *residual)
 {
-    return project_and_add(pass, model, DROP_MLP_OUT, block, x, model->blocks[block].down,
-                           residual);
+    return project_and_add(pass, x, model->blocks[block].down,
+                           own_rows_dropout(pass, model, DROP_MLP_OUT, block), residual);
 }
 
 /* Some of the ids, as upload_own_ids numbers them. */

@@ -17,13 +17,10 @@ Var *mlp_output(Pass *pass, const Model *model, int block, Var *x, Var *residual
 /* Dropout, which only passes that record have. `block` is 0 for a place outside the blocks. */
 void upload_dropout_keys(Pass *pass, const Model *model, const Packed *batch);
 Tensor upload_keys_of_rows(Pass *pass, const Packed *batch, const int32_t *rows, int n);
-bool drops(const Pass *pass, const Model *model, DropPlace place);
 Dropout dropout_at(const Pass *pass, const Model *model, DropPlace place, int block, Tensor keys);
 Dropout attention_dropout(const Pass *pass, const Model *model, int block, Tensor keys);
+/* For the rows that this rank has of x at that place. */
+Dropout own_rows_dropout(const Pass *pass, const Model *model, DropPlace place, int block);
 Var *drop(Pass *pass, const Model *model, DropPlace place, int block, Var *x); /* In place. */
-/* residual + dropout(y), in y's place, where `drops` holds. */
-Var *drop_and_add(Pass *pass, const Model *model, DropPlace place, int block, Var *y,
-                  Var *residual);
 /* residual + dropout(layer(x)). */
-Var *project_and_add(Pass *pass, const Model *model, DropPlace place, int block, Var *x,
-                     Layer layer, Var *residual);
+Var *project_and_add(Pass *pass, Var *x, Layer layer, Dropout spec, Var *residual);

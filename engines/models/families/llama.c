@@ -156,10 +156,12 @@ static Var *block(Pass *p, const Model *m, int i, Var *x, const Inputs *in)
     Var *normed = rms_norm(p, x, b->mlp_norm, a->norm_eps);
     if (!b->experts.router.weight)
         return mlp_output(p, m, i, gate(p, linear(p, normed, b->up, NULL), a->activation), x);
-    if (!drops(p, m, DROP_MLP_OUT))
+    Dropout spec = own_rows_dropout(p, m, DROP_MLP_OUT, i);
+    if (spec.rate == 0)
         return mixture_of_experts(p, m, &b->experts, normed, x);
-    return drop_and_add(p, m, DROP_MLP_OUT, i, mixture_of_experts(p, m, &b->experts, normed, NULL),
-                        x);
+    Var *y = mixture_of_experts(p, m, &b->experts, normed, NULL);
+    dropout(p, y, spec, x);
+    return y;
 }
 
 static Var *finish(Pass *p, const Model *m, Var *x)

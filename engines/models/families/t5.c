@@ -2,7 +2,9 @@
 #include "engines/models/families/t5.h"
 
 #include <math.h>
+#include <stdlib.h>
 
+#include "engines/models/families/sides.h"
 #include "engines/store/layout.h"
 #include "engines/store/safetensors.h"
 
@@ -19,6 +21,19 @@ static void read_mlp(Settings *s, Architecture *a)
     a->activation = setting_activation(s, "dense_act_fn", implied);
 }
 
+/* Near keys have a bucket each, and further ones share buckets that grow geometrically. The
+ * arithmetic is in floats, since transformers' decides the edges. */
+static int bucket_of(const Architecture *a, int side, int distance)
+{
+    int buckets = a->distances.buckets / (side == ENCODER ? 2 : 1), exact = buckets / 2;
+    int first = side == ENCODER && distance > 0 ? buckets : 0;
+    int away = side == ENCODER ? abs(distance) : MAX(-distance, 0);
+    if (away < exact)
+        return first + away;
+    float share = logf((float)away / (float)exact) / (float)log((double)a->distances.reach / exact);
+    return first + MIN(exact + (int)(share * (float)(buckets - exact)), buckets - 1);
+}
+
 static void read_distances(Settings *s, Architecture *a)
 {
     int buckets = a->distances.buckets = setting_size(s, "relative_attention_num_buckets", 32);
@@ -28,6 +43,11 @@ static void read_distances(Settings *s, Architecture *a)
                         "relative_attention_num_buckets must be at least 4, and "
                         "relative_attention_max_distance above half of that and at most %d",
                         MAX_REACH);
+    for (int side = 0; side < 2 && s->status == OK; side++) {
+        a->distances.bucket_of[side] = NEW(int32_t, 2 * reach + 1);
+        for (int distance = -reach; distance <= reach; distance++)
+            a->distances.bucket_of[side][reach + distance] = bucket_of(a, side, distance);
+    }
 }
 
 /* T5 starts with the pad token, unless its config names another. */

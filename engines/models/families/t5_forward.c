@@ -1,7 +1,4 @@
 /* T5's forward pass. */
-#include <math.h>
-#include <stdlib.h>
-
 #include "engines/models/families/sides.h"
 #include "engines/models/families/t5.h"
 #include "engines/models/forward.h"
@@ -14,42 +11,9 @@ typedef struct {
     const Tensor *caches;
 } Context;
 
-/* Near keys have a bucket each, and further ones share buckets that grow geometrically. The
- * arithmetic is in floats, since transformers' decides the edges. */
-static int bucket_of(const Architecture *a, int side, int distance)
-{
-    int buckets = a->distances.buckets / (side == ENCODER ? 2 : 1), exact = buckets / 2;
-    int first = side == ENCODER && distance > 0 ? buckets : 0;
-    int away = side == ENCODER ? abs(distance) : MAX(-distance, 0);
-    if (away < exact)
-        return first + away;
-    float share = logf((float)away / (float)exact) / (float)log((double)a->distances.reach / exact);
-    return first + MIN(exact + (int)(share * (float)(buckets - exact)), buckets - 1);
-}
-
-static Tensor upload_buckets(Pass *p, const Architecture *a, int side)
-{
-    int reach = a->distances.reach, n = 2 * reach + 1;
-    int32_t *buckets = NEW(int32_t, n);
-    for (int i = 0; i < n; i++)
-        buckets[i] = bucket_of(a, side, i - reach);
-    Tensor uploaded = pass_upload(p, tensor_shape(I32, n, 1), buckets);
-    free(buckets);
-    return uploaded;
-}
-
 static Var *normalized(Pass *p, const Model *m, Var *x, Layer norm)
 {
     return rms_norm(p, x, norm, m->shape.norm_eps);
-}
-
-/* residual + dropout(layer(x)). */
-static Var *add_projection(Pass *p, Var *x, Layer layer, Dropout spec, Var *residual)
-{
-    Var *y = linear(p, x, layer, spec.rate > 0 ? NULL : residual);
-    if (spec.rate > 0)
-        dropout(p, y, spec, residual);
-    return y;
 }
 
 static Var *attend_to_self(Pass *p, const Context *c, int i, int which, Var *x)
@@ -64,8 +28,9 @@ static Var *attend_to_self(Pass *p, const Context *c, int i, int which, Var *x)
     Var *bias = take_columns(p, gather(p, m->distance_biases[which], c->buckets[which]),
                              group_share(&p->mesh->tensor, m->shape.heads.queries));
     Var *qkv = linear(p, normalized(p, m, x, b->attention_norm), b->qkv, NULL);
-    return add_projection(p, attention(p, qkv, bias, &spec, side->attended_pairs), b->attention_out,
-                          dropout_at(p, m, DROP_ATTENTION_OUT, i, side->own_keys), x);
+    return project_and_add(p, attention(p, qkv, bias, &spec, side->attended_pairs),
+                           b->attention_out,
+                           dropout_at(p, m, DROP_ATTENTION_OUT, i, side->own_keys), x);
 }
 
 static Var *in_batch_order(Pass *p, const Side *side, Var *x, Layer layer)
@@ -92,8 +57,8 @@ static Var *attend_across(Pass *p, const Context *c, int i, Var *encoded, Var *x
     Var *mixed = attention(p, qkv, NULL, &spec, c->batch.crossing_pairs);
     if (!x)
         return NULL;
-    return add_projection(p, gather(p, mixed, sides[DECODER].from_batch), b->cross_out,
-                          dropout_at(p, m, DROP_ATTENTION_OUT, site, sides[DECODER].own_keys), x);
+    return project_and_add(p, gather(p, mixed, sides[DECODER].from_batch), b->cross_out,
+                           dropout_at(p, m, DROP_ATTENTION_OUT, site, sides[DECODER].own_keys), x);
 }
 
 static Var *mlp(Pass *p, const Model *m, int i, const Side *side, Var *x)
@@ -104,7 +69,7 @@ static Var *mlp(Pass *p, const Model *m, int i, const Side *side, Var *x)
     Dropout spec = dropout_at(p, m, DROP_MLP_INNER, i, side->keys);
     spec.first_col = group_share(&p->mesh->tensor, m->shape.mlp_width).first;
     dropout(p, inner, spec, NULL);
-    return add_projection(p, inner, b->down, dropout_at(p, m, DROP_MLP_OUT, i, side->own_keys), x);
+    return project_and_add(p, inner, b->down, dropout_at(p, m, DROP_MLP_OUT, i, side->own_keys), x);
 }
 
 static Var *rows_of_side(Pass *p, const Side *side, Var *x)
@@ -148,7 +113,8 @@ Var *t5_forward(Pass *p, const Model *m, const Packed *batch, const Tensor *cach
     const Architecture *a = &m->shape;
     Context c = {m, sides_upload(p, m, batch), .caches = caches};
     for (int side = 0; side < 2; side++)
-        c.buckets[side] = upload_buckets(p, a, side);
+        c.buckets[side] = pass_upload(p, tensor_shape(I32, 2 * a->distances.reach + 1, 1),
+                                      a->distances.bucket_of[side]);
     Var *x = gather_across(p, &p->mesh->tensor, m->tokens, c.batch.ids);
     dropout(p, x, dropout_at(p, m, DROP_EMBEDDING, 0, c.batch.own_keys), NULL);
     int first = c.batch.sides[ENCODER].rows ? 0 : a->encoder_blocks;

@@ -26,6 +26,7 @@ from support.training_checks import (
     PROMPTS,
     ROUNDING,
     adamw,
+    layout,
     offline,
     ppo,
     sgd,
@@ -64,10 +65,6 @@ def eager_experts(monkeypatch):
 
 def folder_of(zoo, name):
     return zoo.language_model("llama", **MODELS[name])
-
-
-def layout(role, **sizes):
-    return {f"{role}.parallel.{name}": size for name, size in sizes.items()}
 
 
 class BalancedSft(Sft):
