@@ -1,4 +1,4 @@
-/* A data file of any text format, taken to ids. Each digit of "options" chooses one setting. */
+/* A data file of any format, taken to ids. Each digit of "options" chooses one setting. */
 #include <stdlib.h>
 
 #include "base/memory.h"
@@ -73,22 +73,35 @@ static void load(RowReader *reader, Slice digits)
     label_set_free(&labels);
 }
 
+static void open_and_load(Path path, const ReadOptions *reading, Slice digits)
+{
+    Error err;
+    RowReader *reader;
+    if (row_reader_open_as(&reader, path.text, reading, &err) == OK) {
+        load(reader, digits);
+        row_reader_close(reader);
+    }
+}
+
 void fuzz_rows(Slice input)
 {
     static const char *const names[] = {"rows.jsonl", "rows.csv",      "rows.tsv",
                                         "rows.txt",   "rows.jsonl.gz", "rows"};
     Slice digits = bundle_find(input, "options"), content = bundle_find(input, "rows");
-    /* DuckDB decodes Parquet, with a C library of its own that the sanitizers do not see. */
+    /* Parquet has a target of its own, since starting DuckDB takes as long as many other inputs. */
     if (!content.bytes || slice_starts_with(content, slice_from("PAR1")))
         return;
     Path path = scratch_put(names[choose(&digits, LENGTH(names))], content);
     ReadOptions reading = {.header = !choose(&digits, 2)};
     reading.quotes = choose(&digits, 3);
     reading.sample_by = choose(&digits, 3);
-    Error err;
-    RowReader *reader;
-    if (row_reader_open_as(&reader, path.text, &reading, &err) == OK) {
-        load(reader, digits);
-        row_reader_close(reader);
-    }
+    open_and_load(path, &reading, digits);
+}
+
+void fuzz_parquet(Slice input)
+{
+    Slice content = bundle_find(input, "rows");
+    if (content.bytes)
+        open_and_load(scratch_put("rows.parquet", content), &(ReadOptions){.header = true},
+                      bundle_find(input, "options"));
 }

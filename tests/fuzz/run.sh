@@ -14,6 +14,7 @@ declare -A words_from=(
     [config]='actors/config'
     [megatron]='engines/data/corpus/token_file.c'
     [message]='protocol/message.c'
+    [parquet]=engines/data
     [reward]='actors/rewards'
     [rows]=engines/data
     [safetensors]='engines/store/shard.c engines/store/layout.c'

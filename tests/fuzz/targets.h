@@ -10,6 +10,7 @@ void fuzz_checkpoint(Slice input);
 void fuzz_config(Slice input);
 void fuzz_megatron(Slice input);
 void fuzz_message(Slice input);
+void fuzz_parquet(Slice input);
 void fuzz_reward(Slice input);
 void fuzz_rows(Slice input);
 void fuzz_safetensors(Slice input);
@@ -21,7 +22,7 @@ typedef struct {
     void (*run)(Slice input);
 } FuzzTarget;
 
-enum { N_FUZZ_TARGETS = 9 };
+enum { N_FUZZ_TARGETS = 10 };
 extern const FuzzTarget fuzz_targets[N_FUZZ_TARGETS + 1]; /* Ends with {0}. */
 
 /* Reports that a parser broke its promise, and aborts. */
