@@ -76,7 +76,7 @@ static void serve_once(Cluster *c, Readiness ready)
 static void *serve(void *cluster)
 {
     Cluster *c = cluster;
-    while (!c->worker.closing) {
+    while (!c->thread.closing) {
         Readiness ready = transport_wait(c->transport, c->bell, TICK_SECONDS);
         pthread_mutex_lock(&c->lock);
         serve_once(c, ready);
@@ -120,7 +120,7 @@ static Status open_cluster(Cluster *c, Error *err)
     if (c->folder)
         TRY(publish_address(c, err));
     launcher_prepare();
-    return worker_start(&c->worker, serve, c, err);
+    return thread_start(&c->thread, serve, c, err);
 }
 
 Status cluster_check(const Plan *plan, Error *err)
@@ -228,9 +228,9 @@ void cluster_note_checkpoint(Cluster *c, int64_t step)
 
 static void end_thread(Cluster *c)
 {
-    worker_close(&c->worker);
+    thread_close(&c->thread);
     ring_bell(c);
-    worker_join(&c->worker, INFINITY);
+    thread_join(&c->thread, INFINITY);
 }
 
 Status cluster_stop(Cluster *c, Error *err)

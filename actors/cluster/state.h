@@ -6,7 +6,7 @@
 #include "actors/cluster/dispatch.h"
 #include "actors/cluster/launcher.h"
 #include "actors/telemetry/trace.h"
-#include "actors/telemetry/worker.h"
+#include "base/thread.h"
 #include "protocol/endpoint.h"
 #include "protocol/transport.h"
 
@@ -117,7 +117,7 @@ typedef struct {
 struct Cluster {
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    Worker worker;
+    Thread thread;
     int bell; /* Wakes the thread. */
 
     Plan plan;

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <math.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,6 +12,7 @@
 #include "actors/rewards/worker.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/thread.h"
 
 enum { TRIAL_ID = -1, AUTO_BATCH = 8, AUTO_CALLS = 8, SERVICE_ATTEMPTS = 7, WORKER_ATTEMPTS = 3 };
 static const double WARNING_INTERVAL = 60;
@@ -115,19 +115,13 @@ static void *serve(void *pool)
     return NULL;
 }
 
-/* They take no signals: a closed pipe is then an error, and Ctrl-C reaches the main thread. */
+/* They take no signals, so a worker's closed pipe is only an error. */
 static Status start_threads(Pool *p, Error *err)
 {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int refusal = 0;
     p->threads = NEW(pthread_t, p->calls.concurrency);
-    while (p->n_threads < p->calls.concurrency &&
-           !(refusal = pthread_create(&p->threads[p->n_threads], NULL, serve, p)))
-        p->n_threads++;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return refusal ? failure(err, "cannot start a thread: %s", strerror(refusal)) : OK;
+    for (; p->n_threads < p->calls.concurrency; p->n_threads++)
+        TRY(thread_create(&p->threads[p->n_threads], serve, p, err));
+    return OK;
 }
 
 static int chosen(int setting, int automatic)

@@ -77,7 +77,7 @@ static Status write_own_files(Checkpointer *c, const Progress *progress, const L
 void checkpointer_begin(Checkpointer *c, const Progress *progress, const Lookahead *lookahead,
                         bool is_last)
 {
-    worker_join(&c->worker, INFINITY);
+    thread_join(&c->thread, INFINITY);
     c->step = progress->step;
     c->is_last = is_last;
     c->is_asked_for = false;
@@ -97,13 +97,13 @@ void checkpointer_begin(Checkpointer *c, const Progress *progress, const Lookahe
         cluster_post(c->run->cluster, &c->agendas[role]);
     }
     Error no_thread;
-    if (worker_start(&c->worker, seal_or_give_up, c, &no_thread))
+    if (thread_start(&c->thread, seal_or_give_up, c, &no_thread))
         seal_or_give_up(c);
 }
 
 Status checkpointer_finish(Checkpointer *c, Error *err)
 {
-    worker_join(&c->worker, INFINITY);
+    thread_join(&c->thread, INFINITY);
     Status status = c->status;
     if (status)
         *err = c->err;

@@ -6,7 +6,7 @@
 #include "actors/scheduler/kept_state.h"
 #include "actors/scheduler/lookahead.h"
 #include "actors/scheduler/progress.h"
-#include "actors/telemetry/worker.h"
+#include "base/thread.h"
 
 /* Set the first three; the rest starts as zero. */
 typedef struct {
@@ -21,7 +21,7 @@ typedef struct {
     double began; /* When the latest did, or else the training. */
     Agenda agendas[N_ROLES];
     Text listings[N_ROLES]; /* Of the files that were written on other hosts. */
-    Worker worker;
+    Thread thread;
     Status status;
     Error err;
 } Checkpointer;

@@ -4,13 +4,13 @@
 #include <string.h>
 
 #include "actors/scheduler/rollout_file.h"
-#include "actors/telemetry/worker.h"
+#include "base/thread.h"
 
 struct Lane {
     Run run;
     Rollout rollout;
     const Algorithm *algorithm;
-    Worker worker;
+    Thread thread;
     Status status;
     Error err;
 };
@@ -44,7 +44,7 @@ static Lane *lane_create(const Run *run, DataOrder *order, int64_t step)
 
 static void lane_destroy(Lane *lane)
 {
-    worker_join(&lane->worker, INFINITY);
+    thread_join(&lane->thread, INFINITY);
     scoresheet_close(lane->run.sheet);
     agenda_release(&lane->run.agenda);
     metrics_release(&lane->run.metrics);
@@ -70,7 +70,7 @@ Status lookahead_fill(Lookahead *ahead, const Run *run, const Algorithm *algorit
     while (run->step + ahead->n <= last && (lane = lane_create(run, order, run->step + ahead->n))) {
         ahead->lanes[ahead->n++] = lane;
         lane->algorithm = algorithm;
-        TRY(worker_start(&lane->worker, collect, lane, err));
+        TRY(thread_start(&lane->thread, collect, lane, err));
     }
     return OK;
 }
@@ -78,7 +78,7 @@ Status lookahead_fill(Lookahead *ahead, const Run *run, const Algorithm *algorit
 Status lookahead_take(Lookahead *ahead, Run *run, Rollout *out, Error *err)
 {
     Lane *lane = ahead->lanes[0];
-    worker_join(&lane->worker, INFINITY);
+    thread_join(&lane->thread, INFINITY);
     if (lane->status) {
         *err = lane->err;
         return lane->status;
@@ -102,7 +102,7 @@ void lookahead_clear(Lookahead *ahead, const Run *run)
         return;
     scoring_interrupt(run->scoring, true);
     for (int i = 0; i < ahead->n; i++)
-        if (ahead->lanes[i]->worker.running) /* Those of a checkpoint are older than the cluster. */
+        if (ahead->lanes[i]->thread.running) /* Those of a checkpoint are older than the cluster. */
             cluster_cancel(run->cluster, &ahead->lanes[i]->run.agenda);
     while (ahead->n)
         lane_destroy(ahead->lanes[--ahead->n]);
@@ -112,7 +112,7 @@ void lookahead_clear(Lookahead *ahead, const Run *run)
 bool lookahead_settle(Lookahead *ahead)
 {
     for (int i = 0; i < ahead->n; i++) {
-        worker_join(&ahead->lanes[i]->worker, INFINITY);
+        thread_join(&ahead->lanes[i]->thread, INFINITY);
         if (ahead->lanes[i]->status)
             return false;
     }

@@ -8,10 +8,10 @@
 #include "actors/telemetry/tail.h"
 #include "actors/telemetry/tensorboard.h"
 #include "actors/telemetry/wandb/mirror.h"
-#include "actors/telemetry/worker.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/thread.h"
 
 static const double POLL_SECONDS = 0.1;
 
@@ -19,7 +19,7 @@ struct Telemetry {
     char *folder;
     bool wants_tensorboard, started;
     WandbSettings wandb;
-    Worker worker;
+    Thread thread;
     Tail metrics;
     int64_t standing;    /* The last step whose row is from an earlier start. */
     struct stat old_log; /* As it was before this one. */
@@ -96,9 +96,9 @@ static void copy_news(Telemetry *t)
 static void *follow(void *context)
 {
     Telemetry *t = context;
-    while (!t->worker.closing) {
+    while (!t->thread.closing) {
         copy_news(t);
-        worker_rest(&t->worker, POLL_SECONDS);
+        thread_rest(&t->thread, POLL_SECONDS);
     }
     return NULL;
 }
@@ -121,7 +121,7 @@ void telemetry_start(Telemetry *t, int64_t parameters)
     if (!t->tensorboard && !t->mirror)
         return;
     t->metrics = tail_open(t->folder, "metrics.jsonl");
-    if (worker_start(&t->worker, follow, t, &err))
+    if (thread_start(&t->thread, follow, t, &err))
         log_warning("%s; W&B and TensorBoard get the metrics when the run ends", err.message);
 }
 
@@ -129,8 +129,8 @@ void telemetry_finish(Telemetry *t, Status status, const Error *cause)
 {
     if (!t)
         return;
-    worker_close(&t->worker);
-    worker_join(&t->worker, INFINITY);
+    thread_close(&t->thread);
+    thread_join(&t->thread, INFINITY);
     Error err;
     if (t->started && page_write(path_join(t->folder, "report.html").text, &t->folder, 1, &err))
         log_warning("no report.html: %s", err.message);

@@ -2,14 +2,13 @@
 
 #include <mpi.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
+#include "base/thread.h"
 #include "kernels/patience.h"
 
 /* Seconds between the thread's looks at the transfers, and that exit waits for the other ranks. */
@@ -148,21 +147,6 @@ static void end(int status, void *nothing UNUSED)
     _exit(status); /* MPI's destructors must not run beside a thread that is inside it. */
 }
 
-/* The new thread, and those that MPI makes, leave signals to the program's. */
-static void start_thread(void)
-{
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    pthread_t thread;
-    int problem = pthread_create(&thread, NULL, keep, NULL);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (problem)
-        session_fail("cannot start a thread for MPI: %s", strerror(problem));
-    else
-        pthread_detach(thread);
-}
-
 Status session_start(int *rank, int *size, double timeout, bool (*advance)(void), Error *err)
 {
     if (session.stage == ABSENT) {
@@ -170,7 +154,9 @@ Status session_start(int *rank, int *size, double timeout, bool (*advance)(void)
         session.process = getpid();
         session.advance = advance;
         on_exit(end, NULL);
-        start_thread();
+        pthread_t thread; /* Those that MPI makes from it take no signals either. */
+        if (thread_create(&thread, keep, NULL, &session.failure) == OK)
+            pthread_detach(thread);
     }
     bool started = await_stage(RUNNING, timeout);
     session_lock();

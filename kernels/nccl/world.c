@@ -1,9 +1,9 @@
 #include "kernels/nccl/world.h"
 
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/thread.h"
 #include "kernels/patience.h"
 
 /* Seconds between the watchdog's looks, and that leaving waits for the other ranks. */
@@ -92,18 +92,6 @@ static void *watch(void *watched)
     return NULL;
 }
 
-/* It leaves signals to the program's threads. */
-static Status start_watchdog(World *world, Error *err)
-{
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int problem = pthread_create(&world->watchdog, NULL, watch, world);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    world->is_watched = !problem;
-    return problem ? failure(err, "cannot start a thread for NCCL: %s", strerror(problem)) : OK;
-}
-
 Channel *world_add_channel(World *world)
 {
     Channel *channel = NEW(Channel, 1);
@@ -135,7 +123,9 @@ Status world_create(World **out, Device *device, const WorldSpec *spec, ModuleHo
     world_settle(all, ncclCommInitRankConfig(&all->comm, spec->size, id, spec->rank, &config),
                  "joining");
     TRY(world_status(world, err));
-    return start_watchdog(world, err);
+    TRY(thread_create(&world->watchdog, watch, world, err));
+    world->is_watched = true;
+    return OK;
 }
 
 /* Lets what this rank has sent arrive. ncclCommDestroy may wait for a dead rank, so an abort

@@ -10,12 +10,12 @@
 #include "actors/telemetry/wandb/api.h"
 #include "actors/telemetry/wandb/remote.h"
 #include "actors/telemetry/wandb/run_file.h"
-#include "actors/telemetry/worker.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/signals.h"
+#include "base/thread.h"
 
 enum { REQUEST_BYTES = 1 << 20, LAST_FILE_ATTEMPTS = 3 };
 static const double FIRST_WAIT = 2, LONGEST_WAIT = 60, JITTER = 0.25, QUIET_SECONDS = 3;
@@ -25,7 +25,7 @@ struct Upload {
     json_t *config;
     const char *files;
     FILE *outbox; /* The entries, a line each. */
-    Worker worker;
+    Thread thread;
     atomic_int progress; /* Counts what W&B has taken. */
 
     /* The thread's own. */
@@ -91,7 +91,7 @@ static Status stream(Upload *u, json_t *request, Error *err)
     Status status = json_object_size(request) ? api_stream(&u->api, request, &stopped, err) : OK;
     u->progress += status == OK && json_object_size(request);
     json_decref(request);
-    if (stopped && !u->worker.closing && !stop_requested()) {
+    if (stopped && !u->thread.closing && !stop_requested()) {
         log_info("the run was stopped from W&B");
         request_stop();
     }
@@ -148,10 +148,10 @@ static double next_wait(const Upload *u)
 {
     double first = fmin(FIRST_WAIT, u->settings->interval);
     if (!u->failures)
-        return u->worker.closing ? first : u->settings->interval;
+        return u->thread.closing ? first : u->settings->interval;
     if (http_retry_after(u->api.http) >= 0)
         return fmax(http_retry_after(u->api.http), first);
-    double wait = u->worker.closing ? first : fmin(ldexp(first, u->failures - 1), LONGEST_WAIT);
+    double wait = u->thread.closing ? first : fmin(ldexp(first, u->failures - 1), LONGEST_WAIT);
     return wait * (1 + JITTER * random_uniform((uint64_t)getpid(), (uint64_t)u->failures));
 }
 
@@ -172,7 +172,7 @@ static void *work(void *context)
         u->failures = status ? u->failures + 1 : 0;
         if (u->complete)
             break;
-        worker_rest(&u->worker, next_wait(u));
+        thread_rest(&u->thread, next_wait(u));
     }
     return NULL;
 }
@@ -215,7 +215,7 @@ Status upload_start(Upload **out, const WandbSettings *settings, json_t *config,
                            json_object_get(settings->run, "entity"));
     Status status = open_outbox(u, err);
     if (status == OK)
-        status = worker_start(&u->worker, work, u, err);
+        status = thread_start(&u->thread, work, u, err);
     if (status)
         upload_destroy(u);
     else
@@ -234,14 +234,14 @@ void upload_add(Upload *u, EntryKind kind, json_t *value)
 bool upload_finish(Upload *u)
 {
     double patience = u->settings->finish_timeout;
-    worker_close(&u->worker);
-    if (patience > QUIET_SECONDS && !worker_join(&u->worker, QUIET_SECONDS))
+    thread_close(&u->thread);
+    if (patience > QUIET_SECONDS && !thread_join(&u->thread, QUIET_SECONDS))
         log_info("waiting for W&B, for up to %g s (logging.wandb.finish_timeout)", patience);
-    for (int seen = u->progress; !worker_join(&u->worker, patience) && u->progress != seen;)
+    for (int seen = u->progress; !thread_join(&u->thread, patience) && u->progress != seen;)
         seen = u->progress;
     u->api.cancel = true;
-    worker_close(&u->worker);
-    worker_join(&u->worker, INFINITY);
+    thread_close(&u->thread);
+    thread_join(&u->thread, INFINITY);
     return u->complete && !u->lost_file;
 }
 
