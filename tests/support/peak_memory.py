@@ -1,6 +1,5 @@
 """How much memory a command takes."""
 
-import os
 import subprocess
 import sys
 
@@ -11,7 +10,5 @@ def peak_megabytes(command):
         "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
-    # The sanitizer would otherwise hold freed memory back.
-    env = os.environ | {"ASAN_OPTIONS": "quarantine_size_mb=0"}
-    printed = subprocess.check_output([sys.executable, "-c", script, *map(str, command)], env=env)
+    printed = subprocess.check_output([sys.executable, "-c", script, *map(str, command)])
     return int(printed.split()[-1]) / 1024

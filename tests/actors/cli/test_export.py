@@ -110,6 +110,7 @@ def test_a_weight_too_large_for_fp16_is_refused(troupe, cli, zoo, editable, tmp_
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.unsanitized
 def test_a_large_model_passes_through_in_pieces(program, cli, zoo, editable, whole, tmp_path):
     start = editable(zoo.language_model("gpt2"))
     config = json.loads((start / "config.json").read_text())

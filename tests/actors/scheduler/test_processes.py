@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 from threading import Thread
 
+import numpy as np
 import psutil
 import pytest
 
@@ -132,16 +133,23 @@ def test_a_killed_scheduler_leaves_no_orphan_and_frees_its_folder(start, troupe)
     troupe(*arguments)
 
 
+def held_throughout(processes, run, steps=20):
+    """Each one's least open files and memory over some steps, without what a step only borrows."""
+    readings, last = [], run.steps() + steps
+    while len(readings) < steps or run.steps() < last:
+        assert run.scheduler.poll() is None
+        readings.append([(p.num_fds(), p.memory_info().rss) for p in processes])
+    return np.min(readings, axis=0).tolist()
+
+
+@pytest.mark.unsanitized  # The sanitizer itself grows, by 190 bytes for each thread that has ended.
 def test_memory_and_open_files_stay_flat(start):
-    # The sanitizer would otherwise hold freed memory back.
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("ASAN_OPTIONS", "quarantine_size_mb=0:thread_local_quarantine_size_kb=0")
-        run = start("batch_size=1", "threads=1", "generator.max_new_tokens=3")
+    run = start("batch_size=1", "threads=1", "generator.max_new_tokens=3")
     processes = [psutil.Process(run.scheduler.pid), *run.actors.values()]
     readings = []
     for steps in (200, 2200):
         wait_until(lambda steps=steps: run.steps() > steps, seconds=300)
-        readings.append([(p.num_fds(), p.memory_info().rss) for p in processes])
+        readings.append(held_throughout(processes, run))
     for (files, memory), (later_files, later_memory) in zip(*readings, strict=True):
         assert later_files == files
         assert later_memory < memory + 1_000_000

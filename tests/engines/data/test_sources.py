@@ -145,6 +145,7 @@ def test_check_marks_each_answer_of_an_example(rows, tmp_path):
     assert rows.tokenizer.decode(ids, skip_special_tokens=False) == "".join(marked)
 
 
+@pytest.mark.unsanitized
 def test_memory_does_not_grow_with_the_data(program, rows, tmp_path):
     def label(i):
         return f"{i} " * (8000 // len(f"{i} "))
