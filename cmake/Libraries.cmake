@@ -9,8 +9,8 @@ find_library(CSV_LIBRARY csv)
 # CMake's cached answer spells -isystem otherwise than its first, which would rebuild everything.
 unset(packages_FOUND CACHE)
 pkg_check_modules(packages REQUIRED IMPORTED_TARGET
-                  libzmq libcurl libcrypto yaml-0.1 jansson oniguruma libutf8proc libxxhash zlib
-                  libprotobuf-c)
+                  libzmq>=4.3 libcurl libcrypto yaml-0.1 jansson>=2.13 oniguruma libutf8proc
+                  libxxhash zlib libprotobuf-c)
 
 # Generated while configuring, so that the linters find the headers without a build.
 # Newer releases of protobuf-c have only the plug-in for protoc.

@@ -107,6 +107,10 @@ use_python_environment() {
         # uv takes a third of pip's time, but does not read pip's settings, such as a mirror.
         { "${pip[@]}" --quiet --no-compile uv==0.13.8 && install_requirements "$folder" "${uv[@]}"; } ||
             install_requirements "$folder" "${pip[@]}"
+        # OpenRLHF is plain Python, but its wheels name one processor, and no Python after 3.12.
+        "${pip[@]}" --quiet --no-compile --no-deps --python-version 3.12 --platform manylinux1_x86_64 \
+            --target "$("$folder/bin/python" -c 'import site; print(site.getsitepackages()[0])')" \
+            --requirement tests/requirements-openrlhf.txt >&2
         touch "$folder/ready-$key"
     ) 9>"$folder/setup.lock"
     PATH=$folder/bin:$PATH

@@ -22,7 +22,7 @@ TEST_OPTIONS=(-DTROUPE_TESTS=ON -DTROUPE_WERROR=ON -DTROUPE_JOIN_SOURCES=ON)
 C_NOT_SANITIZED='cuda_ops_fp|cuda_cases|cuda_mixed|round_trip|dispatch_cost|parallel_layouts_[^2]'
 SLOW='(lost_actor and (stop or ppo)) or (killed_scheduler and not dpo) or five_layouts or real_text'
 SLOW+=' or seed_alone or tiny_recipe_learns or (stored_bf16 and kernels1)'
-NOT_SANITIZED=(-m 'not real_models' -k "not ($SLOW)"
+NOT_SANITIZED=(-m 'not (real_models or unsanitized)' -k "not ($SLOW)"
     --ignore tests/bench --ignore tests/cuda --ignore tests/test_recipes.py
     --ignore tests/actors/algorithms/test_known_optimum.py
     --ignore tests/actors/algorithms/test_losses_follow_trl.py
@@ -45,9 +45,11 @@ build() {
 # run_tests FOLDER C_TESTS_TO_LEAVE_OUT [PYTEST_OPTION...]
 run_tests() {
     say "Running the C tests in $1/"
-    (cd "$1" && ctest --output-on-failure --no-tests=error --exclude-regex "$2" --parallel "$(nproc)")
+    (cd "$1" && ctest --output-on-failure --no-tests=error --exclude-regex "$2" --parallel "$(nproc)") ||
+        failed+=("the C tests in $1/")
     say "Running the Python tests on $1/troupe"
-    TROUPE=$1/troupe python -m pytest --quiet --numprocesses "$(nproc)" --dist loadfile "${@:3}"
+    TROUPE=$1/troupe python -m pytest --quiet --numprocesses "$(nproc)" --dist loadfile "${@:3}" ||
+        failed+=("the Python tests on $1/troupe")
 }
 
 # start NAME COMMAND... runs it on the time that the tests leave, many of which mostly wait.
@@ -65,6 +67,10 @@ finish() {
     unset "running[$1]"
     cat "$logs/$1" >&2
     return "$status"
+}
+
+start_on_python() {
+    ! python3 -c 'import ensurepip' 2>/dev/null || use_python_environment
 }
 
 clean_up() {
@@ -93,11 +99,12 @@ done
 cd "$(dirname "$(realpath "$0")")/.."
 source scripts/setup.sh
 declare -A running=()
+failed=()
 logs=$(mktemp -d)
 trap clean_up EXIT
 
-# apt leaves the cores idle. If this lacks a package and fails, it is tried again below.
-start Python use_python_environment
+# apt leaves the cores idle. If this has no Python yet, or fails, it is tried again below.
+start Python start_on_python
 install_build_packages "${packages[@]}"
 ! is_asked sanitize || start build-sanitize build build-sanitize -DTROUPE_SANITIZE=ON -DTROUPE_CUDA=OFF
 ! is_asked test || build build
@@ -116,5 +123,6 @@ if is_asked sanitize; then
     export LSAN_OPTIONS="suppressions='$PWD/tests/leaks.supp':print_suppressions=0"
     run_tests build-sanitize "$C_NOT_SANITIZED" "${NOT_SANITIZED[@]}"
 fi
-! is_asked lint || finish lint
+! is_asked lint || finish lint || failed+=(lint)
+((${#failed[@]} == 0)) || die "these failed after $SECONDS s:$(printf '\n  %s' "${failed[@]}")"
 say "Passed in $SECONDS s: $*"

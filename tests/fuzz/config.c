@@ -35,7 +35,7 @@ void fuzz_config(Slice input)
     Config config;
     Slice yaml = bundle_find(input, "config.yaml");
     if (!yaml.bytes) {
-        if (config_for_command(&config, true, overrides, n, &err) == OK)
+        if (config_for_command(&config, KEYS_GENERATE, overrides, n, &err) == OK)
             config_free(&config);
     } else if (config_load(&config, scratch_put("config.yaml", yaml).text, overrides, n, &err) ==
                OK) {
