@@ -132,7 +132,7 @@ static bool await_stage(Stage stage, double timeout)
 /* A rank that ends without MPI_Finalize makes the launcher end the others, as a failure should. */
 static void end(int status, void *nothing UNUSED)
 {
-    if (getpid() != session.process)
+    if (getpid() != session.process || session.stage == ENDED)
         return;
     session_lock();
     bool orderly = !status && session.stage == RUNNING && !session_failure();
@@ -149,7 +149,8 @@ static void end(int status, void *nothing UNUSED)
 
 Status session_start(int *rank, int *size, double timeout, bool (*advance)(void), Error *err)
 {
-    if (session.stage == ABSENT) {
+    bool is_first = session.stage == ABSENT;
+    if (is_first) {
         session.stage = STARTING;
         session.process = getpid();
         session.advance = advance;
@@ -159,6 +160,10 @@ Status session_start(int *rank, int *size, double timeout, bool (*advance)(void)
             pthread_detach(thread);
     }
     bool started = await_stage(RUNNING, timeout);
+    /* Again, to run before the handlers that MPI has added. In one of them MPICH 4.2 takes leave
+     * of its launcher, but only if it is finalized by then. */
+    if (is_first)
+        on_exit(end, NULL);
     session_lock();
     if (!started)
         session_fail("MPI did not start within %g s; not all ranks have come", timeout);
