@@ -1,5 +1,6 @@
 #include "base/json.h"
 
+#include <ctype.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,19 +33,46 @@ Status json_check_limits(const char *text, size_t length, size_t max_values, Err
     return OK;
 }
 
+enum { ESCAPE = sizeof "\\ud800" - 1 };
+typedef enum { NO_HALF, HIGH_HALF, LOW_HALF } Half;
+
+/* Which half of a surrogate pair the escape at the start of `text` is. */
+static Half half_at(const char *text)
+{
+    if (!starts_with(text, "\\u") || strspn(text + 2, "0123456789abcdefABCDEF") < 4 ||
+        tolower(text[2]) != 'd' || text[3] < '8')
+        return NO_HALF;
+    return tolower(text[3]) < 'c' ? HIGH_HALF : LOW_HALF;
+}
+
+/* These two append what starts at `at`, and return its length there. */
+static size_t copy_character(Text *out, const char *at)
+{
+    Half half = half_at(at);
+    bool is_pair = half == HIGH_HALF && half_at(at + ESCAPE) == LOW_HALF;
+    size_t n = half ? (size_t)ESCAPE << is_pair : 1U + (*at == '\\');
+    text_append(out, half && !is_pair ? "\\ufffd" : at, n);
+    return n;
+}
+
+static size_t copy_word(Text *out, const char *at)
+{
+    size_t n = MAX(strcspn(at, "\"[]{},: \t\r\n"), 1);
+    char *end;
+    if (n > 1 && !isfinite(strtod(at, &end)) && end == at + n)
+        text_append(out, "null", strlen("null"));
+    else
+        text_append(out, at, n);
+    return n;
+}
+
 json_t *json_parse_python(const char *text, size_t length, size_t flags)
 {
     Text strict = text_from("", 0);
     bool quoted = false;
     for (size_t i = 0, n; i < length; i += n) {
-        const char *at = text + i;
-        n = quoted ? 1 + (*at == '\\') : MAX(strcspn(at, "\"[]{},: \t\r\n"), 1);
-        char *end;
-        if (!quoted && n > 1 && !isfinite(strtod(at, &end)) && end == at + n)
-            text_append(&strict, "null", strlen("null"));
-        else
-            text_append(&strict, at, n);
-        quoted ^= *at == '"';
+        n = (quoted ? copy_character : copy_word)(&strict, text + i);
+        quoted ^= text[i] == '"';
     }
     json_t *value = json_loadb(strict.data, strict.length, flags, NULL);
     text_free(&strict);
