@@ -9,7 +9,7 @@
 static inline void capture_log(void)
 {
     Error err;
-    Path path = path_join(scratch.text, "log");
+    Path path = scratch_file("log");
     remove(path.text);
     assert_ok(log_copy_to(path.text, &err));
 }
@@ -19,7 +19,7 @@ static inline void assert_logged(const char *fragment)
 {
     Error err;
     Text log;
-    assert_ok(file_read(path_join(scratch.text, "log").text, 1 << 20, &log, &err));
+    assert_ok(file_read(scratch_file("log").text, 1 << 20, &log, &err));
     if (fragment ? !strstr(log.data, fragment) : log.length > 0)
         fail_msg("expected \"%s\" but the log is \"%s\"", fragment ? fragment : "", log.data);
     text_free(&log);

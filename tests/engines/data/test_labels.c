@@ -124,7 +124,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(labels_give_problem_names_and_targets),
         cmocka_unit_test(unclear_labels_are_refused),
-        cmocka_unit_test(likely_slips_are_warned_of),
+        SCRATCH_TEST(likely_slips_are_warned_of),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

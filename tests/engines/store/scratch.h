@@ -19,15 +19,23 @@ static inline int remove_scratch(void **state)
 {
     (void)state;
     folder_remove(scratch.text);
+    scratch = (Path){0};
     return 0;
 }
 
 #define SCRATCH_TEST(test) cmocka_unit_test_setup_teardown(test, create_scratch, remove_scratch)
 
+/* Outside a SCRATCH_TEST the file would lie in /, which root can write. */
+static inline Path scratch_file(const char *name)
+{
+    assert_true(scratch.text[0]);
+    return path_join(scratch.text, name);
+}
+
 static inline void put_bytes(const char *name, const void *bytes, size_t length)
 {
     Error err;
-    assert_ok(file_write(path_join(scratch.text, name).text, bytes, length, &err));
+    assert_ok(file_write(scratch_file(name).text, bytes, length, &err));
 }
 
 static inline void put_text(const char *name, const char *text)
