@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 
 #include "base/memory.h"
 
@@ -73,7 +74,9 @@ Status file_format_settle(FileFormat *format, const char *name, Slice start, Err
 bool is_parquet_file(const char *path)
 {
     char start[sizeof PARQUET_START] = {0};
-    FILE *file = fopen(path, "rbe");
+    struct stat info;
+    /* What is read from a pipe is gone. */
+    FILE *file = stat(path, &info) == 0 && S_ISREG(info.st_mode) ? fopen(path, "rbe") : NULL;
     if (!file)
         return false;
     size_t n = fread(start, 1, sizeof start - 1, file);

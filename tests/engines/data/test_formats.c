@@ -1,4 +1,7 @@
 /* CSV, TSV, text and gzip. Python's tests compare them, and Parquet, with other readers. */
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
 #include <zlib.h>
 
 #include "base/memory.h"
@@ -161,6 +164,18 @@ static void a_number_names_a_column_unless_a_header_does(void **state UNUSED)
     row_reader_close(reader);
 }
 
+static void looking_for_parquet_takes_nothing_from_a_pipe(void **state UNUSED)
+{
+    Path path = scratch_file("f.bin");
+    assert_int_equal(mkfifo(path.text, 0600), 0);
+    int ends = open(path.text, O_RDWR | O_NONBLOCK);
+    char bytes[] = "PAR1\x15";
+    assert_int_equal(write(ends, bytes, sizeof bytes), sizeof bytes);
+    assert_false(is_parquet_file(path.text));
+    assert_int_equal(read(ends, bytes, sizeof bytes), sizeof bytes);
+    close(ends);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -168,6 +183,7 @@ int main(void)
         SCRATCH_TEST(faults_name_line_and_cause),
         SCRATCH_TEST(long_files_are_read_whole_or_refused),
         SCRATCH_TEST(a_number_names_a_column_unless_a_header_does),
+        SCRATCH_TEST(looking_for_parquet_takes_nothing_from_a_pipe),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
