@@ -1,7 +1,7 @@
 pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
 
-# Each test_*.c is one cmocka program, named after its path: engines/text/test_bpe.c builds
-# engines_text_bpe.
+# Each test_*.c is one cmocka program, named after its path: engines/text/test_regex.c builds
+# engines_text_regex.
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.c)
 foreach(source ${test_sources})
   string(REGEX REPLACE "/test_(.*)\\.c$" "_\\1" name ${source})
@@ -13,10 +13,11 @@ foreach(source ${test_sources})
   set_tests_properties(${name} PROPERTIES ENVIRONMENT CUDA_VISIBLE_DEVICES=)
 endforeach()
 
-target_sources(kernels_kernels PRIVATE kernels/avx512_emulated.c)
-# Optimizing the emulation would take minutes, and the same source is sanitized as AVX2.
-set_source_files_properties(kernels/avx512_emulated.c PROPERTIES
-                            COMPILE_OPTIONS "-O1;-Wno-psabi;-fno-sanitize=all")
+if(NOT TROUPE_SANITIZE)
+  target_sources(kernels_kernels PRIVATE kernels/avx512_emulated.c)
+  # Optimizing the emulation would take minutes.
+  set_source_files_properties(kernels/avx512_emulated.c PROPERTIES COMPILE_OPTIONS "-O1;-Wno-psabi")
+endif()
 
 target_sources(actors_cluster_dispatch_simulation PRIVATE actors/cluster/world.c
                                                           actors/cluster/ledger.c)

@@ -19,8 +19,9 @@ check_llvm() {
     if command -v "$1-$LLVM_VERSION" >/dev/null; then
         check "$1" "$2" "$1-$LLVM_VERSION"
     else
-        say "$1 is not version $LLVM_VERSION here, so its findings are only advice"
-        "$2" "$1" || true
+        say "$1 is not version $LLVM_VERSION here, so its findings are only advice: see $LINT/$1.log"
+        mkdir -p "$LINT"
+        "$2" "$1" &>"$LINT/$1.log" || true
     fi
 }
 

@@ -10,27 +10,29 @@ given stages, or all of them:
   lint      clang-format, clang-tidy, ruff, mypy and shellcheck
   test      the C and Python tests, on build/
   sanitize  most of those tests under the address and undefined-behaviour sanitizers, on build-sanitize/
+With both of the last two, a Python test that the sanitizers take is not run on build/ as well.
 
 The Python environment lives in ~/.cache/troupe, or in $TROUPE_VENV if that is set.
 The CUDA toolkit is optional: without nvcc on PATH, the kernels are tested under emulation alone.
 END
 }
 
+cd "$(dirname "$(realpath "$0")")/.."
+source scripts/setup.sh
+
 TEST_OPTIONS=(-DTROUPE_TESTS=ON -DTROUPE_WERROR=ON -DTROUPE_JOIN_SOURCES=ON)
 
-# Slow tests of figures, scripts and deadlines. Quicker ones take the same C code through the sanitizers.
+# Slow tests of figures, scripts and deadlines, and those of memory. Quicker ones take the same C
+# code through the sanitizers. The Python tests are named as for pytest's -k.
 C_NOT_SANITIZED='cuda_ops_fp|cuda_cases|cuda_mixed|round_trip|dispatch_cost|parallel_layouts_[^2]'
-SLOW='(lost_actor and (stop or ppo)) or (killed_scheduler and not dpo) or five_layouts or real_text'
-SLOW+=' or seed_alone or tiny_recipe_learns or (stored_bf16 and kernels1)'
-NOT_SANITIZED=(-m 'not (real_models or unsanitized)' -k "not ($SLOW)"
-    --ignore tests/bench --ignore tests/cuda --ignore tests/test_recipes.py
-    --ignore tests/actors/algorithms/test_known_optimum.py
-    --ignore tests/actors/algorithms/test_losses_follow_trl.py
-    --ignore tests/actors/cluster/test_partition.py
-    --ignore tests/actors/placement/test_placed_runs.py
-    --ignore tests/actors/sharding/test_random_layouts.py
-    --ignore tests/actors/telemetry/test_wandb_client.py
-    --ignore tests/engines/data/test_real_files.py)
+NOT_SANITIZED=(unsanitized real_models real_text five_layouts tiny_recipe_learns
+    '(lost_actor and (stop or ppo))' '(killed_scheduler and not dpo)'
+    test_{exactness,known_optimum,limits,lora,losses_follow_trl,model_gradients,partition}.py
+    test_{placed_runs,random_layouts,real_files,recipes,sampled_distribution,stored_bf16}.py
+    test_{training_pitfalls,wandb_client}.py)
+for file in tests/{bench,cuda}/test_*.py; do
+    NOT_SANITIZED+=("${file##*/}")
+done
 
 is_asked() {
     [[ " ${stages[*]} " == *" $1 "* ]]
@@ -80,8 +82,8 @@ clean_up() {
     rm -r "$logs"
 }
 
-packages=(g++ ninja-build python3-venv libcmocka-dev libsimde-dev jq openssl patchelf binutils iproute2
-    mpich libmpich-dev)
+packages=(g++ ninja-build python3-venv libcmocka-dev libsimde-dev git jq openssl patchelf binutils
+    iproute2 mpich libmpich-dev)
 (($#)) || set -- lint test sanitize
 stages=("$@")
 for stage in "$@"; do
@@ -96,8 +98,6 @@ for stage in "$@"; do
     esac
 done
 
-cd "$(dirname "$(realpath "$0")")/.."
-source scripts/setup.sh
 declare -A running=()
 failed=()
 logs=$(mktemp -d)
@@ -115,13 +115,19 @@ if is_asked test || is_asked sanitize; then
     scripts/duckdb.sh || say "The Parquet tests will skip"
 fi
 
-! is_asked test || run_tests build '^$'
+unsanitized=$(printf '%s or ' "${NOT_SANITIZED[@]}")
+unsanitized=${unsanitized% or }
+if is_asked test && is_asked sanitize; then
+    run_tests build '^$' -k "$unsanitized or test_installed_library.py"
+elif is_asked test; then
+    run_tests build '^$'
+fi
 if is_asked sanitize; then
     finish build-sanitize
     # The MPI and NCCL modules export a table of the same name and size.
     export ASAN_OPTIONS=detect_odr_violation=1
     export LSAN_OPTIONS="suppressions='$PWD/tests/leaks.supp':print_suppressions=0"
-    run_tests build-sanitize "$C_NOT_SANITIZED" "${NOT_SANITIZED[@]}"
+    run_tests build-sanitize "$C_NOT_SANITIZED" -k "not ($unsanitized)"
 fi
 ! is_asked lint || finish lint || failed+=(lint)
 ((${#failed[@]} == 0)) || die "these failed after $SECONDS s:$(printf '\n  %s' "${failed[@]}")"

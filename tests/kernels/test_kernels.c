@@ -5,14 +5,26 @@
 
 extern const Kernels avx512_emulated_kernels;
 
+#ifdef __SANITIZE_ADDRESS__
+enum { SANITIZED = true };
+#else
+enum { SANITIZED = false };
+#endif
+
+/* The first is compared with the reference. A sanitized build leaves out the two slowest, whose
+ * source it checks as AVX2. */
 static const Kernels *const back_ends[] = {
+#if !defined(__SANITIZE_ADDRESS__) || !defined(__x86_64__)
     &portable_kernels,
+#endif
 #ifdef __x86_64__
     &avx2_kernels,
     &avx512_kernels,
     &avx512_bf16_kernels,
 #endif
+#ifndef __SANITIZE_ADDRESS__
     &avx512_emulated_kernels,
+#endif
 };
 
 static uint64_t passing_digest(const Case *c, DeviceSpec spec, Effort effort)
@@ -27,9 +39,12 @@ static uint64_t passing_digest(const Case *c, DeviceSpec spec, Effort effort)
 static void agrees(void **state)
 {
     const Case *c = *state;
+    if (!kernels_supported(back_ends[0]))
+        skip();
     for (DType dtype = F32; dtype <= BF16; dtype++) {
         uint64_t digest = passing_digest(c, (DeviceSpec){back_ends[0], dtype, 1}, (Effort){0});
-        for (int i = 1; i < (int)LENGTH(back_ends); i++) {
+        /* A sanitized build may have no other to try with several threads. */
+        for (int i = SANITIZED ? 0 : 1; i < (int)LENGTH(back_ends); i++) {
             DeviceSpec spec = {back_ends[i], dtype, 2 + i % 2};
             if (kernels_supported(spec.kernels))
                 assert_int_equal(passing_digest(c, spec, (Effort){.digest_only = true}), digest);

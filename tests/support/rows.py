@@ -5,17 +5,13 @@ import itertools
 import json
 import re
 import subprocess
-from pathlib import Path
 
-import pytest
 from tokenizers import Tokenizer
 from transformers import PreTrainedTokenizerFast
 
 from support.commands import parse_lines
+from support.real_data import DATA
 from support.tokenizer_families import FAMILIES
-
-DATA = Path(__file__).resolve().parents[2].parent / "shared" / "data"
-needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="needs ../shared/data")
 
 _KINDS = ["prompts", "pairs", "examples"]
 _OVERLONG = ["drop", "keep_start", "keep_end", "error"]
@@ -28,7 +24,7 @@ def _family(name):
 
 
 def data_templates():
-    """By model, those in ../shared/data."""
+    """By model, those among the real data."""
     found = {p.parent.name: p.read_text() for p in DATA.glob("models/*/chat_template.jinja")}
     for path in DATA.glob("models/*/tokenizer_config.json"):
         if template := json.loads(path.read_text()).get("chat_template"):

@@ -122,7 +122,9 @@ static void a_marked_answer_survives_any_preamble(void **state)
 static void gsm8k_answers_equal_their_last_line(void **state)
 {
     (void)state;
-    const char *path = "../shared/data/gsm8k/test.jsonl";
+    const char *data = getenv("TROUPE_TEST_DATA");
+    Path file = path_join(data ? data : "../shared/data", "gsm8k/test.jsonl");
+    const char *path = file.text;
     if (!is_file(path))
         skip();
     Error err;

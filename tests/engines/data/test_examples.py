@@ -5,7 +5,8 @@ import random
 import pytest
 
 from support.chat_templates import CONVERSATIONS, PUBLISHED, assistant, system, user
-from support.rows import Loader, data_templates, ids_and_mask, needs_data
+from support.real_data import needs_data
+from support.rows import Loader, data_templates, ids_and_mask
 
 WORDS = ["the", "Film", "12", "é", "真的", "🙂", "a\nb", "end.", "User:", "assistant", "{{ x }}"]
 TOOL_USE = [*CONVERSATIONS[-1], user("Thanks"), assistant("Welcome.")]

@@ -6,7 +6,6 @@ import decimal
 import gzip
 import json
 import random
-from pathlib import Path
 
 import datasets
 import pyarrow as pa
@@ -15,11 +14,9 @@ import pytest
 
 from support.commands import parse_lines
 from support.data_files import logged
+from support.real_data import DATA, needs_data
 
 pytest_plugins = ["support.data_files"]
-
-SHARED = Path(__file__).resolve().parents[4] / "shared" / "data"
-needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs ../shared/data")
 
 
 def random_texts(seed, n=200):
@@ -92,16 +89,16 @@ def test_commands_take_a_column_or_a_line(troupe, rows, tmp_path):
         assert 'rows.tsv:1: no field "2" (the row has "0", "1")' in message
 
 
-@needs_shared
+@needs_data
 def test_sst2(rows):
-    path = SHARED / "sentiment" / "sst2_dev.tsv"
+    path = DATA / "sentiment" / "sst2_dev.tsv"
     lines = path.read_text(encoding="utf-8").splitlines()
     assert rows.texts(path, "header=false", "field=0") == [line.split("\t")[0] for line in lines]
 
 
-@needs_shared
+@needs_data
 def test_verl_parquet(duckdb, rows):
-    path = SHARED / "gsm8k" / "test.verl.parquet"
+    path = DATA / "gsm8k" / "test.verl.parquet"
     report = rows.check(path, "data.max_length=2048")
     assert report["data"]["used"] == 1319
     assert pq.read_table(path)["prompt"][0].as_py()[0]["content"] in report["sample"]["text"]

@@ -6,7 +6,8 @@ import subprocess
 import pytest
 
 from support.chat_templates import chat_cases, rendered_by_transformers, rendered_by_troupe
-from support.rows import DATA, data_templates, needs_data
+from support.real_data import DATA, needs_data
+from support.rows import data_templates
 
 pytest_plugins = ["support.chat_fixtures"]
 pytestmark = needs_data

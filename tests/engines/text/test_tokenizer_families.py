@@ -11,12 +11,11 @@ from tokenizers import Tokenizer, models
 from tokenizers.implementations import BertWordPieceTokenizer
 from transformers import GPT2Tokenizer
 
+from support.real_data import DATA, needs_data
 from support.tokenizer_checks import TEXTS
 from support.tokenizer_families import FAMILIES
 from support.tokenizer_texts import PROSE, STABLE_CHARACTERS
 
-DATA = Path(__file__).resolve().parents[3].parent / "shared" / "data"
-needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="needs ../shared/data")
 DATA_TOKENIZERS = ["gpt2", "phi-3-mini", "smollm2-135m-instruct"]
 GENERATORS = [name for name in FAMILIES if not name.startswith(("bert", "words"))]
 
