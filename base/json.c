@@ -45,19 +45,28 @@ static Half half_at(const char *text)
     return tolower(text[3]) < 'c' ? HIGH_HALF : LOW_HALF;
 }
 
-/* These two append what starts at `at`, and return its length there. */
-static size_t copy_character(Text *out, const char *at)
+/* These three append what starts at `at`, and return its length there. */
+static size_t copy_escape(Text *out, const char *at)
 {
     Half half = half_at(at);
     bool is_pair = half == HIGH_HALF && half_at(at + ESCAPE) == LOW_HALF;
-    size_t n = half ? (size_t)ESCAPE << is_pair : 1U + (*at == '\\');
+    size_t n = half ? (size_t)ESCAPE << is_pair : 2;
     text_append(out, half && !is_pair ? "\\ufffd" : at, n);
+    return n;
+}
+
+static size_t copy_quoted(Text *out, const char *at)
+{
+    if (*at == '\\')
+        return copy_escape(out, at);
+    size_t run = strcspn(at, "\"\\"), n = MAX(run, 1);
+    text_append(out, at, n);
     return n;
 }
 
 static size_t copy_word(Text *out, const char *at)
 {
-    size_t n = MAX(strcspn(at, "\"[]{},: \t\r\n"), 1);
+    size_t run = strcspn(at, "\"[]{},: \t\r\n"), n = MAX(run, 1);
     char *end;
     if (n > 1 && !isfinite(strtod(at, &end)) && end == at + n)
         text_append(out, "null", strlen("null"));
@@ -71,7 +80,7 @@ json_t *json_parse_python(const char *text, size_t length, size_t flags)
     Text strict = text_from("", 0);
     bool quoted = false;
     for (size_t i = 0, n; i < length; i += n) {
-        n = (quoted ? copy_character : copy_word)(&strict, text + i);
+        n = (quoted ? copy_quoted : copy_word)(&strict, text + i);
         quoted ^= text[i] == '"';
     }
     json_t *value = json_loadb(strict.data, strict.length, flags, NULL);
