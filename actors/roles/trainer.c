@@ -62,8 +62,8 @@ static Status step(Actor *actor, Message *request, Message *reply, Error *err)
         return failure(err, "asked to update, but was loaded only to evaluate");
     float scale_before = actor->model->loss_scale;
     const TrainerConfig *trainer = role_trainer(&actor->config, actor->role);
-    reply->grad_norm = optimizer_step_with(actor->optimizer, request->lr_scale * trainer->lr,
-                                           request->lr_scale * trainer_lr(trainer));
+    reply->grad_norm = optimizer_step(actor->optimizer, request->lr_scale * trainer->lr,
+                                      request->lr_scale * trainer_lr(trainer));
     if (request->ends_step)
         optimizer_update_average(actor->optimizer);
     reply->loss_scale = actor->device->dtype == F16 ? actor->model->loss_scale : 0;

@@ -42,11 +42,6 @@ Status row_reader_open_as(RowReader **out, const char *path, const ReadOptions *
     return status;
 }
 
-Status row_reader_open(RowReader **out, const char *path, Error *err)
-{
-    return row_reader_open_as(out, path, &(ReadOptions){.header = true}, err);
-}
-
 void row_reader_close(RowReader *reader)
 {
     if (!reader)

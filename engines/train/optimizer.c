@@ -135,7 +135,7 @@ static void adapt_loss_scale(Optimizer *optimizer, bool overflowed)
     optimizer->state.steps_at_scale = 0;
 }
 
-double optimizer_step_with(Optimizer *optimizer, double lr, double factors_lr)
+double optimizer_step(Optimizer *optimizer, double lr, double factors_lr)
 {
     const Model *model = optimizer->model;
     const OptimizerSettings *s = &optimizer->settings;

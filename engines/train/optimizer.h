@@ -22,12 +22,7 @@ void optimizer_destroy(Optimizer *optimizer); /* Accepts NULL. */
 /* Applies and clears the gradients, and returns their norm before clipping. If that is not finite,
  * weights and moments stay as they were. In F16 that also halves the model's loss scale, down to 1.
  */
-double optimizer_step_with(Optimizer *optimizer, double lr, double factors_lr);
-
-static inline double optimizer_step(Optimizer *optimizer, double lr)
-{
-    return optimizer_step_with(optimizer, lr, lr);
-}
+double optimizer_step(Optimizer *optimizer, double lr, double factors_lr);
 
 /* The moving average mirrors the weights in F32, and is "none" without `ema`. It starts as the
  * weights are at the first call; the second makes it ema * itself + (1 - ema) * the weights. */

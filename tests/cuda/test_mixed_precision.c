@@ -1,4 +1,5 @@
 /* Training in 16 bits, on the emulated GPU. */
+#include "engines/train/state.h"
 #include "tests/cuda/emulated_gpu.h"
 #include "tests/engines/rig.h"
 
@@ -28,21 +29,34 @@ static float first_value(Device *device, Tensor x)
     return first;
 }
 
-static void steps_too_small_for_bf16_add_up_in_the_master(void **state UNUSED)
+static void take_tiny_steps(const Trainer *t, int steps)
 {
-    Trainer t = smallest_trainer(BF16);
-    Param *gain = t.model->params[1];
+    Param *gain = t->model->params[1];
     assert_int_equal(gain->kind, PARAM_GAIN);
-    LAUNCH(t.device, upload, gain->var.grad, (float[8]){0.25F});
-    for (int step = 0; step < 100; step++) {
+    LAUNCH(t->device, upload, gain->var.grad, (float[8]){0.25F});
+    for (int step = 0; step < steps; step++) {
         gain->var.grad_written = true;
-        assert_near(optimizer_step(t.optimizer, 1e-6), 0.25, 0);
+        assert_near(take_step(t->optimizer, 1e-6), 0.25, 0);
     }
+}
+
+static void steps_too_small_for_bf16_add_up_in_the_master_across_a_resume(void **state UNUSED)
+{
+    Error err;
+    Trainer first = smallest_trainer(BF16), t = smallest_trainer(BF16);
+    Path saved = path_join(scratch.text, "saved");
+    ModelOrigin origin = {scratch.text, scratch.text};
+    take_tiny_steps(&first, 50);
+    assert_ok(state_save(first.model, first.optimizer, &origin, saved.text, &err));
+    trainer_end(&first);
+    assert_ok(state_restore(t.model, t.optimizer, saved.text, &err));
+    take_tiny_steps(&t, 50);
+    Param *gain = t.model->params[1];
     /* Each step rounds to fp32, by at most 3e-8. */
     assert_near(first_value(t.device, param_in(gain, t.model->master)), 1 - 1e-4, 3e-6);
     assert_near(first_value(t.device, gain->var.value), 1, 0);
     gain->var.grad_written = true;
-    optimizer_step(t.optimizer, 0.25);
+    take_step(t.optimizer, 0.25);
     assert_near(first_value(t.device, gain->var.value), 0.75, 0);
     trainer_end(&t);
 }
@@ -59,7 +73,7 @@ static void the_loss_scale_reaches_neither_the_step_nor_the_clipping(void **stat
     for (int step = 0; step < 2; step++) {
         LAUNCH(t.device, upload, gain->grad, (float[8]){gradients[step] * t.model->loss_scale});
         gain->grad_written = true;
-        assert_near(optimizer_step(t.optimizer, 0.25), gradients[step], 0);
+        assert_near(take_step(t.optimizer, 0.25), gradients[step], 0);
         assert_near(first_value(t.device, gain->value), weights[step], 0);
     }
     trainer_end(&t);
@@ -103,7 +117,7 @@ static void an_fp32_checkpoint_comes_back_unrounded(void **state UNUSED)
                                     USE_AS_LANGUAGE_MODEL, LIMITS);
         Batch batch = random_pairs(1, 1, 12);
         loss_of(&cpu, &batch, loss_of_kind(LOSS_WEIGHTED), true);
-        optimizer_step(cpu.optimizer, 0.0123); /* So that gains and biases are not round either. */
+        take_step(cpu.optimizer, 0.0123); /* So that gains and biases are not round either. */
         Text saved = export_to(&cpu, family);
 
         Trainer gpu = trainer_begin(emulated_device(dtype), folder, USE_AS_LANGUAGE_MODEL, LIMITS);
@@ -177,7 +191,7 @@ static void check_gradients(const char *family, LossKind kind, DType dtype, bool
             fail_msg("%s: %s is off by %.2g", family, cpu.model->params[i]->segments[0].name,
                      error);
     }
-    assert_near(optimizer_step(gpu.optimizer, 0) / optimizer_step(cpu.optimizer, 0), 1, bound);
+    assert_near(take_step(gpu.optimizer, 0) / take_step(cpu.optimizer, 0), 1, bound);
     batch_free(&batch);
     trainer_end(&cpu);
     trainer_end(&gpu);
@@ -196,7 +210,7 @@ static void gradients_are_the_cpus_within_rounding(void **state UNUSED)
 static double train_step(Trainer *t, const Batch *batch)
 {
     loss_of(t, batch, loss_of_kind(LOSS_WEIGHTED), true);
-    return optimizer_step(t->optimizer, 1e-2);
+    return take_step(t->optimizer, 1e-2);
 }
 
 static uint64_t all_weights(const Trainer *t)
@@ -229,7 +243,7 @@ static void an_fp16_overflow_only_halves_the_scale(void **state UNUSED)
 
     for (int good_steps = 1; good_steps < 200; good_steps++) {
         assert_near(hit.model->loss_scale, scale, 0);
-        optimizer_step(hit.optimizer, 0);
+        take_step(hit.optimizer, 0);
     }
     assert_near(hit.model->loss_scale, 2 * scale, 0);
     batch_free(&batch);
@@ -240,7 +254,7 @@ static void an_fp16_overflow_only_halves_the_scale(void **state UNUSED)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        SCRATCH_TEST(steps_too_small_for_bf16_add_up_in_the_master),
+        SCRATCH_TEST(steps_too_small_for_bf16_add_up_in_the_master_across_a_resume),
         SCRATCH_TEST(the_loss_scale_reaches_neither_the_step_nor_the_clipping),
         SCRATCH_TEST(an_fp32_checkpoint_comes_back_unrounded),
         SCRATCH_TEST(gradients_are_the_cpus_within_rounding),

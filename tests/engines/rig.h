@@ -136,6 +136,12 @@ static inline double loss_of(Trainer *t, const Batch *batch, Loss loss, bool bac
     return stats.loss;
 }
 
+/* With one rate for all parameters. */
+static inline double take_step(Optimizer *optimizer, double lr)
+{
+    return optimizer_step(optimizer, lr, lr);
+}
+
 static inline uint64_t checksum_of(Device *device, Tensor x)
 {
     uint64_t sum = 0;

@@ -177,8 +177,3 @@ void segment_write(const Model *model, const Param *param, const Segment *segmen
 {
     segment_import(model, param, segment, segment_copy_in, (void *)values, NULL);
 }
-
-void segment_read(const Model *model, const Param *param, const Segment *segment, float *values)
-{
-    segment_export(model, param, segment, segment_copy_out, values, NULL);
-}

@@ -22,7 +22,6 @@ Status segment_import(const Model *model, const Param *param, const Segment *seg
 /* `take` receives each piece. */
 Status segment_export(const Model *model, const Param *param, const Segment *segment,
                       SegmentVisitor take, void *context, Error *err);
-/* The same from and to the whole tensor on the host. */
+/* An import from the whole tensor on the host. */
 void segment_write(const Model *model, const Param *param, const Segment *segment,
                    const float *values);
-void segment_read(const Model *model, const Param *param, const Segment *segment, float *values);

@@ -207,7 +207,7 @@ static double bytes_sent(void)
     sent = 0;
     assert_ok(runner_loss(actor.runner, &batch, &(Loss){LOSS_LIKELIHOOD, 1, 1}, true, 0,
                           &(LossStats){0}, &err));
-    optimizer_step(actor.optimizer, 0);
+    optimizer_step(actor.optimizer, 0, 0);
     batch_free(&batch);
     actor_unreserve(&actor);
     mesh_destroy(actor.mesh);

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "tests/captured_log.h"
+#include "tests/engines/data/default_reader.h"
 
 /* A token for each letter. Ids print as these characters: ^ starts a prompt and $ ends a reply. */
 static const char SYMBOLS[] = "_?^$*abcdefgh";
@@ -60,7 +61,7 @@ static Status load(const char *rows, DataOptions options)
     Path path = path_join(scratch.text, "rows");
     RowReader *reader;
     RowCounts counts = {0};
-    TRY(row_reader_open(&reader, path.text, &err));
+    TRY(open_rows(&reader, path.text, &err));
     Status status =
         rows_load(reader, path.text, &options, tokenizer, (RowSink){keep_row}, &counts, &err);
     data.dropped = (int)counts.dropped;

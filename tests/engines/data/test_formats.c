@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "base/random.h"
 #include "engines/data/row_reader.h"
+#include "tests/engines/data/default_reader.h"
 #include "tests/engines/store/scratch.h"
 
 typedef struct {
@@ -154,7 +155,7 @@ static void a_number_names_a_column_unless_a_header_does(void **state UNUSED)
     RowReader *reader;
     const json_t *row;
     put_text("f.csv", "a,b,0\nx,y,z\n");
-    assert_ok(row_reader_open(&reader, path_join(scratch.text, "f.csv").text, &err));
+    assert_ok(open_rows(&reader, path_join(scratch.text, "f.csv").text, &err));
     assert_ok(row_reader_next(reader, &row, &err));
     assert_string_equal(json_string_value(row_reader_field(reader, "1")), "y");
     assert_string_equal(json_string_value(row_reader_field(reader, "0")), "z");

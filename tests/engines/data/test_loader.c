@@ -4,6 +4,7 @@
 #include "actors/telemetry/sample_json.h"
 #include "base/memory.h"
 #include "tests/captured_log.h"
+#include "tests/engines/data/default_reader.h"
 
 static Status load(const char *folder, const char *path, DataOptions options, RowSink sink,
                    RowCounts *counts, Error *err)
@@ -11,7 +12,7 @@ static Status load(const char *folder, const char *path, DataOptions options, Ro
     Tokenizer *tokenizer = NULL;
     RowReader *reader = NULL;
     Status status = tokenizer_load(&tokenizer, folder, err);
-    if (status == OK && (status = row_reader_open(&reader, path, err)) == OK) {
+    if (status == OK && (status = open_rows(&reader, path, err)) == OK) {
         options.eos = options.eos ? options.eos : tokenizer_eos(tokenizer);
         status = rows_load(reader, "rows", &options, tokenizer, sink, counts, err);
     }

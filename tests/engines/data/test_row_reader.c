@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/random.h"
+#include "tests/engines/data/default_reader.h"
 #include "tests/engines/store/scratch.h"
 
 /* Appends "line=text " for the field "t" of each row. */
@@ -23,7 +24,7 @@ static Status read_bytes(const char *name, const char *bytes, size_t length, Tex
     RowReader *reader;
     *out = (Text){0};
     put_bytes(name, bytes, length);
-    TRY(row_reader_open(&reader, path_join(scratch.text, name).text, err));
+    TRY(open_rows(&reader, path_join(scratch.text, name).text, err));
     *out = text_from("", 0);
     Status status = summarize(reader, out, err);
     row_reader_close(reader);
@@ -121,7 +122,7 @@ static void arrays_split_as_jansson_wrote_them(void **state)
         json_t *rows = random_rows(random_bits(seed, 0));
         char *dump = json_dumps(rows, JSON_INDENT(seed % 3));
         put_text("f", dump);
-        assert_ok(row_reader_open(&reader, path_join(scratch.text, "f").text, &err));
+        assert_ok(open_rows(&reader, path_join(scratch.text, "f").text, &err));
         for (size_t i = 0; i <= json_array_size(rows); i++) {
             const json_t *row;
             assert_ok(row_reader_next(reader, &row, &err));

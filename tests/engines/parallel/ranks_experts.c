@@ -33,7 +33,7 @@ static void assert_same_step(Trainer pair[2], const Batch *batch, LossKind kind,
     for (int i = 0; i < 2; i++) {
         for (int losses = coef ? 1 : 2; losses > 0; losses--)
             assert_ok(runner_loss(pair[i].runner, batch, &loss, true, 0, &stats[i], &err));
-        norms[i] = optimizer_step(pair[i].optimizer, 0.01);
+        norms[i] = take_step(pair[i].optimizer, 0.01);
     }
     assert_true((stats[1].balance > 0) == (coef > 0));
     assert_near(stats[0].balance, stats[1].balance, ROUNDING * stats[1].balance);

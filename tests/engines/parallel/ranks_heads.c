@@ -33,7 +33,7 @@ static void assert_same_update(Trainer pair[2], const Batch *batch, Loss loss, c
     Model moments[2];
     for (int i = 0; i < 2; i++) {
         assert_ok(runner_loss(pair[i].runner, batch, &loss, true, 0, &stats[i], &err));
-        optimizer_step(pair[i].optimizer, 0.01);
+        take_step(pair[i].optimizer, 0.01);
         moments[i] = model_with_values(pair[i].model, optimizer_state(pair[i].optimizer)->mean);
     }
     assert_true(stats[1].loss > 0);

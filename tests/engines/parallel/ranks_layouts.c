@@ -60,8 +60,8 @@ static void assert_same_state(Trainer pair[2], double tolerance, const char *wha
 
 static void assert_same_step(Trainer pair[2])
 {
-    double found = optimizer_step(pair[0].optimizer, 0.01);
-    double wanted = optimizer_step(pair[1].optimizer, 0.01);
+    double found = take_step(pair[0].optimizer, 0.01);
+    double wanted = take_step(pair[1].optimizer, 0.01);
     assert_near(found, wanted, ROUNDING * wanted);
     for (int i = 0; i < 2; i++)
         optimizer_update_average(pair[i].optimizer);
@@ -201,7 +201,7 @@ static void check_moving(Device *device, const Mesh *mesh, uint64_t layout)
     Trainer pair[] = {sharded_begin(device, other, recipe), sharded_begin(device, mesh, recipe)};
     Batch batch = random_pairs(layout, 2, 8);
     loss_of(&pair[1], &batch, loss_of_kind(LOSS_LIKELIHOOD), true);
-    optimizer_step(pair[1].optimizer, 0.01);
+    take_step(pair[1].optimizer, 0.01);
 
     reshard(pair[1].model, pair[0].model);
     assert_models_near(*pair[0].model, *pair[1].model, 0, "resharded");
@@ -228,19 +228,29 @@ static void weights_and_checkpoints_move_between_layouts_bit_for_bit(void **stat
     on_layouts(LAYOUTS, LENGTH(LAYOUTS), check_moving);
 }
 
+static uint64_t state_checksum(const Trainer *t)
+{
+    const OptimizerState *state = optimizer_state(t->optimizer);
+    uint64_t sum = checksum_of(t->device, t->model->weights);
+    sum = random_bits(sum, checksum_of(t->device, state->mean));
+    return random_bits(sum, checksum_of(t->device, state->variance));
+}
+
 static void check_overflow(Device *device, const Mesh *mesh, uint64_t layout)
 {
     Recipe recipe = recipe_for(mesh, layout, USE_AS_LANGUAGE_MODEL);
     Trainer t = sharded_begin(device, mesh, recipe);
     Batch batch = random_pairs(layout, 4, 8);
     batch.samples[batch.n - 1].columns[ADVANTAGE].at[0] = NAN;
-    uint64_t before = checksum_of(device, t.model->weights);
-    loss_of(&t, &batch, loss_of_kind(LOSS_WEIGHTED), true);
-    assert_true(isnan(optimizer_step(t.optimizer, 0.01)));
-    assert_int_equal(checksum_of(device, t.model->weights), before);
-    loss_of(&t, &batch, loss_of_kind(LOSS_LIKELIHOOD), true);
-    assert_true(optimizer_step(t.optimizer, 0.01) > 0);
-    assert_int_equal(optimizer_state(t.optimizer)->steps, 1);
+    for (int steps = 1; steps <= 2; steps++) { /* The second time, the moments are not zero. */
+        uint64_t before = state_checksum(&t);
+        loss_of(&t, &batch, loss_of_kind(LOSS_WEIGHTED), true);
+        assert_true(isnan(take_step(t.optimizer, 0.01)));
+        assert_int_equal(state_checksum(&t), before);
+        loss_of(&t, &batch, loss_of_kind(LOSS_LIKELIHOOD), true);
+        assert_true(take_step(t.optimizer, 0.01) > 0);
+        assert_int_equal(optimizer_state(t.optimizer)->steps, steps);
+    }
     batch_free(&batch);
     sharded_end(&t);
 }

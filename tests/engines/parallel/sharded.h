@@ -133,8 +133,8 @@ static inline void assert_models_near(Model sharded, Model whole, double toleran
         for (int s = 0; s < b->n_segments && !b->frozen; s++) {
             size_t count = tensor_info_count(segment_info(b, &b->segments[s]));
             float *found = NEW(float, count), *wanted = NEW(float, count);
-            segment_read(&sharded, a, &a->segments[s], found);
-            segment_read(&whole, b, &b->segments[s], wanted);
+            segment_export(&sharded, a, &a->segments[s], segment_copy_out, found, NULL);
+            segment_export(&whole, b, &b->segments[s], segment_copy_out, wanted, NULL);
             for (size_t j = 0; j < count; j++) {
                 double off = isfinite(found[j]) ? fabs((double)found[j] - wanted[j]) : INFINITY;
                 largest = fmax(largest, fabs((double)wanted[j]));

@@ -69,7 +69,7 @@ static inline double train(Trainer *t, int first_step, int end_step)
         Batch batch = random_pairs((uint64_t)step, 1, SHORT);
         LossKind kind = t->model->shape.labels ? LOSS_VALUE : LOSS_WEIGHTED;
         loss = loss_of(t, &batch, loss_of_kind(kind), true);
-        optimizer_step(t->optimizer, 0.01);
+        take_step(t->optimizer, 0.01);
         optimizer_update_average(t->optimizer);
         batch_free(&batch);
     }

@@ -110,7 +110,7 @@ static void a_model_learns_nothing_from_itself(void **state UNUSED)
                      .teaching = {VOCABULARY, top_k}, .soft_weight = 1};
         assert_ok(runner_teach(teacher.runner, &batch, loss.teaching, loss.temperature, &err));
         assert_near(loss_of(&student, &batch, loss, true), 0, 1e-6);
-        assert_near(optimizer_step(student.optimizer, 0), 0, 1e-6);
+        assert_near(take_step(student.optimizer, 0), 0, 1e-6);
         batch_free(&batch);
         trainer_end(&teacher);
         trainer_end(&student);
@@ -125,7 +125,7 @@ static void a_critic_takes_the_callers_gradients(void **state UNUSED)
     for (int i = 0; i < 2; i++) {
         Trainer t = small(USE_AS_CRITIC, (Lessons){NO_LESSONS});
         loss_of(&t, &batch, (Loss){i ? LOSS_WEIGHTED : LOSS_VALUE, 8}, true);
-        assert_true(optimizer_step(t.optimizer, 0.1) > 0);
+        assert_true(take_step(t.optimizer, 0.1) > 0);
         sums[i] = checksum_of(t.device, t.model->weights);
         trainer_end(&t);
     }

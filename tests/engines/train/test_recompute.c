@@ -27,9 +27,9 @@ static void check_same_training(const char *folder, LossKind kind, int micro_bat
             assert_true(a->grad_written && b->grad_written);
             assert_memory_equal(a->grad.data, b->grad.data, tensor_bytes(a->grad));
         }
-        double norm = optimizer_step(stored->optimizer, 1e-3);
+        double norm = take_step(stored->optimizer, 1e-3);
         assert_true(norm > 0);
-        assert_near(optimizer_step(recomputed->optimizer, 1e-3), norm, 0);
+        assert_near(take_step(recomputed->optimizer, 1e-3), norm, 0);
     }
     assert_near(runner_flops(recomputed->runner), runner_flops(stored->runner), 0);
     trainer_end(stored);

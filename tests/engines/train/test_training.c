@@ -31,7 +31,7 @@ static void micro_batches_and_back_ends_change_rounding_only(void **state UNUSED
         double losses[4], norms[4];
         for (int i = 0; i < 4; i++) {
             losses[i] = loss_of(&trainers[i], &batch, loss, true);
-            norms[i] = optimizer_step(trainers[i].optimizer, 0);
+            norms[i] = take_step(trainers[i].optimizer, 0);
             assert_near(losses[i], losses[i ? 1 : 0], 1e-12);
             assert_near(losses[i], losses[0], 1e-5);
             assert_near(norms[i] / norms[0], 1, 1e-5);
@@ -63,13 +63,13 @@ static void a_nan_gradient_changes_no_state(void **state UNUSED)
         float *advantage = batch.samples[3].columns[ADVANTAGE].at, good = *advantage;
         *advantage = NAN;
         loss_of(&hit, &batch, loss, true);
-        assert_true(isnan(optimizer_step(hit.optimizer, 1e-2)));
+        assert_true(isnan(take_step(hit.optimizer, 1e-2)));
         *advantage = good;
 
         uint64_t before = checksum(&hit);
         for (Trainer *t = &clean; t; t = t == &clean ? &hit : NULL) {
             loss_of(t, &batch, loss, true);
-            assert_true(optimizer_step(t->optimizer, 1e-2) > 0);
+            assert_true(take_step(t->optimizer, 1e-2) > 0);
         }
         assert_int_equal(checksum(&hit), checksum(&clean));
         assert_int_not_equal(checksum(&hit), before);
