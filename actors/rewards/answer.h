@@ -15,8 +15,8 @@ const char *answer_error(const json_t *answer);
 /* Whether it is a null by which this source says that it does not apply. */
 bool answer_is_skipped(const json_t *answer, const RewardSource *source);
 
-/* NULL if it is not JSON, or past the limits. NaN, Infinity and 1e999, which Python writes or
- * reads, become null, so that they cost their own sample and not its neighbours. */
+/* NULL if it is not JSON, or past the limits. What Python writes or reads beyond JSON costs its
+ * own sample and not its neighbours: NaN becomes null, and Infinity or 1e999 a string. */
 json_t *answer_parse(const char *bytes, size_t length);
 
 typedef struct {

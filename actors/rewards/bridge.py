@@ -10,7 +10,6 @@ import asyncio
 import importlib.util
 import inspect
 import json
-import math
 import os
 import re
 import sys
@@ -75,7 +74,7 @@ def number(value: Any) -> float | None:
         return None
     if not hasattr(value, "__float__"):
         raise TypeError(f"the function gave {value!r:.100} as a score")
-    return float(value) if math.isfinite(value) else None
+    return float(value)
 
 
 def answer(score: Any, parts: Mapping[str, Any]) -> Answer:

@@ -120,11 +120,26 @@ static void a_damaged_reply_gives_finite_scores_or_errors(void **state UNUSED)
     }
 }
 
+static void only_null_and_nan_are_skipped(void **state UNUSED)
+{
+    const char *reply = "[null, NaN, Infinity,-Infinity, 1e999, 1e39, \"\\\" Infinity\"]";
+    json_t *scores = answer_parse(reply, strlen(reply));
+    assert_int_equal(json_array_size(scores), 7);
+    for (size_t i = 0; i < json_array_size(scores); i++) {
+        json_t *answer = answer_from(json_array_get(scores, i));
+        assert_non_null(answer_error(answer));
+        assert_int_equal(answer_is_skipped(answer, &(RewardSource){.on_null = NULL_SKIPS}), i < 2);
+        json_decref(answer);
+    }
+    json_decref(scores);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(replies_give_their_scores_or_none),
         cmocka_unit_test(a_damaged_reply_gives_finite_scores_or_errors),
+        cmocka_unit_test(only_null_and_nan_are_skipped),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import math
 import os
 import runpy
 import signal
@@ -162,6 +163,11 @@ def test_a_new_worker_finds_that_messages_are_wanted_from_any_reply(monkeypatch,
     sample |= {"messages": [CHAT[1], {"role": "assistant", "content": reply}]}
     sample |= {"has_messages": False, "step": 1, "steps": 1}
     assert function.score([sample]) == [{"score": len(reply), "scores": {}}]
+
+
+def test_an_infinite_score_does_not_become_a_null():
+    bridge = runpy.run_path(ROOT / "actors" / "rewards" / "bridge.py")
+    assert json.dumps(bridge["from_result"](-math.inf)["score"]) == "-Infinity"
 
 
 def test_a_function_from_trls_own_package(commands):
