@@ -171,11 +171,13 @@ Status check_run(Config *config, const Settings *settings, const char *source, E
         return conflict(context, "generator.", "num_beams",
                         "training needs sampled replies, which beams are not; for evaluation, set "
                         "eval.generator.num_beams");
+    /* Offline, the generator's keys only give evaluation its defaults. */
     TRY(check_sampling(context, "generator.", &config->generator.sampling,
-                       config->data.max_length));
+                       config_is_online(config) ? config->data.max_length : ALL));
     TRY(check_sampling(context, "eval.generator.", &config->eval.generator,
                        config->data.max_length));
     TRY(check_room_for_beams(context, "generator.", config, &config->eval.generator));
+    drop_greedy_limits(context, config);
     return config_is_online(config) ? check_rl(context, config) : OK;
 }
 

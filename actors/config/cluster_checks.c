@@ -1,5 +1,6 @@
 #include "actors/config/cluster_checks.h"
 
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -73,18 +74,39 @@ static Status check_replicated(const Context *context, const char *section, Plac
     return OK;
 }
 
-static void drop_unused_layout(RewardConfig *reward)
+/* A run's config.yaml has `offload: none` for each role. */
+static bool places_reward_model(const Key *key, const Config *config)
 {
-    Parallel *layout = &reward->placement.parallel;
-    if (reward_first_model(reward)->model.name || parallel_equal(*layout, PARALLEL_ALONE))
+    if (fnmatch("reward.@(device?(s)|precision|threads|micro_batch_tokens|offload|parallel.*)",
+                key->name, FNM_EXTMATCH))
+        return false;
+    return !value_is_default(key, config) && !value_follows_parent(key, config) &&
+           !value_is(key, config, "none");
+}
+
+/* The table's conditions do not look into a list of sources. */
+static void drop_unused_placement(Config *config)
+{
+    if (!config->reward.sources.n || reward_first_model(&config->reward)->model.name)
         return;
-    log_warning("not used while no source is a model: reward.parallel");
-    *layout = PARALLEL_ALONE;
+    KeyTable *table = key_table_create(KEYS_RUN);
+    Text names = {0};
+    for (const Key *key = table->keys; key < table->keys + table->n; key++) {
+        if (!places_reward_model(key, config))
+            continue;
+        text_appendf(&names, "%s%s", names.length ? ", " : "", key->name);
+        value_free(key, config);
+        (key->parent ? value_inherit : value_set_default)(key, config);
+    }
+    if (names.length)
+        log_warning("not used while no source is a model: %s", names.data);
+    text_free(&names);
+    free(table);
 }
 
 static void drop_unused_replicas(RewardConfig *reward)
 {
-    if (!reward_is_set(reward) || reward_needs_actor(reward) || reward->placement.replicas == 1)
+    if (reward_needs_actor(reward) || reward->placement.replicas == 1)
         return;
     log_warning("not used while every source is a service or a worker: reward.replicas; a "
                 "source's `concurrency` says how many of its calls run at once");
@@ -131,7 +153,7 @@ Status check_cluster(const Context *context, Config *config)
     TRY(check_trainer(context, "critic.", &config->critic));
     TRY(check_listen(context, config->cluster.listen));
     TRY(check_resume(context, config->resume));
-    drop_unused_layout(&config->reward);
+    drop_unused_placement(config);
     TRY(check_replicated(context, "generator.", &config->generator.placement));
     TRY(check_replicated(context, "reference.", &config->reference.placement));
     TRY(check_replicated(context, "reward.", &config->reward.placement));

@@ -14,7 +14,7 @@ const KeySpec READING_KEYS[] = {
      "Whether double quotes enclose cells; `auto` is true in CSV, and in TSV until one cannot.",
      .choices = WORDS("auto", "false", "true")},
     {"sample_by", TYPE_CHOICE, offsetof(ReadOptions, sample_by), "line",
-     "What makes a row of a text file.", .choices = WORDS("line", "paragraph", "document"),
+     "What makes a row of a text file.", .choices = WORDS("line", "paragraph", "document"), .omits_default = true,
      .fallback_for = {[ALGORITHM_PRETRAIN] = "document", [ALGORITHM_DISTILL] = "document",
                       [ALGORITHM_MLM] = "document"}},
     {0},

@@ -29,7 +29,8 @@ char *config_dump(const Config *config)
     Text yaml = {0};
     const char *previous = "";
     for (const Key *key = table->keys; key < table->keys + table->n; key++) {
-        if (!value_is_used(key, config) || repeats_the_run(key, config))
+        if (!value_is_used(key, config) || repeats_the_run(key, config) ||
+            (key->spec->omits_default && value_is_default(key, config)))
             continue;
         dump_name(key->name, previous, &yaml);
         if (key->spec->type == TYPE_ITEMS) {

@@ -75,6 +75,7 @@ typedef struct {
     const char *fallback_for[N_ALGORITHMS];
     const char *same_as; /* The key whose value is the default. */
     bool required;
+    bool omits_default; /* config_dump does, since another algorithm could refuse it. */
     Range range;
     const char *word;           /* Such as "auto" or "all", which a numeric key takes too. */
     const char *const *choices; /* In the enum's order, to a NULL; "" stands for not set. */
@@ -119,7 +120,7 @@ typedef struct Key {
     const struct Key *parent_unless; /* unless this key is set. */
     const struct Key *unused_if_key, *stand_in;
     const char *unused_if_value;
-    const struct Key *unless_set[5]; /* To a NULL. */
+    const struct Key *unless_set[6]; /* To a NULL. */
 } Key;
 
 /* A key comes after all that it points to, and a section's keys are neighbours. */

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "actors/rewards/dialect.h"
-#include "base/log.h"
 #include "base/memory.h"
 #include "protocol/http.h"
 
@@ -43,6 +42,9 @@ static Status check_uses(const Check *c)
                       in);
     if (s->pointer && !speaks(s, POINTED))
         return refuse(c, "pointer", "%spointer needs protocol custom or slime", in);
+    if (s->on_null == NULL_SKIPS && speaks(s, JUDGE))
+        return refuse(c, "on_null",
+                      "%son_null does not apply to a judge, which gives no null; leave it out", in);
     if (s->template && speaks(s, POINTED))
         return refuse(c, "template", "%stemplate does not fit this protocol; use %sbody", in, in);
     return OK;
@@ -156,10 +158,6 @@ Status check_reward(const Context *context, const RewardConfig *reward)
         snprintf(section, sizeof section, "reward.sources.%d.", i);
         TRY(check_listed(&(Check){context, reward_source(reward, i), section}, reward, i));
     }
-    const Placement *p = &reward->placement;
-    if (!reward_first_model(reward)->model.name && (p->devices.count || p->micro_batch_tokens))
-        log_warning(
-            "not used while no source is a model: reward.devices, reward.micro_batch_tokens");
     return OK;
 }
 

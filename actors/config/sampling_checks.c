@@ -1,5 +1,6 @@
 #include "actors/config/sampling_checks.h"
 
+#include "base/log.h"
 #include "base/memory.h"
 
 static Status check_beams(const Context *context, const char *section, Sampling *s)
@@ -39,7 +40,7 @@ static Status check_beams(const Context *context, const char *section, Sampling 
     return OK;
 }
 
-/* A run may keep them beside a temperature of 0, for its other section to inherit. */
+/* For a command. A run only warns, in drop_greedy_limits. */
 static Status check_greedy(const Context *context, const char *section, const Sampling *s)
 {
     const char *key = s->top_k ? "top_k" : s->top_p < 1 ? "top_p" : NULL;
@@ -83,4 +84,26 @@ Status check_sampling(const Context *context, const char *section, Sampling *sam
     TRY(check_beams(context, section, sampling));
     TRY(check_greedy(context, section, sampling));
     return check_decay(context, section, sampling);
+}
+
+static void drop_limits(const Context *context, const char *section, Sampling *s, bool hands_down)
+{
+    if (s->temperature > 0)
+        return;
+    const char *const keys[] = {s->top_k ? "top_k" : NULL, s->top_p < 1 ? "top_p" : NULL};
+    for (size_t i = 0; i < LENGTH(keys); i++)
+        if (keys[i] && setting_of(context, section, keys[i]) &&
+            (!hands_down || setting_of(context, "eval.generator.", keys[i])))
+            log_warning("not used while %stemperature is 0: %s%s", section, section, keys[i]);
+    s->top_k = 0;
+    s->top_p = 1;
+}
+
+void drop_greedy_limits(const Context *context, Config *config)
+{
+    if (config->algorithm == ALGORITHM_CUSTOM) /* troupe_set may raise a batch's temperature. */
+        return;
+    Sampling *eval = &config->eval.generator;
+    drop_limits(context, "generator.", &config->generator.sampling, eval->temperature > 0);
+    drop_limits(context, "eval.generator.", eval, false);
 }

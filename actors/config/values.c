@@ -243,6 +243,21 @@ bool value_is(const Key *key, const Config *config, const char *wanted)
     return same;
 }
 
+bool value_is_default(const Key *key, const Config *config)
+{
+    Key fresh = *key; /* With a field of its own, outside the config. */
+    fresh.item = alloc_zeroed(1, field_size(key->spec->type));
+    fresh.offset = 0;
+    value_set_default(&fresh, (Config *)config);
+    Text fallback = {0};
+    value_format(&fresh, config, &fallback);
+    bool is_default = value_is(key, config, fallback.data);
+    text_free(&fallback);
+    value_free(&fresh, (Config *)config);
+    free(fresh.item);
+    return is_default;
+}
+
 bool value_follows_parent(const Key *key, const Config *config)
 {
     if (!key->parent)

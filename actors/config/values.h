@@ -35,6 +35,7 @@ void value_format(const Key *key, const Config *config, Text *out); /* As YAML. 
 void value_describe(const KeySpec *spec, Text *out); /* What it may be: "a number from 0 to 1". */
 
 bool value_is(const Key *key, const Config *config, const char *wanted); /* As YAML. */
+bool value_is_default(const Key *key, const Config *config); /* Its own, not its parent's. */
 bool value_follows_parent(const Key *key, const Config *config);
 /* The key whose `unused_if` holds: this one, or one that its condition depends on. NULL if none. */
 const Key *value_unused_by(const Key *key, const Config *config);

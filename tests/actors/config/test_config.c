@@ -53,7 +53,7 @@ static void values_are_inherited(void **state)
     assert_ok(LOAD(PPO, "threads=3", "critic.threads=auto", "rl.clip=0.3", "data.eval=held",
                    "policy={init: random, revision: v1}", "critic.model=other",
                    "generator={top_k: 5, stop: [a, b], stop_token_ids: 7}",
-                   "eval.generator={temperature: 0, stop: []}"));
+                   "eval.generator={temperature: 2, stop: []}"));
     assert_true(config.generator.placement.threads == 3 && config.critic.placement.threads == AUTO);
     assert_true(config.rl.clip_high == 0.3);
     assert_string_equal(config.reference.model.name, "base");
@@ -61,7 +61,7 @@ static void values_are_inherited(void **state)
     assert_int_equal(config.reference.model.init, INIT_RANDOM);
     assert_true(!config.critic.model.revision && config.critic.model.init == INIT_PRETRAINED);
     const Sampling *eval = &config.eval.generator;
-    assert_true(eval->top_k == 5 && eval->temperature == 0 && eval->stop.n == 0);
+    assert_true(eval->top_k == 5 && eval->temperature == 2 && eval->stop.n == 0);
     assert_true(eval->stop_token_ids.n == 1 && eval->stop_token_ids.ids[0] == 7);
     assert_true(config.generator.sampling.temperature == 1 &&
                 config.generator.sampling.stop.n == 2);
@@ -163,6 +163,13 @@ static void a_layout_or_offload_with_nothing_to_act_on_is_named(void **state UNU
     assert_ok(LOAD(PPO, "reward={rule: null, sources: [{rule: length}], parallel.data: 2}"));
     assert_logged("not used while no source is a model: reward.parallel");
     assert_int_equal(parallel_ranks(config.reward.placement.parallel), 1);
+    assert_ok(LOAD(PPO, "threads=2", "reward={rule: null, sources: [{rule: length}]}",
+                   "reward={device: cuda, precision: bf16, threads: 1, offload: idle}"));
+    assert_logged("model: reward.device, reward.precision, reward.threads, reward.offload\n");
+    assert_int_equal(config.reward.placement.threads, 2);
+    assert_ok(LOAD(DPO, "data.eval=held", "eval.answers=true", "reward.replicas=2"));
+    assert_logged("not used while reward.model is not set: reward.replicas\n");
+    assert_int_equal(config.reward.placement.replicas, 1);
     assert_ok(LOAD(PPO, "critic={offload: optimizer, optimizer.name: sgd}"));
     assert_logged("which has no moments: critic.offload");
     assert_ok(LOAD(PPO, "device=cpu", "policy.offload=optimizer"));
@@ -254,6 +261,35 @@ static void contradictory_sampling_is_refused(void **state)
     assert_refused(LOAD(PPO, "algorithm=distill"), "needs its teacher in reference.model");
 }
 
+static void limits_on_a_greedy_draw_are_named_unless_some_draw_takes_them(void **state UNUSED)
+{
+    assert_ok(LOAD(PPO, "generator={temperature: 0, top_k: 5}"));
+    assert_logged("not used while generator.temperature is 0: generator.top_k\n");
+    assert_int_equal(config.generator.sampling.top_k, 0);
+    assert_ok(LOAD(PPO, "data.eval=held", "eval.generator={temperature: 0, top_p: 0.5}"));
+    assert_logged("not used while eval.generator.temperature is 0: eval.generator.top_p\n");
+    assert_ok(LOAD(PPO, "data.eval=held", "generator.top_k=5", "eval.generator.temperature=0"));
+    assert_logged(NULL);
+    assert_int_equal(config.generator.sampling.top_k, 5);
+    assert_ok(LOAD(PPO, "data.eval=held", "generator={temperature: 0, top_k: 5}",
+                   "eval.generator.temperature=1"));
+    assert_logged(NULL);
+    assert_int_equal(config.eval.generator.top_k, 5);
+    assert_ok(LOAD(PPO, "algorithm=custom", "generator={temperature: 0, top_k: 5}"));
+    assert_logged(NULL);
+    assert_int_equal(config.generator.sampling.top_k, 5);
+}
+
+static void a_default_that_the_user_never_set_is_not_held_against_them(void **state UNUSED)
+{
+    assert_ok(LOAD(DPO, "data={eval: held, max_length: 64}",
+                   "eval={answers: true, generator.max_new_tokens: 8}"));
+    char *yaml = config_dump(&config);
+    assert_ok(LOAD(yaml, "algorithm=pretrain"));
+    assert_int_equal(config.data.reading.sample_by, BY_DOCUMENT);
+    free(yaml);
+}
+
 static void bad_overrides_are_explained(void **state)
 {
     (void)state;
@@ -297,6 +333,8 @@ static void bad_overrides_are_explained(void **state)
         {"reward={rule: null, url: 'http://h', protocol: slime, batch_size: 2}", "one sample"},
         {"reward={rule: null, url: 'http://h', protocol: vllm, label: GOOD}", "position"},
         {"reward={rule: null, url: 'http://h', pointer: /a}", "needs protocol custom or slime"},
+        {"reward={rule: null, url: 'http://127.0.0.1', protocol: openai, on_null: skip}",
+         "gives no null"},
         {"reward={rule: null, python: reward.py}", "a file and a function"},
         {"reward={rule: null, sources: [{rule: exact}, {rule: exact}]}", "called exact"},
         {"reward={rule: null, sources: [{rule: exact, name: a/b}]}", "sources.0.name may hold"},
@@ -415,6 +453,8 @@ int main(void)
         SCRATCH_TEST(defaults_of_unsupported_keys_are_accepted),
         SCRATCH_TEST(unsupported_settings_are_refused_by_name),
         SCRATCH_TEST(contradictory_sampling_is_refused),
+        SCRATCH_TEST(limits_on_a_greedy_draw_are_named_unless_some_draw_takes_them),
+        SCRATCH_TEST(a_default_that_the_user_never_set_is_not_held_against_them),
         SCRATCH_TEST(bad_overrides_are_explained),
         SCRATCH_TEST(bad_files_give_the_line),
         SCRATCH_TEST(commands_take_unprefixed_keys),
