@@ -43,8 +43,7 @@ void generation_settle_bos(const LocalModel *local, Tokens *prompt)
 static Status parse_row(LocalModel *local, const RowReader *reader, Sample *sample, Error *err)
 {
     sample->key = generation_key(local, sample->id);
-    TRY(prompt_encode_row(&local->config.data.format, local->tokenizer, reader, CHAT_TO_ANSWER,
-                          &sample->prompt_text, &sample->prompt, err));
+    TRY(local_model_encode_prompt(local, reader, CHAT_TO_ANSWER, sample, err));
     generation_settle_bos(local, &sample->prompt);
     if (local_model_admit(local, sample, 1, err))
         return error_wrap(BAD_INPUT, err, "%s: \"prompt\"", row_reader_where(reader));
@@ -58,6 +57,7 @@ static Status add_prompt(LocalModel *local, const char *text, Error *err)
     Prompt prompt = {&local->config.data.format, local->tokenizer};
     prompt_from_text(&prompt, slice_from(text), false);
     Status status = prompt_encode(&prompt, CHAT_TO_ANSWER, &sample->prompt, err);
+    local->made = (RowsMade){.prompts = true, .conversations = prompt.chat.messages};
     prompt_free(&prompt);
     generation_settle_bos(local, &sample->prompt);
     return status ? status : local_model_admit(local, sample, 1, err);
@@ -141,6 +141,7 @@ static Status generate(LocalModel *local, const char *prompt, const char *input,
         TRY(local_model_read_rows(local, input, "prompt", parse_row, err));
     else if (add_prompt(local, prompt, err))
         return error_wrap(BAD_INPUT, err, "--prompt");
+    warn_of_template_keys(&local->config.data.format, "", local->made);
     int64_t wanted = (int64_t)local->longest + local->config.generator.sampling.max_new_tokens;
     Generator *generator;
     TRY(generation_start(local, (int)MIN(wanted, local->model->shape.max_positions), &generator,

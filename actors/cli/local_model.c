@@ -60,6 +60,13 @@ Status local_model_read_rows(LocalModel *local, const char *path, const char *us
     return status;
 }
 
+Status local_model_encode_prompt(LocalModel *local, const RowReader *reader, ChatEnding ending,
+                                 Sample *sample, Error *err)
+{
+    return input_encode_prompt(&local->made, &local->config.data.format, local->tokenizer, reader,
+                               ending, &sample->prompt_text, &sample->prompt, err);
+}
+
 Status local_model_admit(LocalModel *local, const Sample *sample, int room, Error *err)
 {
     const Architecture *shape = &local->model->shape;

@@ -18,6 +18,7 @@ typedef struct {
     Model *model;
     Tokenizer *tokenizer;
     Batch rows;
+    RowsMade made;
     int longest; /* Prompt among the rows. */
 } LocalModel;
 
@@ -33,6 +34,9 @@ typedef Status (*RowParser)(LocalModel *, const RowReader *, Sample *, Error *);
 /* Reads the whole file first, so that a bad row costs no work. */
 Status local_model_read_rows(LocalModel *local, const char *path, const char *usual,
                              RowParser parse, Error *err);
+/* Fills the sample's prompt from a row, through the chat template if it holds messages. */
+Status local_model_encode_prompt(LocalModel *local, const RowReader *reader, ChatEnding ending,
+                                 Sample *sample, Error *err);
 /* Checks that the sample's prompt fits the model with `room` tokens to spare. */
 Status local_model_admit(LocalModel *local, const Sample *sample, int room, Error *err);
 /* The placement's micro_batch_tokens; for `auto`, no more than the rows can fill. */

@@ -42,8 +42,7 @@ static Status need_tokenizer(LocalModel *local, Error *err)
 static Status parse_messages(LocalModel *local, const RowReader *reader, Sample *sample, Error *err)
 {
     TRY(need_tokenizer(local, err));
-    TRY(prompt_encode_row(&local->config.data.format, local->tokenizer, reader, CHAT_COMPLETE,
-                          &sample->prompt_text, &sample->prompt, err));
+    TRY(local_model_encode_prompt(local, reader, CHAT_COMPLETE, sample, err));
     if (local_model_admit(local, sample, 0, err))
         return error_wrap(BAD_INPUT, err, "%s: \"messages\"", row_reader_where(reader));
     return OK;
@@ -106,8 +105,7 @@ static Status encode_exchange(LocalModel *local, const RowReader *reader, Sample
     int32_t eos = tokenizer_eos(local->tokenizer);
     if (eos < 0 && !ends->n)
         return bad_input(err, "%s names no EOS token to end a reply with", local->folder.text);
-    TRY(prompt_encode_row(&local->config.data.format, local->tokenizer, reader, CHAT_TO_ANSWER,
-                          &sample->prompt_text, &sample->prompt, err));
+    TRY(local_model_encode_prompt(local, reader, CHAT_TO_ANSWER, sample, err));
     TRY(row_reader_text(reader, "completion", &sample->response, err));
     Status status = tokenizer_encode_reply(local->tokenizer, &sample->response,
                                            eos < 0 ? ends->ids[0] : eos, &sample->reply, err);
@@ -199,6 +197,7 @@ static Status score(LocalModel *local, const char *input, Error *err)
     TRY(check_input_keys(&local->config, input, false, err));
     TRY(shape->encoder_blocks ? local_model_read_rows(local, input, "prompt", parse_exchange, err)
                               : local_model_read_rows(local, input, "text", parse_row, err));
+    warn_of_template_keys(&local->config.data.format, "", local->made);
     TRY(local_model_load_weights(local, err));
     RunnerLimits limits = {local_model_micro_batch(local), local->longest, .unit_samples = 1};
     Runner *runner;

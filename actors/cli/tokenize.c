@@ -35,10 +35,10 @@ typedef struct {
     const Config *config;
     Tokenizer *tokenizer;
     TokenWriter *writer;
+    RowsMade made;
 } Job;
 
-static Status encode_row(const Job *job, const RowReader *reader, Text *text, Tokens *ids,
-                         Error *err)
+static Status encode_row(Job *job, const RowReader *reader, Text *text, Tokens *ids, Error *err)
 {
     const DataConfig *data = &job->config->data;
     if (data->input_field || row_reader_field(reader, "text")) {
@@ -51,8 +51,8 @@ static Status encode_row(const Job *job, const RowReader *reader, Text *text, To
         return row_reader_missing(reader, "text\", \"messages\" or \"prompt", err);
     if (job->is_bare)
         return refuse_row(reader, err, "only rows of \"text\" can go without special tokens");
-    return prompt_encode_row(&data->format, job->tokenizer, reader,
-                             is_whole ? CHAT_COMPLETE : CHAT_TO_ANSWER, text, ids, err);
+    return input_encode_prompt(&job->made, &data->format, job->tokenizer, reader,
+                               is_whole ? CHAT_COMPLETE : CHAT_TO_ANSWER, text, ids, err);
 }
 
 static Status put(const Job *job, Tokens *ids, bool ends_document, Error *err)
@@ -64,7 +64,7 @@ static Status put(const Job *job, Tokens *ids, bool ends_document, Error *err)
                        : print_json_line(json_pack("{so}", "ids", json_from_tokens(ids)), err);
 }
 
-static Status put_rows(const Job *job, RowReader *reader, Error *err)
+static Status put_rows(Job *job, RowReader *reader, Error *err)
 {
     for (;;) {
         const json_t *row;
@@ -133,7 +133,7 @@ static Status write_documents(Job *job, RowReader *reader, Error *err)
     /* mlm puts an encoder's special tokens around each piece itself. */
     job->is_bare |= tokenizer_mask(tokenizer) >= 0 && tokenizer_trailing_ids(tokenizer)->n &&
                     !tokenizer_is_for_encoder_decoder(tokenizer);
-    if ((reading->format ? reading->format : file_format_of(job->input)) == FILE_TEXT &&
+    if (file_format_chosen(reading->format, job->input) == FILE_TEXT &&
         reading->sample_by == BY_LINE)
         log_info("each line becomes a document; sample_by=document keeps the file whole, as "
                  "pretrain does");
@@ -154,7 +154,13 @@ static Status tokenize(Job *job, const char *model, RowReader *reader, Error *er
     TRY(prompt_format_apply(&job->config->data.format, job->tokenizer, err));
     if (job->appends_eod && tokenizer_eos(job->tokenizer) < 0)
         return bad_input(err, "--append-eod needs an EOS token, and %s names none", model);
-    return job->output ? write_documents(job, reader, err) : put_input(job, reader, err);
+    if (job->is_bare && is_of_tokens(job))
+        return bad_input(
+            err, "--no-special-tokens applies only to text, and %s holds tokens; leave it out",
+            job->input);
+    TRY(job->output ? write_documents(job, reader, err) : put_input(job, reader, err));
+    warn_of_template_keys(&job->config->data.format, "", job->made);
+    return OK;
 }
 
 Status command_tokenize(int argc, char **argv, Error *err)

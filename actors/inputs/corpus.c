@@ -82,10 +82,6 @@ static Status choose_windows(RunInputs *in, const Config *config, WindowRequest 
     if (in->shapes[POLICY].encoder_blocks)
         return choose_spans(in, config, request, err);
     const PretrainConfig *pretrain = &config->pretrain;
-    if (pretrain->noise_density != DEFAULT_NOISE_DENSITY ||
-        pretrain->mean_span_length != DEFAULT_SPAN_LENGTH)
-        log_warning("not used unless the policy is a T5: pretrain.noise_density, "
-                    "pretrain.mean_span_length");
     if (pretrain->curriculum.start_length > request->length)
         return bad_input(err,
                          "pretrain.curriculum.start_length (%d) is above the sequence length, %d",

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "actors/config/items.h"
+#include "base/log.h"
 
 /* A bit for each FileFormat. Megatron's files hold tokens, and have none. */
 typedef unsigned Formats;
@@ -21,26 +22,28 @@ static const Reach REACHES[] = {
     {"?(*.)@(format|field|fields.*|prompt_template)", ~0U, "files of rows"},
 };
 
-/* NULL for any other key, and for one that has its default. */
-static const Reach *reach_of(const Key *key, const Config *config)
+/* What becomes of a key. Of the sources that it covers, the last in this order counts. */
+typedef enum { OVERRIDDEN, NO_SUCH_FILE, REPLACED_BY_TEMPLATE, HEEDED } Verdict;
+
+/* One source of a run, or a command's input. */
+typedef struct {
+    Formats formats;
+    const char *replaced; /* The pattern of the fields that its template leaves unread, or NULL. */
+    const Key *list;      /* NULL for a command. */
+    int index;
+} Files;
+
+static bool matches(const char *pattern, const char *name)
 {
-    const char *fallback = key_fallback(key, config);
+    return pattern && fnmatch(pattern, name, FNM_EXTMATCH) == 0;
+}
+
+static const Reach *reach_of(const char *name) /* NULL for any other key. */
+{
     for (const Reach *reach = REACHES; reach < REACHES + LENGTH(REACHES); reach++)
-        if (fnmatch(reach->pattern, key->name, FNM_EXTMATCH) == 0)
-            return value_is(key, config, fallback ? fallback : "null") ? NULL : reach;
+        if (matches(reach->pattern, name))
+            return reach;
     return NULL;
-}
-
-static Status refuse_key(const char *name, const char *files, Error *err)
-{
-    return bad_input(
-        err, "%s applies only to %s, and its data has none; leave it out, or set it to null", name,
-        files);
-}
-
-static Formats format_of(const char *path, const ReadOptions *reading)
-{
-    return 1U << (reading->format ? reading->format : file_format_of(path));
 }
 
 static Formats formats_of(const StringList *files, const ReadOptions *reading)
@@ -49,70 +52,98 @@ static Formats formats_of(const StringList *files, const ReadOptions *reading)
     for (int i = 0; i < files->n; i++) {
         if (ends_with(files->items[i], ".idx"))
             return 0;
-        formats |= format_of(files->items[i], reading);
+        formats |= 1U << file_format_chosen(reading->format, files->items[i]);
     }
     return formats;
 }
 
-/* `verdicts` has, by the name under which the user set a key, true if a file heeds it, and else
- * the files that would. */
-static void judge_source(json_t *verdicts, const KeyTable *keys, const Key *list, int index,
-                         Formats formats, const Config *config)
+/* `verdicts` goes by the name under which the user set a key. */
+static void record(json_t *verdicts, const char *name, Verdict verdict)
 {
-    for (const Key *key = keys->keys; key < keys->keys + keys->n; key++) {
-        const Reach *reach = reach_of(key, config);
-        if (!reach)
-            continue;
-        char *name = value_follows_parent(key, config) ? string_copy(key->parent->name)
-                                                       : item_key_name(list, index, key);
-        if (!json_is_true(json_object_get(verdicts, name)))
-            json_object_set_new(verdicts, name,
-                                formats & reach->formats ? json_true() : json_string(reach->files));
-        free(name);
-    }
+    if (verdict >= json_integer_value(json_object_get(verdicts, name)))
+        json_object_set_new(verdicts, name, json_integer(verdict));
 }
 
-static void judge_sources(json_t *verdicts, const KeyTable *table, const DataSources *sources,
-                          const Dataset *data, const Config *config)
+static void judge_key(json_t *verdicts, const Key *key, const Files *files, const Config *config)
 {
-    const Key *list = key_find(table, sources->key);
-    for (int i = 0; i < sources->n; i++) {
-        KeyTable *keys = item_table(table, list, config, i);
-        judge_source(verdicts, keys, list, i,
-                     formats_of(&data->parts[i].files, &sources->items[i].reading), config);
-        free(keys);
+    const Reach *reach = reach_of(key->name);
+    if (reach && key->parent && !value_is_default(key->parent, config))
+        record(verdicts, key->parent->name, OVERRIDDEN);
+    if (!reach || value_is_default(key, config))
+        return;
+    char *name = value_follows_parent(key, config) ? string_copy(key->parent->name)
+                 : files->list                     ? item_key_name(files->list, files->index, key)
+                                                   : string_copy(key->name);
+    record(verdicts, name,
+           !(files->formats & reach->formats)    ? NO_SUCH_FILE
+           : matches(files->replaced, key->name) ? REPLACED_BY_TEMPLATE
+                                                 : HEEDED);
+    free(name);
+}
+
+/* Frees the keys. */
+static void judge_keys(json_t *verdicts, KeyTable *keys, const Files *files, const Config *config)
+{
+    for (const Key *key = keys->keys; key < keys->keys + keys->n; key++)
+        judge_key(verdicts, key, files, config);
+    free(keys);
+}
+
+static Status announce_verdict(const char *name, Verdict verdict, Error *err)
+{
+    if (verdict == NO_SUCH_FILE)
+        return bad_input(
+            err, "%s applies only to %s, and its data has none; leave it out, or set it to null",
+            name, reach_of(name)->files);
+    if (verdict == OVERRIDDEN)
+        log_warning("%s is not used, as each source has its own; set it there", name);
+    if (verdict == REPLACED_BY_TEMPLATE)
+        log_warning("%s is not used, as prompt_template takes its place", name);
+    return OK;
+}
+
+/* Takes the verdicts. */
+static Status announce(json_t *verdicts, Error *err)
+{
+    Status status = OK;
+    const char *name;
+    json_t *verdict;
+    json_object_foreach(verdicts, name, verdict)
+    {
+        if (status == OK)
+            status = announce_verdict(name, (Verdict)json_integer_value(verdict), err);
     }
+    json_decref(verdicts);
+    return status;
 }
 
 Status check_file_keys(const RunInputs *in, const Config *config, Error *err)
 {
+    const DataSources *lists[] = {&config->data.train, &config->data.eval, &config->data.lm};
+    const Dataset *sets[] = {&in->train, &in->eval, &in->lm};
+    bool reads_texts = in->corpus.train || config->algorithm == ALGORITHM_CLASSIFY;
+    const char *replaced = reads_texts ? "*.fields.text" : "*.fields.@(prompt|messages)";
     KeyTable *table = key_table_create(KEYS_RUN);
-    json_t *verdicts = json_object(), *verdict;
-    judge_sources(verdicts, table, &config->data.train, &in->train, config);
-    judge_sources(verdicts, table, &config->data.eval, &in->eval, config);
-    judge_sources(verdicts, table, &config->data.lm, &in->lm, config);
-    Status status = OK;
-    const char *name;
-    json_object_foreach(verdicts, name, verdict)
-    {
-        if (status == OK && json_is_string(verdict))
-            status = refuse_key(name, json_string_value(verdict), err);
+    json_t *verdicts = json_object();
+    for (size_t k = 0; k < LENGTH(lists); k++) {
+        const Key *list = key_find(table, lists[k]->key);
+        for (int i = 0; i < lists[k]->n; i++) {
+            const DataSource *source = &lists[k]->items[i];
+            Files files = {formats_of(&sets[k]->parts[i].files, &source->reading),
+                           source->prompt_template ? replaced : NULL, list, i};
+            judge_keys(verdicts, item_table(table, list, config, i), &files, config);
+        }
     }
-    json_decref(verdicts);
     free(table);
-    return status;
+    return announce(verdicts, err);
 }
 
 Status check_input_keys(const Config *config, const char *input, bool has_tokens, Error *err)
 {
-    Formats formats = input && !has_tokens ? format_of(input, &config->data.reading) : 0;
-    KeyTable *table = key_table_create(KEYS_TOKENIZE);
-    Status status = OK;
-    for (const Key *key = table->keys; key < table->keys + table->n && status == OK; key++) {
-        const Reach *reach = reach_of(key, config);
-        if (reach && !(formats & reach->formats))
-            status = refuse_key(key->name, reach->files, err);
-    }
-    free(table);
-    return status;
+    Files files = {0};
+    if (input && !has_tokens)
+        files.formats = 1U << file_format_chosen(config->data.reading.format, input);
+    json_t *verdicts = json_object();
+    judge_keys(verdicts, key_table_create(KEYS_TOKENIZE), &files, config);
+    return announce(verdicts, err);
 }

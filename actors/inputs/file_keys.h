@@ -1,4 +1,5 @@
-/* Refuses a key that says how to read a kind of file, if it covers no file of that kind. */
+/* Refuses a key that says how to read a kind of file, if it covers no file of that kind, and
+ * warns of one that the sources' own settings leave unread. */
 #pragma once
 
 #include "actors/inputs/inputs.h"

@@ -31,6 +31,11 @@ FileFormat file_format_of(const char *name)
     return FILE_AUTO;
 }
 
+FileFormat file_format_chosen(FileFormat given, const char *name)
+{
+    return given == FILE_AUTO ? file_format_of(name) : given;
+}
+
 /* Files that no reader takes, and that would otherwise fail for some lesser reason. */
 static Status refuse_foreign(Slice start, Error *err)
 {

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import shutil
 import subprocess
 
@@ -33,6 +34,27 @@ def test_tokenize_score_and_generate_take_messages(chat_model, cli, kind):
     (reply,) = cli.generate(model.folder, [WHOLE[1:2]], system="Be brief.", **GREEDY)
     assert reply["prompt_ids"] == model.asking(WHOLE[:2])
     assert reply["prompt"] == model.text(reply["prompt_ids"])
+
+
+@pytest.mark.parametrize(
+    ("words", "row", "named"),
+    [
+        ("tokenize --input=-", {"text": "a"}, "system chat_template template_args"),
+        ("tokenize --input=-", {"prompt": "a"}, "chat_template template_args"),
+        ("tokenize --input=-", {"prompt": [user("a")]}, ""),
+        ("score --input=-", {"ids": [1, 2]}, "system chat_template template_args"),
+        ("score --input=-", {"messages": WHOLE}, ""),
+        ("generate --prompt=a max_new_tokens=1", None, "chat_template template_args"),
+        ("generate --input=- --chat max_new_tokens=1", {"prompt": "a"}, ""),
+    ],
+)
+def test_template_keys_that_no_row_takes_are_named(chat_model, troupe, tmp_path, words, row, named):
+    command, *rest = words.split()
+    file = tmp_path / "own.jinja"
+    file.write_text("{{ messages[0].content }}{{ x }}")
+    keys = "system=S", f"chat_template={file}", "template_args.x=1"
+    result = troupe(command, chat_model("base").folder, *rest, *keys, stdin=json.dumps(row))
+    assert re.findall("not used .*: (.*)", result.stderr) == named.split()
 
 
 def test_where_a_template_comes_from(chat_model, troupe, editable):

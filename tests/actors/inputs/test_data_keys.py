@@ -1,6 +1,7 @@
 """No key of the data is accepted and ignored, and a missing file is blamed on its key."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,10 @@ def folder(troupe, tmp_path_factory):
     (folder / "a.jsonl").write_text(json.dumps({"text": LINE}) + "\n")
     (folder / "a.txt").write_text(LINE + "\n")
     (folder / "a.csv").write_text(f"text,n\n{LINE},1\n")
+    (folder / "plain.jsonl").write_text(
+        json.dumps({"prompt": "the cat", "completion": " sat"}) + "\n"
+    )
+    (folder / "own.jinja").write_text("{{ messages[0].content }}{{ x }}")
     troupe("tokenize", MODEL, "--input", "a.jsonl", "--output", "tokens", cwd=folder)
     (folder / "teacher").symlink_to(MODEL)
     policy = {"model": str(MODEL), "init": "random"}
@@ -68,6 +73,7 @@ def test_one_file_of_the_kind_is_enough(check, keys):
     [
         ("tokenize --input a.jsonl sample_by=document", "sample_by applies only to text files"),
         ("tokenize --input tokens field=text", "field applies only to"),
+        ("tokenize --input tokens --no-special-tokens", "applies only to text"),
         ("score --input a.txt header=false", "header applies only to CSV and TSV files"),
         ("generate --prompt a format=csv", "format applies only to"),
         ("chat field=text", "unknown key field"),
@@ -78,11 +84,43 @@ def test_a_command_refuses_them_too(troupe, folder, words, message):
     assert message in troupe(command, MODEL, *rest, status=2, cwd=folder).stderr
 
 
-def test_an_unused_field_is_named(check):
-    keys = (
-        "data.train=a.jsonl algorithm=pretrain data.prompt_template=a{text} data.fields.text=text"
-    )
-    assert "data.fields.text is not used" in check(keys, status=0)
+def unused(stderr):
+    """The keys that warnings name so."""
+    return re.findall(r"([\w.]+) is not used", stderr) + re.findall(r"not used .*: (.*)", stderr)
+
+
+PLAIN = "data.train=plain.jsonl data.max_length=32"
+ANSWERS = f"{PLAIN} data.eval=plain.jsonl eval.answers=true eval.generator.max_new_tokens=4"
+SPANS = "pretrain.noise_density, pretrain.mean_span_length"
+
+
+@pytest.mark.parametrize(
+    ("keys", "named"),
+    [
+        (
+            "algorithm=pretrain data.prompt_template=a{text} data.fields.text=text",
+            ["data.fields.text"],
+        ),
+        (
+            f"{PLAIN} data.train.prompt_template=a{{prompt}} data.train.fields.prompt=p",
+            ["data.train.0.fields.prompt"],
+        ),
+        ("data.train.fields.text=text data.fields.text=body", ["data.fields.text"]),
+        ("data.train=[a.jsonl,a.csv] data.train.1.fields.text=0 data.fields.text=text", []),
+        ("data.system=S data.chat=true", ["data.system", "data.chat"]),
+        (
+            f"{PLAIN} data.system=S data.chat_template=own.jinja data.chat=false",
+            ["data.chat_template"],
+        ),
+        (f"{ANSWERS} generator.max_new_tokens=8 generator.top_k=5", ["generator.max_new_tokens"]),
+        (f"{ANSWERS} generator.top_k=5 eval.generator.temperature=0", ["generator.top_k"]),
+        ("policy.lora.rank=2 policy.lora.lr=0.1 policy.lr=0.1", ["policy.lr"]),
+        ("policy.lora.rank=2", []),
+        (f"{PLAIN} algorithm=distill reference.model=teacher pretrain.noise_density=0.3", [SPANS]),
+    ],
+)
+def test_a_key_that_others_leave_unused_is_named(check, keys, named):
+    assert unused(check(f"data.train=a.jsonl {keys}", status=0)) == named
 
 
 @pytest.mark.parametrize(
