@@ -41,6 +41,7 @@ Status vocabulary_add(Vocabulary *vocabulary, Slice text, int32_t id, Error *err
     vocabulary->entries[vocabulary->n++] =
         (VocabularyEntry){vocabulary->texts.length, text.length, id};
     slice_append(&vocabulary->texts, text);
+    vocabulary->longest = MAX(vocabulary->longest, text.length);
     RESERVE(vocabulary->by_id, vocabulary->ids_capacity, (size_t)id + 1);
     while (vocabulary->n_ids <= (size_t)id)
         vocabulary->by_id[vocabulary->n_ids++] = 0;

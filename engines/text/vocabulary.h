@@ -19,6 +19,7 @@ typedef struct {
     size_t n_slots;
     uint32_t *by_id;
     size_t n_ids, ids_capacity;
+    size_t longest; /* In bytes. */
 } Vocabulary;
 
 Status vocabulary_add(Vocabulary *vocabulary, Slice text, int32_t id, Error *err);

@@ -48,14 +48,27 @@ static Status encode_word_level(const WordModel *model, Slice word, Tokens *out,
 }
 
 /* Returns the end of the longest token at `start`, or `start` if there is none. */
-static size_t push_longest(const WordModel *model, Slice word, size_t start, Tokens *out)
+static size_t push_longest(const WordModel *model, Slice word, size_t start, Text *scratch,
+                           Tokens *out)
+{
+    size_t end = start;
+    while (end < word.length && end - start < model->vocabulary.longest)
+        utf8_next(word, &end);
+    Slice spelled = spell(model, word, start, end, scratch);
+    size_t prefix = spelled.length - (end - start);
+    while (end > start && !push_if_known(model, slice_part(spelled, 0, prefix + end - start), out))
+        utf8_previous(word, &end);
+    return end;
+}
+
+static bool push_word_pieces(const WordModel *model, Slice word, Tokens *out)
 {
     Text scratch = {0};
-    size_t end = word.length;
-    while (end > start && !push_if_known(model, spell(model, word, start, end, &scratch), out))
-        utf8_previous(word, &end);
+    size_t start = 0;
+    for (size_t end; (end = push_longest(model, word, start, &scratch, out)) > start;)
+        start = end;
     text_free(&scratch);
-    return end;
+    return start == word.length;
 }
 
 static Status encode_word_piece(const WordModel *model, Slice word, Tokens *out, Error *err)
@@ -63,16 +76,10 @@ static Status encode_word_piece(const WordModel *model, Slice word, Tokens *out,
     int n_chars = 0, n_before = out->n;
     for (size_t at = 0; at < word.length; n_chars++)
         utf8_next(word, &at);
-    if (n_chars > model->max_word_chars)
-        return push_unknown(model, out, err);
-    for (size_t start = 0, end; start < word.length; start = end) {
-        end = push_longest(model, word, start, out);
-        if (end == start) {
-            out->n = n_before;
-            return push_unknown(model, out, err);
-        }
-    }
-    return OK;
+    if (n_chars <= model->max_word_chars && push_word_pieces(model, word, out))
+        return OK;
+    out->n = n_before;
+    return push_unknown(model, out, err);
 }
 
 bool word_model_push_bytes(const WordModel *model, Slice symbol, Tokens *out)

@@ -178,6 +178,29 @@ static void stages_that_multiply_a_text_are_stopped(void **state)
     assert_refused(tokenizer_encode(tokenizer, TEXT("aaaaa"), false, &out, &err), "times as long");
 }
 
+/* Trying the whole rest of the word at each place would take days. */
+static void word_pieces_are_sought_no_further_than_the_longest(void **state)
+{
+    (void)state;
+    enum { REPEATS = 100000 };
+    reload_with("tokenizer.json",
+                "{'model': {'unk_token': '?', 'continuing_subword_prefix': '#', 'vocab':"
+                " {'?': 0, 'a': 1, 'aéé': 2, '#a': 3, '#é': 4, '#aé': 5},"
+                " 'max_input_chars_per_word': 2000000000}}");
+    Text word = {0};
+    for (int i = 0; i < REPEATS; i++)
+        text_appendf(&word, "aéé");
+    assert_ok(tokenizer_encode(tokenizer, &word, false, &out, &err));
+    assert_int_equal(out.n, 2 * REPEATS - 1);
+    for (int i = 0; i < out.n; i++)
+        assert_int_equal(out.ids[i], i ? 4 + i % 2 : 2);
+    out.n = 0;
+    text_appendf(&word, "b");
+    assert_ok(tokenizer_encode(tokenizer, &word, false, &out, &err));
+    assert_out(IDS(0));
+    text_free(&word);
+}
+
 static void eos_is_read_from_every_layout(void **state)
 {
     (void)state;
@@ -289,6 +312,7 @@ int main(int argc, char **argv)
         WITH_TOKENIZER(decoding_continues_the_prompt),
         WITH_TOKENIZER(invalid_and_oversized_texts_are_refused),
         WITH_TOKENIZER(stages_that_multiply_a_text_are_stopped),
+        WITH_TOKENIZER(word_pieces_are_sought_no_further_than_the_longest),
         WITH_TOKENIZER(eos_is_read_from_every_layout),
         WITH_TOKENIZER(added_tokens_count_and_are_found),
         WITH_TOKENIZER(the_fingerprint_follows_the_meaning_of_ids),
