@@ -88,6 +88,8 @@ static void start_json_line(Builder *out, const JsonStyle *style, int level)
     builder_repeat(out, style->indent, level);
 }
 
+static void print_repr(Builder *out, Value value);
+
 /* NOLINTBEGIN(misc-no-recursion): runtime_enter caps the depth. */
 static void print_items(Builder *out, const char *opening, const List *keys, const List *items,
                         const char *closing)
@@ -106,7 +108,7 @@ static void print_items(Builder *out, const char *opening, const List *keys, con
     runtime_leave(out->rt);
 }
 
-void print_repr(Builder *out, Value value)
+static void print_repr(Builder *out, Value value)
 {
     switch (value.kind) {
     case VALUE_UNDEFINED: builder_put(out, "Undefined"); break;

@@ -4,7 +4,6 @@
 #include "engines/text/jinja/value.h"
 
 Slice to_text(Runtime *rt, Value value);
-void print_repr(Builder *out, Value value);
 Value html_escaped(Runtime *rt, Value value);
 
 typedef struct {
