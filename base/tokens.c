@@ -7,7 +7,8 @@
 
 void tokens_push(Tokens *tokens, int32_t id)
 {
-    tokens_append(tokens, &id, 1);
+    RESERVE(tokens->ids, tokens->capacity, (size_t)tokens->n + 1);
+    tokens->ids[tokens->n++] = id;
 }
 
 void tokens_append(Tokens *tokens, const int32_t *ids, int n)

@@ -88,6 +88,7 @@ void merges_free(Merges *merges)
 
 typedef struct {
     int previous, next;
+    int32_t result; /* Of merging with the next symbol; -1 if they do not merge. */
 } Link;
 
 typedef struct {
@@ -98,7 +99,7 @@ typedef struct {
 /* A linked list of symbols, and a binary heap of the merges that have been possible. */
 typedef struct {
     const Merges *merges;
-    int32_t *ids; /* -1 once merged into the symbol before. */
+    int32_t *ids;
     Link *links;
     int n;
     Candidate *heap;
@@ -107,16 +108,17 @@ typedef struct {
 
 static const Merge *merge_at(const Word *word, int position)
 {
-    if (position < 0 || word->ids[position] < 0 || word->links[position].next == word->n)
+    int next = word->links[position].next;
+    if (next == word->n)
         return NULL;
-    const Merge *merge =
-        find_slot(word->merges, word->ids[position], word->ids[word->links[position].next]);
+    const Merge *merge = find_slot(word->merges, word->ids[position], word->ids[next]);
     return merge->rank ? merge : NULL;
 }
 
 static void propose(Word *word, int position)
 {
     const Merge *merge = merge_at(word, position);
+    word->links[position].result = merge ? merge->result : -1;
     if (!merge)
         return;
     Candidate candidate = {(uint64_t)merge->rank << 32 | (uint32_t)position, merge->result};
@@ -144,16 +146,16 @@ static Candidate take_best(Word *word)
 static void merge_if_current(Word *word, Candidate candidate)
 {
     int position = (int)(uint32_t)candidate.order;
-    const Merge *merge = merge_at(word, position);
-    if (!merge || merge->result != candidate.result)
-        return;
     Link *link = &word->links[position];
-    word->ids[position] = merge->result;
-    word->ids[link->next] = -1;
+    if (link->result != candidate.result)
+        return;
+    word->ids[position] = candidate.result;
+    word->links[link->next].result = -1;
     link->next = word->links[link->next].next;
     if (link->next < word->n)
         word->links[link->next].previous = position;
-    propose(word, link->previous);
+    if (link->previous >= 0)
+        propose(word, link->previous);
     propose(word, position);
 }
 

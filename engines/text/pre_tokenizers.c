@@ -181,8 +181,9 @@ static const StageKind kinds[] = {
     {"WhitespaceSplit", whitespace_split},
     {"Whitespace", whitespace},
     {"BertPreTokenizer", bert},
+    /* GPT-2's pattern. With ++ it matches the same, but keeps no way back for each character. */
     {"ByteLevel", byte_level, BYTE_LEVEL_OPTIONS,
-     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"},
+     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}++| ?\\p{N}++| ?[^\\s\\p{L}\\p{N}]++|\\s+(?!\\S)|\\s+"},
     {"Metaspace", metaspace, METASPACE_OPTIONS},
     {0},
 };

@@ -8,6 +8,8 @@
 /* The character's size, or a negative number if it is invalid. */
 static utf8proc_ssize_t read_char(Slice text, size_t at, int32_t *code)
 {
+    if (at < text.length && (*code = (unsigned char)text.bytes[at]) < 0x80)
+        return 1;
     return utf8proc_iterate((const utf8proc_uint8_t *)text.bytes + at,
                             (utf8proc_ssize_t)(text.length - at), code);
 }
