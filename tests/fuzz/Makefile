@@ -9,9 +9,7 @@ FILES := architecture|heads|peft|settings|state|progress|rollout_file|run_record
 SOURCES := $(sort $(shell find $(FOLDERS) -name '*.c') \
                   $(shell find engines actors/scheduler -name '*.c' | grep -E '/($(FILES))\.c$$'))
 TARGETS := $(filter-out %/test_corpus.c,$(wildcard tests/fuzz/*.c tests/fuzz/libfuzzer/*.c))
-# NULL + 0 is harmless, and this check cannot pass over it alone. So run.sh reads its reports.
-SANITIZE := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all \
-            -fsanitize-recover=pointer-overflow
+SANITIZE := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 COVERAGE := -fsanitize=fuzzer-no-link
 FLAGS := -std=c11 -O1 -gline-tables-only -fno-omit-frame-pointer -ffunction-sections -I. \
          -D_GNU_SOURCE -DTROUPE_VERSION='"fuzz"' $(shell pkg-config --cflags $(PACKAGES))

@@ -49,8 +49,7 @@ status=0
 TIMEFORMAT='%U %S'
 for target in "${targets[@]}"; do
     log=$OUT/$target.log result=passed
-    if ! { time fuzz "$target"; } &>"$log" ||
-        grep -aP 'runtime error: (?!applying zero offset to null)' "$log"; then
+    if ! { time fuzz "$target"; } &>"$log"; then
         result="FAILED, see $log" status=1
     fi
     awk -v target="$target" -v result="$result" '
