@@ -22,17 +22,9 @@ source scripts/setup.sh
 
 TEST_OPTIONS=(-DTROUPE_TESTS=ON -DTROUPE_WERROR=ON -DTROUPE_JOIN_SOURCES=ON)
 
-# Slow tests of figures, scripts and deadlines, and those of memory. Quicker ones take the same C
-# code through the sanitizers. The Python tests are named as for pytest's -k.
+# Slow tests, and those of memory. Quicker ones take the same C code through the sanitizers.
 C_NOT_SANITIZED='cuda_ops_fp|cuda_cases|cuda_mixed|round_trip|dispatch_cost|parallel_layouts_[^2]'
-NOT_SANITIZED=(unsanitized real_models real_text five_layouts tiny_recipe_learns
-    '(lost_actor and (stop or ppo))' '(killed_scheduler and not dpo)'
-    test_{exactness,known_optimum,limits,lora,losses_follow_trl,model_gradients,partition}.py
-    test_{placed_runs,random_layouts,real_files,recipes,sampled_distribution,stored_bf16}.py
-    test_{training_pitfalls,wandb_client}.py)
-for file in tests/{bench,cuda}/test_*.py; do
-    NOT_SANITIZED+=("${file##*/}")
-done
+NOT_SANITIZED='unsanitized or real_models'
 
 is_asked() {
     [[ " ${stages[*]} " == *" $1 "* ]]
@@ -115,10 +107,8 @@ if is_asked test || is_asked sanitize; then
     scripts/duckdb.sh || say "The Parquet tests will skip"
 fi
 
-unsanitized=$(printf '%s or ' "${NOT_SANITIZED[@]}")
-unsanitized=${unsanitized% or }
 if is_asked test && is_asked sanitize; then
-    run_tests build '^$' -k "$unsanitized or test_installed_library.py"
+    run_tests build '^$' -k "$NOT_SANITIZED or test_installed_library.py"
 elif is_asked test; then
     run_tests build '^$'
 fi
@@ -127,7 +117,7 @@ if is_asked sanitize; then
     # The MPI and NCCL modules export a table of the same name and size.
     export ASAN_OPTIONS=detect_odr_violation=1
     export LSAN_OPTIONS="suppressions='$PWD/tests/leaks.supp':print_suppressions=0"
-    run_tests build-sanitize "$C_NOT_SANITIZED" -k "not ($unsanitized)"
+    run_tests build-sanitize "$C_NOT_SANITIZED" -m "not ($NOT_SANITIZED)"
 fi
 ! is_asked lint || finish lint || failed+=(lint)
 ((${#failed[@]} == 0)) || die "these failed after $SECONDS s:$(printf '\n  %s' "${failed[@]}")"

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.unsanitized
+
 FROM_THE_HOST = {"libc", "libm", "libdl", "librt", "libpthread", "libresolv"}
 FROM_THE_HOST |= {"libstdc++", "libgcc_s"}
 

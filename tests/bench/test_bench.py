@@ -12,6 +12,8 @@ from bench.useful_work import Shape
 from bench.workloads import WORKLOADS
 from support.live_runs import ROOT
 
+pytestmark = pytest.mark.unsanitized
+
 MB = 1 << 20
 
 # Holds 100 MB that a forked child shares, and 100 MB more in that child alone.

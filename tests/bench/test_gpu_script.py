@@ -17,6 +17,8 @@ from bench.gpu.results import Entry
 from bench.gpu.shapes import WORKLOADS
 from support.emulator import needs_emulator
 
+pytestmark = pytest.mark.unsanitized
+
 SCRIPT = Path(__file__).resolve().parents[2] / "bench" / "gpu.sh"
 NVIDIA_SMI = """
 case "$*" in

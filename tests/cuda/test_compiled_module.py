@@ -13,10 +13,13 @@ from support.emulator import BUILD, CUDA_SOURCES
 MODULE = BUILD / "libtroupe_cuda.so"
 ARCHITECTURES = ["sm_80", "sm_90"]
 
-pytestmark = pytest.mark.skipif(
-    "troupe_cuda.dir" not in (BUILD / "compile_commands.json").read_text(),
-    reason="this build does not use nvcc",
-)
+pytestmark = [
+    pytest.mark.unsanitized,
+    pytest.mark.skipif(
+        "troupe_cuda.dir" not in (BUILD / "compile_commands.json").read_text(),
+        reason="this build does not use nvcc",
+    ),
+]
 
 
 def cuobjdump(architecture, *options):

@@ -9,6 +9,8 @@ import pytest
 
 from support.emulator import ROOT
 
+pytestmark = pytest.mark.unsanitized
+
 
 @pytest.fixture
 def activated(tmp_path):

@@ -12,7 +12,7 @@ from support.tiny_tokenizers import SENTENCES
 from support.training_checks import offline
 
 pytest_plugins = ["support.fixtures"]
-pytestmark = needs_emulator
+pytestmark = [pytest.mark.unsanitized, needs_emulator]
 
 ROWS = [{"text": text, "label": i % 2} for i, text in enumerate(SENTENCES)]
 SHORT = {"steps": 2, "batch_size": 2, "data.max_length": 20, "policy.dropout": 0.1}

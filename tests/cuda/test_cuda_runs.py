@@ -17,7 +17,7 @@ from support.tiny_tokenizers import SENTENCES
 from support.training_checks import PROMPTS, adamw, ppo
 
 pytest_plugins = ["support.fixtures"]
-pytestmark = needs_emulator
+pytestmark = [pytest.mark.unsanitized, needs_emulator]
 
 
 def on_cuda(precision):

@@ -10,7 +10,7 @@ import pytest
 
 from support.emulator import BUILD, CUDA_SOURCES, emulated, needs_emulator
 
-pytestmark = needs_emulator
+pytestmark = [pytest.mark.unsanitized, needs_emulator]
 
 
 def emulator_commands():

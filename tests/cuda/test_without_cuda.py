@@ -12,6 +12,8 @@ import pytest
 
 from support.emulator import MODULE, ROOT, emulated, needs_emulator
 
+pytestmark = pytest.mark.unsanitized
+
 RUN = ["run", ROOT / "configs" / "ppo_tiny.yaml", "steps=1", "batch_size=2", "threads=1"]
 
 

@@ -46,6 +46,10 @@ SCHEDULER_FAULTS = [
 ]
 
 
+def unsanitized(value):
+    return pytest.param(value, marks=pytest.mark.unsanitized)
+
+
 @pytest.fixture(scope="module")
 def scenarios(program, tmp_path_factory):
     made = {}
@@ -60,8 +64,8 @@ def scenarios(program, tmp_path_factory):
     return get
 
 
-@pytest.mark.parametrize("harm", ["kill", "stop"])
-@pytest.mark.parametrize("name", ["ppo", "dpo", "stale"])
+@pytest.mark.parametrize("harm", ["kill", unsanitized("stop")])
+@pytest.mark.parametrize("name", [unsanitized("ppo"), "dpo", "stale"])
 def test_a_lost_actor_changes_nothing(scenarios, name, harm):
     scenario = scenarios(name)
     cause = "was killed by signal 9" if harm == "kill" else "was silent for 2 s"
@@ -75,7 +79,7 @@ def test_a_lost_actor_changes_nothing(scenarios, name, harm):
     for_each(check, OFFLINE_POINTS if name == "dpo" else ONLINE_POINTS, 5 if harm == "stop" else 2)
 
 
-@pytest.mark.parametrize("name", ["ppo", "dpo", "stale"])
+@pytest.mark.parametrize("name", [unsanitized("ppo"), "dpo", unsanitized("stale")])
 def test_a_killed_scheduler_is_resumed_by_the_same_command(scenarios, name):
     scenario = scenarios(name)
 

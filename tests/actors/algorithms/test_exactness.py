@@ -10,6 +10,8 @@ from support.tiny_models import FAMILIES
 from support.tiny_tokenizers import prompt_of
 from support.training_checks import PAIRS, PROMPTS, adamw, dpo, ppo, remax
 
+pytestmark = pytest.mark.unsanitized
+
 pytest_plugins = ["support.fixtures"]
 
 SHORT_AND_LONG = [{"prompt": prompt_of(length)} for length in (3, 200, 16, 63)]

@@ -14,6 +14,8 @@ from support.tiny_tokenizers import EOS, listed
 from support.torch_models import load_language_model, reply_logprobs
 from support.training_checks import ppo
 
+pytestmark = pytest.mark.unsanitized
+
 pytest_plugins = ["support.fixtures"]
 
 TOKENIZER = listed("abc")

@@ -10,6 +10,8 @@ from support.tiny_tokenizers import SENTENCES, prompt_of
 from support.torch_models import load_classifier, load_language_model
 from support.training_checks import offline
 
+pytestmark = pytest.mark.unsanitized
+
 pytest_plugins = ["support.fixtures"]
 
 STEPS, BATCH, RATE = 20, 4, 3e-4

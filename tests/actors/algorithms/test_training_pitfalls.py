@@ -24,6 +24,8 @@ from support.training_checks import (
     remax,
 )
 
+pytestmark = pytest.mark.unsanitized
+
 pytest_plugins = ["support.fixtures"]
 
 LETTERS = listed("abq")

@@ -6,9 +6,13 @@ import shlex
 import subprocess
 import time
 
+import pytest
+
 from support.live_runs import PPO, ROOT, outcome
 from support.namespaces import hosts
 from support.watched_runs import wait_until
+
+pytestmark = pytest.mark.unsanitized
 
 NAMES = ["head", "node1", "node2\x1b[2J"]
 GUESTS = {1: "generator", 2: "reference"}

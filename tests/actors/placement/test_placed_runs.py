@@ -13,7 +13,7 @@ from support.torch_online import Remax
 from support.training_checks import adamw, assert_run_matches, ppo, remax
 
 pytest_plugins = ["support.fixtures"]
-pytestmark = needs_emulator
+pytestmark = [pytest.mark.unsanitized, needs_emulator]
 
 ROWS = [{"prompt": prompt_of(3)}, {"prompt": prompt_of(5)}]
 SMALL = {"steps": 2, "batch_size": 2, "generator.max_new_tokens": 3}

@@ -24,6 +24,7 @@ def rows(path):
     return parse_lines(path.read_text())
 
 
+@pytest.mark.unsanitized
 def test_the_tiny_recipe_learns_its_rule(tiny, troupe, tmp_path):
     assert "warning" not in tiny()
     metrics = rows(tmp_path / "run" / "metrics.jsonl")

@@ -14,6 +14,8 @@ from support.emulator import emulated, needs_emulator
 from support.live_runs import ROOT, outcome
 from support.training_checks import adamw
 
+pytestmark = pytest.mark.unsanitized
+
 SEEDS = range(*map(int, os.environ.get("TROUPE_LAYOUT_SEEDS", "0:6").split(":")))
 TINY_MODEL = ROOT / "configs" / "tiny_model"
 WORDS = ["the", "cat", "dog", "bird", "film", "song", "good", "was", "ran"]

@@ -3,6 +3,8 @@
 import json
 from statistics import fmean
 
+import pytest
+
 from support.tiny_tokenizers import EOS
 from support.torch_offline import Dpo, Sft
 from support.torch_online import Ppo
@@ -56,6 +58,7 @@ def test_a_checkpoint_continues_under_another_layout(cli, zoo, tmp_path):
     assert_run_matches(Sft(run))
 
 
+@pytest.mark.unsanitized
 def test_ppo_learns_with_five_layouts(troupe, zoo, tmp_path):
     """The tiny recipe, with a trace of a reward model so that the reward actor has one to shard."""
     sources = [

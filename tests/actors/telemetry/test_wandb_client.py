@@ -3,6 +3,7 @@
 import json
 import subprocess
 
+import pytest
 import yaml
 
 from support.wandb_server import DEFAULT_ENTITY, HISTORY, SYSTEM
@@ -18,6 +19,8 @@ from support.watched_runs import (
     real_wandb,
     wait_until,
 )
+
+pytestmark = pytest.mark.unsanitized
 
 pytest_plugins = ["support.telemetry_fixtures"]
 

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.unsanitized
+
 ROOT = Path(__file__).resolve().parents[3]
 TINY_MODEL = ROOT / "configs" / "tiny_model"
 CHECK = ["check", "configs/ppo_tiny.yaml"]

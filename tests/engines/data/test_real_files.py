@@ -10,7 +10,7 @@ from support.real_data import DATA, needs_data
 from support.rows import data_templates
 
 pytest_plugins = ["support.chat_fixtures"]
-pytestmark = needs_data
+pytestmark = [pytest.mark.unsanitized, needs_data]
 
 PROMPTS, EXAMPLES, PAIRS = ["remax"], ["remax", "sft"], ["remax", "sft", "dpo"]
 TABLE = ["data.header=false", "data.fields.text=0"]

@@ -9,6 +9,8 @@ from transformers import TopKLogitsWarper, TopPLogitsWarper
 from support.tiny_tokenizers import EOS, byte_level, listed
 from support.torch_models import assert_near
 
+pytestmark = pytest.mark.unsanitized
+
 pytest_plugins = ["support.fixtures"]
 
 NEVER = -40.0

@@ -25,6 +25,8 @@ from support.torch_offline import Dpo
 from support.torch_online import Ppo
 from support.training_checks import PAIRS, PROMPTS, adamw, assert_run_matches, dpo, ppo
 
+pytestmark = pytest.mark.unsanitized
+
 pytest_plugins = ["support.fixtures"]
 
 TEXT = [{"text": prompt_of(30)}]

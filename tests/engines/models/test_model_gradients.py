@@ -10,6 +10,8 @@ from support.torch_offline import Dpo
 from support.torch_online import Ppo
 from support.training_checks import PAIRS, PROMPTS, assert_run_matches, dpo, ppo, sgd
 
+pytestmark = pytest.mark.unsanitized
+
 pytest_plugins = ["support.fixtures"]
 
 # At a rate of 1 the change in a weight is its gradient, far above the weight's own rounding.

@@ -9,6 +9,8 @@ import torch
 from support.tiny_models import FAMILIES, editing_tensors
 from support.training_checks import PAIRS, PROMPTS, adamw, dpo, ppo
 
+pytestmark = pytest.mark.unsanitized
+
 pytest_plugins = ["support.fixtures"]
 
 # Deep enough for two blocks of a sum, and wide enough for whole and partial tiles.

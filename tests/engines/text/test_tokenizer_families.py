@@ -142,6 +142,7 @@ def real_texts():
 
 @needs_data
 @pytest.mark.parametrize(("turn", "name"), list(enumerate([*DATA_TOKENIZERS, *FAMILIES])))
+@pytest.mark.unsanitized
 def test_real_text(check, trained, real_texts, turn, name):
     """The tokenizers share out the strings, unless TROUPE_ALL_TEXT gives all of them to each."""
     if not os.environ.get("TROUPE_ALL_TEXT"):
