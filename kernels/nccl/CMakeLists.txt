@@ -9,6 +9,15 @@ if(NOT NCCL_LIBRARY OR NOT version GREATER_EQUAL 22800)
   message(STATUS "No NCCL 2.28 or newer was found, so actors on GPUs cannot be sharded")
   return()
 endif()
+# The header and the library may come from different installs, such as the system's and conda's.
+include(CheckLibraryExists)
+check_library_exists(${NCCL_LIBRARY} ncclAlltoAll "" NCCL_LINKS)
+if(NOT NCCL_LINKS)
+  unset(NCCL_LINKS CACHE)
+  message(WARNING "${NCCL_LIBRARY} does not link as NCCL 2.28 or newer, so actors on GPUs cannot be "
+                  "sharded; name another with -DNCCL_LIBRARY=PATH")
+  return()
+endif()
 
 file(GLOB nccl_sources CONFIGURE_DEPENDS *.c)
 add_library(troupe_nccl MODULE ${nccl_sources} ${PROJECT_SOURCE_DIR}/base/error.c

@@ -1,4 +1,4 @@
-"""An active conda environment that holds part of NVIDIA's stack, on a machine without CUDA."""
+"""An active conda environment that holds a broken part of NVIDIA's stack."""
 
 import os
 import shutil
@@ -29,7 +29,7 @@ def activated(tmp_path):
     return env | ahead("PATH", prefix / "bin") | ahead("LD_LIBRARY_PATH", prefix / "lib")
 
 
-def test_the_build_takes_nothing_from_it(activated, tmp_path):
+def test_a_build_without_nvcc_takes_nothing_from_it(activated, tmp_path):
     folders = [*os.get_exec_path(), "/usr/local/cuda/bin"]
     hidden = [folder for folder in folders if Path(folder, "nvcc").exists()]
     if str(Path(shutil.which("cc")).parent) in hidden:
@@ -41,6 +41,17 @@ def test_the_build_takes_nothing_from_it(activated, tmp_path):
     found = (build / "CMakeCache.txt").read_text()
     assert not any(f"{activated['CONDA_PREFIX']}/{part}" in found for part in ("include", "lib"))
     assert "kernels/nccl" not in (build / "compile_commands.json").read_text()
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+def test_a_build_with_nvcc_leaves_out_an_nccl_that_does_not_link(activated, tmp_path):
+    build = tmp_path / "build"
+    command = ["cmake", "-S", ROOT, "-B", build, "-DTROUPE_MPI=OFF"]
+    done = subprocess.run(command, env=os.environ | activated, capture_output=True, check=True)
+    warning = " ".join(done.stderr.decode().split())
+    assert f"{activated['CONDA_PREFIX']}/lib/libnccl.so does not link" in warning
+    compiled = (build / "compile_commands.json").read_text()
+    assert "kernels/cuda" in compiled and "kernels/nccl" not in compiled
 
 
 def test_the_cpu_trains_and_a_gpu_names_what_it_lacks(troupe, activated, tmp_path):
