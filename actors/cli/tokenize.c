@@ -1,10 +1,12 @@
+#include <errno.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "actors/cli/commands.h"
 #include "actors/cli/rows.h"
 #include "actors/inputs/file_keys.h"
-#include "actors/telemetry/sample_json.h"
 #include "base/log.h"
 #include "engines/data/corpus/documents.h"
 #include "engines/data/corpus/long_text.h"
@@ -55,13 +57,24 @@ static Status encode_row(Job *job, const RowReader *reader, Text *text, Tokens *
                                is_whole ? CHAT_COMPLETE : CHAT_TO_ANSWER, text, ids, err);
 }
 
+/* Without a JSON value for each id, which takes ten times the memory of the ids. */
+static Status print_ids(const Tokens *ids, Error *err)
+{
+    fputs("{\"ids\": [", stdout);
+    for (int i = 0; i < ids->n; i++)
+        printf(i ? ", %" PRId32 : "%" PRId32, ids->ids[i]);
+    if (puts("]}") == EOF || ferror(stdout))
+        return failure(err, "cannot write to standard output: %s", strerror(errno));
+    return OK;
+}
+
 static Status put(const Job *job, Tokens *ids, bool ends_document, Error *err)
 {
     int32_t eos = tokenizer_eos(job->tokenizer);
     if (ends_document && job->appends_eod && (!ids->n || ids->ids[ids->n - 1] != eos))
         tokens_push(ids, eos);
     return job->writer ? token_writer_add(job->writer, ids, ends_document, err)
-                       : print_json_line(json_pack("{so}", "ids", json_from_tokens(ids)), err);
+                       : print_ids(ids, err);
 }
 
 static Status put_rows(Job *job, RowReader *reader, Error *err)

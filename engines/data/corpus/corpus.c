@@ -88,7 +88,7 @@ static bool starts_with_text(const char *path, const ReadOptions *reading)
     static const char *const OTHERS[] = {"messages",    "conversations", "prompt",
                                          "instruction", "question",      NULL};
     struct stat info;
-    if ((reading->format ? reading->format : file_format_of(path)) == FILE_TEXT)
+    if (file_format_chosen(reading->format, path) == FILE_TEXT)
         return true;
     RowReader *reader;
     Error ignored;

@@ -8,7 +8,7 @@ enum { PIECE_BYTES = 1 << 20, NO_TOKEN = INT32_MAX };
 
 bool is_read_as_one_text(const char *path, const ReadOptions *reading)
 {
-    FileFormat format = reading->format ? reading->format : file_format_of(path);
+    FileFormat format = file_format_chosen(reading->format, path);
     return format == FILE_TEXT && reading->sample_by == BY_DOCUMENT;
 }
 
