@@ -67,11 +67,14 @@ static size_t copy_quoted(Text *out, const char *at)
 static size_t copy_word(Text *out, const char *at)
 {
     size_t run = strcspn(at, "\"[]{},: \t\r\n"), n = MAX(run, 1);
-    char *end;
-    if (n > 1 && !isfinite(strtod(at, &end)) && end == at + n)
+    char *end = NULL;
+    double number = n > 1 ? strtod(at, &end) : 0;
+    if (isfinite(number) || end != at + n)
+        text_append(out, at, n);
+    else if (isnan(number))
         text_append(out, "null", strlen("null"));
     else
-        text_append(out, at, n);
+        text_appendf(out, "\"%sInfinity\"", number < 0 ? "-" : "");
     return n;
 }
 

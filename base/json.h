@@ -11,9 +11,9 @@ enum { MAX_JSON_VALUES = 8000000 };
 /* For before parsing, since a value takes up to 80 times its text in memory. Refuses text past
  * `max_values`, or nested deeper than Jansson goes. The message has no place. */
 Status json_check_limits(const char *text, size_t length, size_t max_values, Error *err);
-/* For replies, in which Python writes what JSON lacks: a number that is not finite becomes null,
- * and half a surrogate pair becomes U+FFFD. Never for settings, where null means the default.
- * text[length] is NUL. */
+/* For replies, in which Python writes what JSON lacks: NaN becomes null, an infinity the string
+ * "Infinity" or "-Infinity", and half a surrogate pair U+FFFD. Never for settings, where null means
+ * the default. text[length] is NUL. */
 json_t *json_parse_python(const char *text, size_t length, size_t flags);
 
 /* Reads a file that holds one object; the caller owns *out. Numbers keep their kind, since

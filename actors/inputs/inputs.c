@@ -61,7 +61,7 @@ Status inputs_save_chat_template(const RunInputs *in, const Config *config, cons
                                  Error *err)
 {
     bool is_own = tokenizer_has_chat_template(in->tokenizer) && !config->data.format.chat_template;
-    if (is_own || !in->has_chat_rows)
+    if (is_own || !in->trains_on_chat_rows)
         return OK;
     folder_remove(path_join(folder, "additional_chat_templates").text);
     Slice source = chat_template_source(tokenizer_chat_template(in->tokenizer));

@@ -26,7 +26,7 @@ typedef struct {
     struct {
         double rows, prompt_tokens, reply_tokens;
     } trained;          /* Sums over the rows of data.train. */
-    bool has_chat_rows; /* Among those to train on. */
+    bool has_chat_rows, trains_on_chat_rows;
     RewardModel *reward_models;
     int n_reward_models;
     LabelSet labels; /* A classifier's. */

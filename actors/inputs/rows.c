@@ -24,9 +24,10 @@ static Status check_row(void *context, const Row *row, Error *err)
     int reply = MAX(check->reply_room, MAX(row->chosen.n, row->rejected.n));
     in->longest = MAX(in->longest, row->prompt_ids.n + reply);
     in->longest_prompt = MAX(in->longest_prompt, row->prompt_ids.n);
+    in->has_chat_rows |= row->is_chat;
     if (!check->is_training)
         return OK;
-    in->has_chat_rows |= row->is_chat;
+    in->trains_on_chat_rows |= row->is_chat;
     if (check->config->tokens) {
         RESERVE(in->train.row_tokens, check->capacity, (size_t)in->train.n + 1);
         in->train.row_tokens[in->train.n] = row->prompt_ids.n + row->chosen.n + row->rejected.n;

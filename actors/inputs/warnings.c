@@ -51,9 +51,12 @@ static void warn_of_chat_settings(const RunInputs *in, const Config *config)
 /* An offline run generates only to evaluate. */
 static void warn_of_overridden_sampling(const KeyTable *table, const Config *config)
 {
+    /* A search sets its own temperature. */
+    const Key *implied =
+        config->generator.sampling.num_beams > 1 ? key_find(table, "generator.temperature") : NULL;
     for (const Key *key = table->keys; key < table->keys + table->n; key++)
-        if (starts_with(key->name, "eval.generator.") && !value_follows_parent(key, config) &&
-            !value_is_default(key->parent, config))
+        if (starts_with(key->name, "eval.generator.") && key->parent != implied &&
+            !value_follows_parent(key, config) && !value_is_default(key->parent, config))
             log_warning("%s is not used, as %s generates only to evaluate, under eval.generator",
                         key->parent->name, algorithm_name(config->algorithm));
 }

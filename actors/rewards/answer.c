@@ -68,24 +68,6 @@ bool answer_is_skipped(const json_t *answer, const RewardSource *source)
     return source->on_null == NULL_SKIPS && json_is_true(json_object_get(answer, "null"));
 }
 
-/* The parser would make them null, which `on_null: skip` forgives. */
-static Text with_infinities_quoted(const char *json, size_t length)
-{
-    Text out = text_from("", 0);
-    bool quoted = false;
-    for (size_t i = 0, n; i < length; i += n) {
-        const char *at = json + i;
-        char *end;
-        n = quoted ? 1U + (*at == '\\') : MAX(strcspn(at, "\"[]{},: \t\r\n"), 1);
-        if (!quoted && n > 1 && isinf(strtod(at, &end)) && end == at + n)
-            text_appendf(&out, "\"%sInfinity\"", *at == '-' ? "-" : "");
-        else
-            text_append(&out, at, n);
-        quoted ^= *at == '"';
-    }
-    return out;
-}
-
 json_t *answer_parse(const char *bytes, size_t length)
 {
     Error ignored;
@@ -94,10 +76,8 @@ json_t *answer_parse(const char *bytes, size_t length)
     Text valid = {0};
     text_append_lossy(&valid, bytes, length);
     size_t mark = starts_with(valid.data, "\xEF\xBB\xBF") ? 3 : 0;
-    Text finite = with_infinities_quoted(valid.data + mark, valid.length - mark);
-    json_t *value = json_parse_python(finite.data, finite.length,
+    json_t *value = json_parse_python(valid.data + mark, valid.length - mark,
                                       JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL);
-    text_free(&finite);
     text_free(&valid);
     return value;
 }

@@ -7,7 +7,8 @@ static Error err;
 static void what_python_writes_is_read(void **state UNUSED)
 {
     static const char *const cases[][2] = {
-        {"[NaN,-Infinity, Infinity,1e999,1.5]", "[null,null,null,null,1.5]"},
+        {"[NaN,-Infinity, Infinity,1e999,1.5]",
+         "[null,\"-Infinity\",\"Infinity\",\"Infinity\",1.5]"},
         {"[\"NaN \\\" NaN\\\\\",NaN]", "[\"NaN \\\" NaN\\\\\",null]"},
         {"[\"a\\ud83d\",\"\\uDE00b\"]", "[\"a\\uFFFD\",\"\\uFFFDb\"]"},
         {"[\"\\ud83d\\ud83d\\ude00\\ud7ff\"]", "[\"\\uFFFD\\uD83D\\uDE00\\uD7FF\"]"},

@@ -114,6 +114,11 @@ SPANS = "pretrain.noise_density, pretrain.mean_span_length"
         ),
         (f"{ANSWERS} generator.max_new_tokens=8 generator.top_k=5", ["generator.max_new_tokens"]),
         (f"{ANSWERS} generator.top_k=5 eval.generator.temperature=0", ["generator.top_k"]),
+        (f"{ANSWERS} generator.num_beams=2 eval.generator.num_beams=1", ["generator.num_beams"]),
+        (
+            "data.eval=plain.jsonl data.max_length=32 data.chat=true",
+            [],
+        ),
         ("policy.lora.rank=2 policy.lora.lr=0.1 policy.lr=0.1", ["policy.lr"]),
         ("policy.lora.rank=2", []),
         (f"{PLAIN} algorithm=distill reference.model=teacher pretrain.noise_density=0.3", [SPANS]),
