@@ -8,6 +8,7 @@ import json
 import random
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import transformers
@@ -35,21 +36,28 @@ def write_models(workload: Workload, inputs: Inputs) -> None:
             write_gguf(model, inputs.gguf)
 
 
-def write_prompts(workload: Workload, inputs: Inputs) -> None:
-    """Strings together words that are one token each."""
-    tokenizer = transformers.AutoTokenizer.from_pretrained(inputs.model("policy"))
-    pieces = (tokenizer.decode([token]) for token in range(len(tokenizer)))
+def text_maker(model: str) -> Callable[[int], str]:
+    """Makes texts of a given length, before special tokens, from words that are one token each."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    decoded = (tokenizer.decode([token]) for token in range(len(tokenizer)))
+    spaced = sorted({" " + piece.strip() for piece in decoded})
     words = [
-        piece
-        for piece in pieces
-        if re.fullmatch(" [a-z]+", piece) and len(tokenizer.tokenize(piece)) == 1
+        word
+        for word in spaced
+        if re.fullmatch(" [a-z]+", word) and len(tokenizer.tokenize(word)) == 1
     ]
     rng = random.Random(0)
 
     def text(tokens: int) -> str:
         result = "".join(rng.choices(words, k=tokens))
-        assert len(tokenizer.encode(result)) == tokens, result
+        assert len(tokenizer.tokenize(result)) == tokens, result
         return result
+
+    return text
+
+
+def write_prompts(workload: Workload, inputs: Inputs) -> None:
+    text, rng = text_maker(inputs.model("policy")), random.Random(0)
 
     def pair(length: int) -> dict[str, str]:
         """Both trainers end each reply with EOS."""

@@ -2,6 +2,7 @@
 # Installs what is missing, builds Troupe and times it beside TRL and llama.cpp. See `bench/run.sh --help`.
 # `bench/run.sh sentiment` judges a model trained by the sentiment recipe instead,
 # `bench/run.sh distillation` compares a student trained with and without a teacher,
+# `bench/run.sh families` times pre-training, encoders, T5, experts and beams beside transformers,
 # `bench/run.sh frontier` draws reward against KL for each method,
 # `bench/run.sh scaling` times replicas, staleness, recovery and checkpoints,
 # `bench/run.sh growth` a run at ten times the batch, the data, the steps and the length,
@@ -22,7 +23,7 @@ fi
 [[ ${1-} != sharding ]] || install_packages mpich libmpich-dev
 use_python_environment
 build_troupe build
-if [[ ${1-} =~ ^(sentiment|frontier|scaling|sharding|growth|distillation)$ ]]; then
+if [[ ${1-} =~ ^(sentiment|families|frontier|scaling|sharding|growth|distillation)$ ]]; then
     exec env --chdir="$caller" PYTHONPATH="$PWD" python -m "bench.$1" "${@:2}"
 fi
 cmake --build build --target ceiling >&2

@@ -42,6 +42,22 @@ def find_openblas() -> Path:
     raise BenchmarkError("OpenBLAS is missing: install libopenblas0-openmp")
 
 
+def peer_environment(tuning: Tuning | None) -> dict[str, str]:
+    environment = {"CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1"}
+    if not tuning:
+        return environment
+    environment["GLIBC_TUNABLES"] = GLIBC_TUNABLES
+    if tuning.threads:
+        environment |= dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(tuning.threads))
+    # PyTorch holds MKL but calls sgemm_ through the dynamic linker, so this replaces it.
+    if tuning.blas == "openblas":
+        environment["LD_PRELOAD"] = str(find_openblas())
+        # It takes processors that are newer than itself, such as Zen 5, for AVX2 ones.
+        if " avx512bw" in cpu_info():
+            environment["OPENBLAS_CORETYPE"] = "SkylakeX"
+    return environment
+
+
 @dataclass(frozen=True)
 class Trl:
     workload: Workload
@@ -57,20 +73,7 @@ class Trl:
         ]
 
     def environment(self) -> dict[str, str]:
-        environment = {"CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1"}
-        if self.tuning:
-            environment["GLIBC_TUNABLES"] = GLIBC_TUNABLES
-            if self.tuning.threads:
-                environment |= dict.fromkeys(
-                    ("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(self.tuning.threads)
-                )
-            # PyTorch holds MKL but calls sgemm_ through the dynamic linker, so this replaces it.
-            if self.tuning.blas == "openblas":
-                environment["LD_PRELOAD"] = str(find_openblas())
-                # It takes processors that are newer than itself, such as Zen 5, for AVX2 ones.
-                if " avx512bw" in cpu_info():
-                    environment["OPENBLAS_CORETYPE"] = "SkylakeX"
-        return environment
+        return peer_environment(self.tuning)
 
 
 def tuning_choices(workload: Workload) -> dict[str, list[Any]]:

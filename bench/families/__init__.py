@@ -1,0 +1,1 @@
+"""The other stages and families of model, beside transformers."""
