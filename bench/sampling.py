@@ -21,6 +21,11 @@ def run(*command: object) -> subprocess.CompletedProcess[str]:
     return result
 
 
+def reported_seconds(generated: subprocess.CompletedProcess[str]) -> float:
+    """What `troupe generate` took once its model was loaded."""
+    return float(re.findall(r"tokens in (\S+) s", generated.stderr)[0])
+
+
 def llama_version(program: Path) -> str:
     if not program.exists():
         raise BenchmarkError(f"{program} is missing: install micromamba, or give --llama")
@@ -43,7 +48,7 @@ class Sampling:
         lengths = [len(json.loads(line)["response_ids"]) for line in result.stdout.splitlines()]
         if lengths != [tokens] * self.workload.batch_size:
             raise BenchmarkError(f"Troupe's replies are not {tokens} tokens long")
-        return float(re.findall(r"tokens in (\S+) s", result.stderr)[0])
+        return reported_seconds(result)
 
     def troupe_seconds(self) -> float:
         """The first token comes with the prompts, so its time is taken off."""

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import re
 import statistics
 import sys
 import tempfile
@@ -12,7 +11,7 @@ from pathlib import Path
 from bench import report
 from bench.families.tasks import BEAMS, LEARNING_RATE, TASKS
 from bench.measure import BenchmarkError, Side, measure, median_after_first
-from bench.sampling import run
+from bench.sampling import reported_seconds, run
 from bench.trl_side import Tuning, peer_environment
 from bench.workloads import Inputs
 
@@ -54,7 +53,7 @@ class Troupe:
             *("--input", self.inputs.prompts, f"num_beams={BEAMS}"),
             *(f"min_new_tokens={length}", f"max_new_tokens={length}"),
         )
-        return float(re.findall(r"tokens in (\S+) s", done.stderr)[0])
+        return reported_seconds(done)
 
 
 @dataclass(frozen=True)
