@@ -9,7 +9,7 @@ Status input_open(RowReader **out, const char *path, const Config *config, const
                   Error *err)
 {
     const DataConfig *data = &config->data;
-    TRY(row_reader_open_as(out, path, &data->reading, err));
+    TRY(row_reader_open(out, path, &data->reading, err));
     if (data->input_field || file_format_chosen(data->reading.format, path) == FILE_TEXT)
         row_reader_alias(*out, usual, data->input_field ? data->input_field : "text");
     return OK;

@@ -154,7 +154,7 @@ static Status read_file(Reading *reading, const DataSource *source, Error *err)
     options.fields = source->fields;
     options.format.prompt_template = source->prompt_template;
     options.max_rows = rows_allowed(request, source) - part->n;
-    TRY(row_reader_open_as(&reading->reader, path, &source->reading, err));
+    TRY(row_reader_open(&reading->reader, path, &source->reading, err));
     row_reader_filter(reading->reader, is_wanted, reading);
     RowCounts counts = {0};
     int64_t n_before = reading->n_seen;

@@ -22,7 +22,7 @@ static Status start_reading(RowReader *reader, Error *err)
     return OK;
 }
 
-Status row_reader_open_as(RowReader **out, const char *path, const ReadOptions *options, Error *err)
+Status row_reader_open(RowReader **out, const char *path, const ReadOptions *options, Error *err)
 {
     RowReader *reader = NEW(RowReader, 1);
     reader->name = string_copy(string_is(path, "-") ? "standard input" : path);

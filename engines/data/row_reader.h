@@ -22,8 +22,7 @@ typedef struct {
 typedef struct RowReader RowReader;
 
 /* "-" is standard input. */
-Status row_reader_open_as(RowReader **out, const char *path, const ReadOptions *options,
-                          Error *err);
+Status row_reader_open(RowReader **out, const char *path, const ReadOptions *options, Error *err);
 void row_reader_close(RowReader *reader); /* Accepts NULL. */
 /* From now on, `name` stands for `field`. Both strings must outlast the reader. */
 void row_reader_alias(RowReader *reader, const char *name, const char *field);

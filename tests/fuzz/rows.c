@@ -77,7 +77,7 @@ static void open_and_load(Path path, const ReadOptions *reading, Slice digits)
 {
     Error err;
     RowReader *reader;
-    if (row_reader_open_as(&reader, path.text, reading, &err) == OK) {
+    if (row_reader_open(&reader, path.text, reading, &err) == OK) {
         load(reader, digits);
         row_reader_close(reader);
     }

@@ -93,7 +93,7 @@ static bool starts_with_text(const char *path, const ReadOptions *reading)
     RowReader *reader;
     Error ignored;
     if (stat(path, &info) != 0 || !S_ISREG(info.st_mode) ||
-        row_reader_open_as(&reader, path, reading, &ignored))
+        row_reader_open(&reader, path, reading, &ignored))
         return false;
     const json_t *row;
     bool is_text = row_reader_next(reader, &row, &ignored) == OK && row &&

@@ -122,7 +122,7 @@ static Status read_file(Reading *reading, Error *err)
         return long_text_encode(path, reading->encoding->tokenizer, reading->encoding->leads,
                                 (PieceSink){keep, reading}, err);
     RowReader *reader;
-    TRY(row_reader_open_as(&reader, path, &source->reading, err));
+    TRY(row_reader_open(&reader, path, &source->reading, err));
     reading->n_blank = reading->n_invalid = 0;
     Status status = read_rows(reading, reader, err);
     row_reader_close(reader);

@@ -131,7 +131,7 @@ static void gsm8k_answers_equal_their_last_line(void **state)
     RowReader *reader;
     const json_t *row;
     int n = 0;
-    assert_ok(row_reader_open_as(&reader, path, &(ReadOptions){0}, &err));
+    assert_ok(row_reader_open(&reader, path, &(ReadOptions){0}, &err));
     for (; row_reader_next(reader, &row, &err) == OK && row; n++) {
         const char *answer = json_member_string(row, "answer");
         Text digits = {0};

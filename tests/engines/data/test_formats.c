@@ -26,7 +26,7 @@ static Status summarize(const char *name, const ReadOptions *options, Text *out,
     RowReader *reader;
     const json_t *row;
     Status status;
-    TRY(row_reader_open_as(&reader, path_join(scratch.text, name).text, options, err));
+    TRY(row_reader_open(&reader, path_join(scratch.text, name).text, options, err));
     while ((status = row_reader_next(reader, &row, err)) == OK && row) {
         const char *key, *joint = "";
         json_t *value;

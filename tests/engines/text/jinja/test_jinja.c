@@ -97,7 +97,7 @@ static int render_rows(void)
     RowReader *reader;
     Error problem;
     const json_t *row;
-    TRY(row_reader_open_as(&reader, "-", &(ReadOptions){0}, &problem));
+    TRY(row_reader_open(&reader, "-", &(ReadOptions){0}, &problem));
     while (row_reader_next(reader, &row, &problem) == OK && row) {
         Text source = {0}, out = {0};
         bool failed = row_reader_text(reader, "template", &source, &problem) ||
