@@ -25,7 +25,7 @@ typedef struct {
     int longest_prompt;
     struct {
         double rows, prompt_tokens, reply_tokens;
-    } trained;          /* Sums over the rows of data.train. */
+    } trained; /* Sums over the rows of data.train. */
     bool has_chat_rows, trains_on_chat_rows;
     RewardModel *reward_models;
     int n_reward_models;
