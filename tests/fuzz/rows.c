@@ -50,6 +50,14 @@ static Status check_row(void *context, Row *row, UNUSED Error *err)
     return OK;
 }
 
+/* A sanitizer's report in the process that reads Parquet arrives as a failure. */
+static bool is_accepted(Status status, const Error *err)
+{
+    if (status == FAILED)
+        broken("neither read nor refused: %s", err->message);
+    return status == OK;
+}
+
 static void load(RowReader *reader, Slice digits)
 {
     Error err;
@@ -68,7 +76,8 @@ static void load(RowReader *reader, Slice digits)
         options.labels = &labels;
     RowCounts counts;
     RowSink sink = {check_row, &options};
-    if (rows_load(reader, "rows", &options, tokenizer, sink, &counts, &err) == OK && options.labels)
+    Status status = rows_load(reader, "rows", &options, tokenizer, sink, &counts, &err);
+    if (is_accepted(status, &err) && options.labels)
         label_set_settle(&labels, &(Task){0}, &err);
     label_set_free(&labels);
 }
@@ -77,7 +86,7 @@ static void open_and_load(Path path, const ReadOptions *reading, Slice digits)
 {
     Error err;
     RowReader *reader;
-    if (row_reader_open(&reader, path.text, reading, &err) == OK) {
+    if (is_accepted(row_reader_open(&reader, path.text, reading, &err), &err)) {
         load(reader, digits);
         row_reader_close(reader);
     }

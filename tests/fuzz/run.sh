@@ -30,14 +30,16 @@ dictionary() {
 }
 
 # libFuzzer's own limit is on wall time. At this one the kernel sends SIGXCPU, which entry.c
-# takes as the end.
+# takes as the end. It does not count child processes, where Parquet is read.
 fuzz() (
     mkdir -p "$OUT/corpus/$1" "$OUT/found"
     dictionary "$1" >"$OUT/$1.dict"
     ulimit -S -t "$seconds"
+    wall_limit=0
+    [[ $1 != parquet ]] || wall_limit=$seconds
     FUZZ_TARGET=$1 TMPDIR=/dev/shm exec "${FUZZER:-$OUT/fuzzer}" -dict="$OUT/$1.dict" -max_len=8192 \
         -timeout=60 -rss_limit_mb=2048 -malloc_limit_mb=512 -close_fd_mask=2 -print_final_stats=1 \
-        -artifact_prefix="$OUT/found/$1-" "$OUT/corpus/$1" "tests/fuzz/corpus/$1"
+        -max_total_time="$wall_limit" -artifact_prefix="$OUT/found/$1-" "$OUT/corpus/$1" "tests/fuzz/corpus/$1"
 )
 
 if [[ ! -v FUZZER ]]; then

@@ -50,14 +50,10 @@ typedef struct {
 #define DUCK_FUNCTIONS(F)                                                    \
     F(int, create_config, (DuckConfig **))                                   \
     F(int, set_config, (DuckConfig *, const char *, const char *))           \
-    F(void, destroy_config, (DuckConfig **))                                 \
     F(int, open_ext, (const char *, DuckDatabase **, DuckConfig *, char **)) \
-    F(void, close, (DuckDatabase **))                                        \
     F(int, connect, (DuckDatabase *, DuckConnection **))                     \
-    F(void, disconnect, (DuckConnection **))                                 \
     F(int, prepare, (DuckConnection *, const char *, DuckStatement **))      \
     F(const char *, prepare_error, (DuckStatement *))                        \
-    F(void, destroy_prepare, (DuckStatement **))                             \
     F(int, execute_prepared_streaming, (DuckStatement *, DuckResult *))      \
     F(const char *, result_error, (DuckResult *))                            \
     F(void, destroy_result, (DuckResult *))                                  \

@@ -6,6 +6,7 @@ import decimal
 import gzip
 import json
 import random
+from pathlib import Path
 
 import datasets
 import pyarrow as pa
@@ -163,6 +164,14 @@ def test_parquet_faults(duckdb, rows, tmp_path):
     content = path.read_bytes()
     path.write_bytes(content[:start] + b"\xff" * 64 + content[start + 64 :])
     assert "not readable as Parquet" in rows.error(path)
+
+
+def test_parquet_that_crashes_duckdb(duckdb, rows, tmp_path):
+    """A page's levels have a negative length, on which DuckDB 1.5.1 overruns its heap."""
+    bundle = (Path(__file__).parents[2] / "fuzz/corpus/parquet/negative_level_length").read_bytes()
+    path = tmp_path / "rows.parquet"
+    path.write_bytes(bundle.partition(b"-- rows --\n")[2])
+    assert "rows.parquet: not readable as Parquet; is it damaged" in rows.error(path)
 
 
 def test_without_duckdb(rows, tmp_path):
