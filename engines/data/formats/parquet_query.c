@@ -1,14 +1,12 @@
 /* The query casts each column to the few types that JSON has. */
 #include "engines/data/formats/parquet_query.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/memory.h"
-#include "engines/data/formats/format.h"
 
-enum { MAX_DEPTH = 64 };
+enum { MAX_DEPTH = 30 }; /* Msgpack unpacks 32 levels, of which the row is one. */
 
 /* A column, or a part of one. A map has one part, the struct of its key and value. */
 typedef struct Column {
@@ -22,6 +20,7 @@ typedef struct Column {
 typedef struct {
     const DuckDb *duck;
     int descriptor;
+    msgpack_packer *out;
     DuckConnection *connection;
     DuckResult result;
     Column table;
@@ -96,66 +95,66 @@ static void append_type(const Column *column, Text *sql)
     text_appendf(sql, "%s", whole->n_parts ? ")" : "");
 }
 
-/* Bytes that are no text, such as an image, become null. */
-static json_t *string_value(const Column *column, const DuckString *string)
+static void pack_text(msgpack_packer *out, const char *text)
+{
+    msgpack_pack_str_with_body(out, text, strlen(text));
+}
+
+static void pack_string(msgpack_packer *out, const Column *column, const DuckString *string)
 {
     const char *bytes = string->length <= DUCK_INLINE_BYTES
                             ? (const char *)string + sizeof string->length
                             : string->bytes;
-    json_t *value = column->holds_json ? json_in_cell(bytes, string->length) : NULL;
-    value = value ? value : json_stringn(bytes, string->length);
-    return value ? value : json_null();
+    if (column->holds_json)
+        msgpack_pack_ext_with_body(out, bytes, string->length, 0);
+    else
+        msgpack_pack_str_with_body(out, bytes, string->length);
 }
 
-static json_t *value_at(const DuckDb *duck, const Column *column, DuckVector *vector, uint64_t i);
+static void pack_value(const Query *query, const Column *column, DuckVector *vector, uint64_t i);
 
-static json_t *list_value(const DuckDb *duck, const Column *column, DuckVector *vector,
-                          DuckList list)
+static void pack_list(const Query *query, const Column *column, DuckVector *vector, DuckList list)
 {
-    json_t *out = column->kind == DUCK_MAP ? json_object() : json_array();
+    const DuckDb *duck = query->duck;
+    bool is_map = column->kind == DUCK_MAP;
+    (is_map ? msgpack_pack_map : msgpack_pack_array)(query->out, list.length);
     DuckVector *items = duck->list_vector_get_child(vector);
     for (uint64_t i = list.offset; i < list.offset + list.length; i++) {
-        json_t *item = value_at(duck, column->parts, items, i);
-        const json_t *key = json_object_get(item, "key");
-        if (column->kind == DUCK_LIST) {
-            json_array_append(out, item);
-        } else if (key) {
-            Text name = json_is_string(key) ? (Text){0} : json_serialized(key);
-            json_object_set(out, name.data ? name.data : json_string_value(key),
-                            json_object_get(item, "value"));
-            text_free(&name);
-        }
-        json_decref(item);
+        if (!is_map)
+            pack_value(query, column->parts, items, i);
+        for (size_t k = 0; is_map && k < 2; k++)
+            pack_value(query, &column->parts->parts[k], duck->struct_vector_get_child(items, k), i);
     }
-    return out;
 }
 
-static json_t *value_at(const DuckDb *duck, const Column *column, DuckVector *vector, uint64_t i)
+static void pack_value(const Query *query, const Column *column, DuckVector *vector, uint64_t i)
 {
+    const DuckDb *duck = query->duck;
+    msgpack_packer *out = query->out;
     const uint64_t *valid = duck->vector_get_validity(vector);
-    if (valid && !(valid[i / 64] >> i % 64 & 1))
-        return json_null();
+    if (valid && !(valid[i / 64] >> i % 64 & 1)) {
+        msgpack_pack_nil(out);
+        return;
+    }
     if (column->kind == DUCK_STRUCT) {
-        json_t *object = json_object();
-        for (size_t k = 0; k < column->n_parts; k++)
-            json_object_set_new(
-                object, column->parts[k].name,
-                value_at(duck, &column->parts[k], duck->struct_vector_get_child(vector, k), i));
-        return object;
+        msgpack_pack_map(out, column->n_parts);
+        for (size_t k = 0; k < column->n_parts; k++) {
+            pack_text(out, column->parts[k].name);
+            pack_value(query, &column->parts[k], duck->struct_vector_get_child(vector, k), i);
+        }
+        return;
     }
     const void *data = duck->vector_get_data(vector);
-    const int64_t *integers = data;
-    const double *reals = data;
     switch (column->kind) {
-    case DUCK_BOOLEAN: return json_boolean(((const uint8_t *)data)[i]);
-    case DUCK_BIGINT: return json_integer(integers[i]);
-    case DUCK_UBIGINT:
-        return integers[i] < 0 ? json_real((double)(uint64_t)integers[i])
-                               : json_integer(integers[i]);
-    case DUCK_DOUBLE: return isfinite(reals[i]) ? json_real(reals[i]) : json_null();
+    case DUCK_BOOLEAN:
+        (((const uint8_t *)data)[i] ? msgpack_pack_true : msgpack_pack_false)(out);
+        break;
+    case DUCK_BIGINT: msgpack_pack_int64(out, ((const int64_t *)data)[i]); break;
+    case DUCK_UBIGINT: msgpack_pack_uint64(out, ((const uint64_t *)data)[i]); break;
+    case DUCK_DOUBLE: msgpack_pack_double(out, ((const double *)data)[i]); break;
     case DUCK_LIST:
-    case DUCK_MAP: return list_value(duck, column, vector, ((const DuckList *)data)[i]);
-    default: return string_value(column, (const DuckString *)data + i);
+    case DUCK_MAP: pack_list(query, column, vector, ((const DuckList *)data)[i]); break;
+    default: pack_string(out, column, (const DuckString *)data + i);
     }
 }
 /* NOLINTEND(misc-no-recursion) */
@@ -200,7 +199,7 @@ static Status select_from_file(Query *query, const char *columns, const char *li
     return OK;
 }
 
-static Status select_columns(Query *query, json_t *names, Error *err)
+static Status select_columns(Query *query, Error *err)
 {
     const DuckDb *duck = query->duck;
     TRY(select_from_file(query, "*", "LIMIT 0", err));
@@ -211,7 +210,6 @@ static Status select_columns(Query *query, json_t *names, Error *err)
     for (size_t i = 0; i < table->n_parts; i++) {
         Column *column = &table->parts[i];
         column->name = string_copy(duck->column_name(&query->result, i));
-        json_array_append_new(names, json_string(column->name));
         describe(duck, duck->column_logical_type(&query->result, i), 0, column);
         text_appendf(&casts, "%sCAST(#%zu AS ", i ? ", " : "", i + 1);
         append_type(column, &casts);
@@ -222,31 +220,41 @@ static Status select_columns(Query *query, json_t *names, Error *err)
     return status;
 }
 
-static json_t *row_at(const Query *query, DuckChunk *chunk, uint64_t at)
+static void pack_row(const Query *query, DuckChunk *chunk, uint64_t at)
 {
-    const DuckDb *duck = query->duck;
-    json_t *row = json_object();
+    msgpack_pack_map(query->out, query->table.n_parts);
     for (size_t i = 0; i < query->table.n_parts; i++) {
         const Column *column = &query->table.parts[i];
-        json_object_set_new(row, column->name,
-                            value_at(duck, column, duck->data_chunk_get_vector(chunk, i), at));
+        pack_text(query->out, column->name);
+        pack_value(query, column, query->duck->data_chunk_get_vector(chunk, i), at);
     }
-    return row;
 }
 
-Status parquet_query(const DuckDb *duck, int descriptor, void (*take)(json_t *, void *),
-                     void *context, Error *err)
+static Status pack_table(Query *query, Error *err)
 {
-    Query query = {.duck = duck, .descriptor = descriptor};
-    json_t *names = json_array();
-    TRY(start_database(&query, err));
-    TRY(select_columns(&query, names, err));
-    take(names, context);
-    for (DuckChunk *chunk; (chunk = duck->stream_fetch_chunk(query.result));) {
+    const DuckDb *duck = query->duck;
+    TRY(start_database(query, err));
+    TRY(select_columns(query, err));
+    msgpack_pack_array(query->out, query->table.n_parts);
+    for (size_t i = 0; i < query->table.n_parts; i++)
+        pack_text(query->out, query->table.parts[i].name);
+    for (DuckChunk *chunk; (chunk = duck->stream_fetch_chunk(query->result));) {
         for (uint64_t i = 0, n = duck->data_chunk_get_size(chunk); i < n; i++)
-            take(row_at(&query, chunk, i), context);
+            pack_row(query, chunk, i);
         duck->destroy_data_chunk(&chunk);
     }
-    const char *problem = duck->result_error(&query.result);
+    const char *problem = duck->result_error(&query->result);
     return problem ? duck_refusal(problem, err) : OK;
+}
+
+bool parquet_query(const DuckDb *duck, int descriptor, msgpack_packer *out)
+{
+    Query query = {.duck = duck, .descriptor = descriptor, .out = out};
+    Error err;
+    Status status = pack_table(&query, &err);
+    if (status == BAD_INPUT)
+        pack_text(out, err.message);
+    else if (status == OK)
+        msgpack_pack_nil(out);
+    return status != FAILED;
 }

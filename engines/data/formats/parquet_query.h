@@ -1,11 +1,11 @@
-/* A Parquet file's rows as JSON, through DuckDB. */
+/* A Parquet file's rows as msgpack, through DuckDB. */
 #pragma once
 
-#include <jansson.h>
+#include <msgpack.h>
 
 #include "engines/data/formats/duckdb.h"
 
-/* Hands `take` the list of the columns' names and then each row, to keep. For a process that ends
- * afterwards: the database is left open. A refusal's message is DuckDB's own. */
-Status parquet_query(const DuckDb *duck, int descriptor, void (*take)(json_t *, void *),
-                     void *context, Error *err);
+/* Packs the array of the columns' names, a map for each row, and nil. If DuckDB refuses the file,
+ * its reason comes last instead, as a string. A cell of type JSON is an extension that holds its
+ * text. False if DuckDB does not start. For a process that ends afterwards: nothing is closed. */
+bool parquet_query(const DuckDb *duck, int descriptor, msgpack_packer *out);

@@ -1,8 +1,7 @@
-/* Parquet. A damaged file can make DuckDB write outside its buffers, so it runs in a child process.
- * That sends lines of JSON: the columns' names, the rows, and last null or why it refuses the file.
- */
+/* Parquet. A damaged file can make DuckDB write outside its buffers, so a child process runs it. */
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,21 +13,20 @@
 #include "engines/data/formats/format.h"
 #include "engines/data/formats/parquet_query.h"
 
+enum { READ_BYTES = 1 << 16 };
+
 typedef struct {
     pid_t child;
-    FILE *lines;
-    char *line;
-    size_t capacity;
+    int pipe_end;
+    msgpack_unpacker *unpacker; /* NULL until there is a pipe. */
     bool has_ended;
 } Parquet;
 
-static void send_line(json_t *value, void *lines)
+static int send_bytes(void *pipe_end, const char *bytes, size_t length)
 {
-    char *text = json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY);
-    if (!text || fputs(text, lines) == EOF || fputc('\n', lines) == EOF)
+    if (fwrite_unlocked(bytes, 1, length, pipe_end) < length)
         _exit(FAILED);
-    free(text);
-    json_decref(value);
+    return 0;
 }
 
 static _Noreturn void decode_in_child(const DuckDb *duck, int file, int pipe_end, pid_t parent)
@@ -39,14 +37,10 @@ static _Noreturn void decode_in_child(const DuckDb *duck, int file, int pipe_end
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, NULL);
     signal(SIGABRT, SIG_DFL);
-    FILE *lines = fdopen(pipe_end, "w");
-    if (!lines || prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent)
-        _exit(FAILED);
-    Error err;
-    Status status = parquet_query(duck, file, send_line, lines, &err);
-    if (status != FAILED)
-        send_line(json_from_string(status ? err.message : NULL), lines);
-    _exit(fflush(lines) != 0 || status == FAILED);
+    msgpack_packer out = {fdopen(pipe_end, "w"), send_bytes};
+    bool is_sent = out.data && prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
+                   parquet_query(duck, file, &out) && fflush(out.data) == 0;
+    _exit(is_sent ? OK : FAILED);
 }
 
 static Status start_child(Parquet *parquet, int file, Error *err)
@@ -56,9 +50,10 @@ static Status start_child(Parquet *parquet, int file, Error *err)
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
         return failure(err, "cannot make a pipe: %s", strerror(errno));
-    parquet->lines = fdopen(ends[0], "r");
+    parquet->pipe_end = ends[0];
+    parquet->unpacker = msgpack_unpacker_new(READ_BYTES);
     pid_t parent = getpid();
-    parquet->child = parquet->lines ? fork() : -1;
+    parquet->child = parquet->unpacker ? fork() : -1;
     if (parquet->child == 0) {
         close(ends[0]);
         decode_in_child(&duck, file, ends[1], parent);
@@ -68,42 +63,103 @@ static Status start_child(Parquet *parquet, int file, Error *err)
     return parquet->child < 0 ? failure(err, "cannot start a process: %s", strerror(cause)) : OK;
 }
 
-static Status not_parquet(const char *cause, Error *err)
+static Status not_parquet(Slice cause, Error *err)
 {
-    return bad_input(err, "not readable as Parquet; is it damaged or cut short? (%s)", cause);
+    return bad_input(err, "not readable as Parquet; is it damaged or cut short? (%.*s)",
+                     (int)cause.length, cause.bytes);
 }
 
 static Status explain_early_end(Parquet *parquet, Error *err)
 {
     int ending = 0;
-    waitpid(parquet->child, &ending, 0);
+    /* It cannot be waited for while SIGCHLD is ignored. */
+    bool is_known = TEMP_FAILURE_RETRY(waitpid(parquet->child, &ending, 0)) > 0;
     parquet->child = 0;
-    if (WIFEXITED(ending) && WEXITSTATUS(ending))
-        return failure(err, "the process that reads Parquet failed");
-    if (WIFSIGNALED(ending) && WTERMSIG(ending) == SIGKILL)
-        return failure(err, "the process that reads Parquet was killed; did memory run out?");
-    return not_parquet("DuckDB crashed on it", err);
+    if (is_known && WIFSIGNALED(ending) && WTERMSIG(ending) != SIGKILL)
+        return not_parquet(slice_from("DuckDB crashed on it"), err);
+    return failure(err, "the process that reads Parquet ended early; did memory run out, or is the "
+                        "file damaged?");
 }
 
+static Status receive_packed(Parquet *parquet, msgpack_unpacked *out, Error *err)
+{
+    msgpack_unpacker *unpacker = parquet->unpacker;
+    msgpack_unpack_return result;
+    while ((result = msgpack_unpacker_next(unpacker, out)) == MSGPACK_UNPACK_CONTINUE &&
+           msgpack_unpacker_reserve_buffer(unpacker, READ_BYTES)) {
+        ssize_t n = TEMP_FAILURE_RETRY(
+            read(parquet->pipe_end, msgpack_unpacker_buffer(unpacker), READ_BYTES));
+        if (n <= 0)
+            return n ? failure(err, "%s", strerror(errno)) : explain_early_end(parquet, err);
+        msgpack_unpacker_buffer_consumed(unpacker, (size_t)n);
+    }
+    return result == MSGPACK_UNPACK_SUCCESS ? OK : bad_input(err, "the row does not fit in memory");
+}
+
+/* Bytes that are no text, such as an image, become null. */
+static json_t *text_or_null(const char *bytes, size_t length)
+{
+    json_t *text = json_stringn(length ? bytes : "", length);
+    return text ? text : json_null();
+}
+
+/* NOLINTBEGIN(misc-no-recursion): msgpack caps the depth. */
+static json_t *unpacked_json(const msgpack_object *value);
+
+static json_t *unpacked_object(const msgpack_object_map *map)
+{
+    json_t *object = json_object();
+    for (size_t i = 0; i < map->size; i++) {
+        json_t *key = unpacked_json(&map->ptr[i].key);
+        Text name = json_is_string(key) ? (Text){0} : json_serialized(key);
+        json_object_set_new(object, name.data ? name.data : json_string_value(key),
+                            unpacked_json(&map->ptr[i].val));
+        text_free(&name);
+        json_decref(key);
+    }
+    return object;
+}
+
+static json_t *unpacked_json(const msgpack_object *value)
+{
+    const msgpack_object_union *as = &value->via;
+    json_t *out;
+    switch (value->type) {
+    case MSGPACK_OBJECT_BOOLEAN: return json_boolean(as->boolean);
+    case MSGPACK_OBJECT_POSITIVE_INTEGER:
+        return as->i64 < 0 ? json_real((double)as->u64) : json_integer(as->i64);
+    case MSGPACK_OBJECT_NEGATIVE_INTEGER: return json_integer(as->i64);
+    case MSGPACK_OBJECT_FLOAT64: return isfinite(as->f64) ? json_real(as->f64) : json_null();
+    case MSGPACK_OBJECT_STR: return text_or_null(as->str.ptr, as->str.size);
+    case MSGPACK_OBJECT_EXT:
+        out = json_in_cell(as->ext.ptr, as->ext.size);
+        return out ? out : text_or_null(as->ext.ptr, as->ext.size);
+    case MSGPACK_OBJECT_MAP: return unpacked_object(&as->map);
+    case MSGPACK_OBJECT_ARRAY:
+        out = json_array();
+        for (size_t i = 0; i < as->array.size; i++)
+            json_array_append_new(out, unpacked_json(&as->array.ptr[i]));
+        return out;
+    default: return json_null();
+    }
+}
+/* NOLINTEND(misc-no-recursion) */
+
 /* Leaves *out NULL after the last row. */
-static Status receive_line(Parquet *parquet, json_t **out, Error *err)
+static Status receive_json(Parquet *parquet, json_t **out, Error *err)
 {
     if (parquet->has_ended)
         return OK;
-    ssize_t length = getline(&parquet->line, &parquet->capacity, parquet->lines);
-    parquet->has_ended = true;
-    if (length <= 0 || parquet->line[length - 1] != '\n')
-        return explain_early_end(parquet, err);
-    json_error_t problem;
-    json_t *value = json_loadb(parquet->line, length, JSON_DECODE_ANY | JSON_ALLOW_NUL, &problem);
-    if (!value)
-        return not_parquet(problem.text, err);
-    Status status = json_is_string(value) ? not_parquet(json_string_value(value), err) : OK;
-    parquet->has_ended = status || json_is_null(value);
-    if (parquet->has_ended)
-        json_decref(value);
-    else
-        *out = value;
+    msgpack_unpacked packed;
+    msgpack_unpacked_init(&packed);
+    Status status = receive_packed(parquet, &packed, err);
+    const msgpack_object *value = &packed.data;
+    if (status == OK && value->type == MSGPACK_OBJECT_STR)
+        status = not_parquet((Slice){value->via.str.ptr, value->via.str.size}, err);
+    parquet->has_ended = status || value->type == MSGPACK_OBJECT_NIL;
+    if (!parquet->has_ended)
+        *out = unpacked_json(value);
+    msgpack_unpacked_destroy(&packed);
     return status;
 }
 
@@ -116,14 +172,14 @@ static Status open_parquet(RowReader *reader, Error *err)
                          reader->name);
     Status status = start_child(reader->state, reader->stream.descriptor, err);
     if (status == OK)
-        status = receive_line(reader->state, &reader->columns, err);
+        status = receive_json(reader->state, &reader->columns, err);
     return status ? error_wrap(status, err, "%s", reader->name) : OK;
 }
 
 static Status next_parquet(RowReader *reader, Error *err)
 {
     row_starts_at(reader, reader->n_rows + 1);
-    Status status = receive_line(reader->state, &reader->row, err);
+    Status status = receive_json(reader->state, &reader->row, err);
     reader->can_continue = reader->row;
     return row_reader_locate(reader, status, err);
 }
@@ -131,13 +187,14 @@ static Status next_parquet(RowReader *reader, Error *err)
 static void close_parquet(RowReader *reader)
 {
     Parquet *parquet = reader->state;
-    if (parquet->child > 0) {
+    if (parquet->child > 0 && waitpid(parquet->child, NULL, WNOHANG) == 0) {
         kill(parquet->child, SIGKILL);
-        waitpid(parquet->child, NULL, 0);
+        TEMP_FAILURE_RETRY(waitpid(parquet->child, NULL, 0));
     }
-    if (parquet->lines)
-        fclose(parquet->lines);
-    free(parquet->line);
+    if (parquet->unpacker) {
+        close(parquet->pipe_end);
+        msgpack_unpacker_free(parquet->unpacker);
+    }
 }
 
 const RowFormat PARQUET_ROWS = {sizeof(Parquet), open_parquet, next_parquet, close_parquet};

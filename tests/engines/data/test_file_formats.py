@@ -6,9 +6,12 @@ import decimal
 import gzip
 import json
 import random
+import signal
+import subprocess
 from pathlib import Path
 
 import datasets
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -131,6 +134,12 @@ def test_parquet_types(duckdb, rows, tmp_path):
         "price": (pa.decimal128(5, 2), decimal.Decimal("1.25"), 1.25),
         "day": (pa.date32(), datetime.date(2020, 1, 2), "2020-01-02"),
         "image": (pa.binary(), b"\xff\xd8", None),
+        "huge": (pa.uint64(), 2**64 - 1, 2.0**64),
+        "by_number": (
+            pa.map_(pa.int8(), pa.string()),
+            [(-1, ""), (2, None)],
+            {"-1": "", "2": None},
+        ),
         "map": (pa.map_(pa.string(), pa.int16()), [("k", 1)], {"k": 1}),
     }
     cases = plain | changed
@@ -148,6 +157,34 @@ def test_parquet_column_of_json(duckdb, rows, tmp_path):
     pq.write_table(pa.table({"prompt": column}), tmp_path / "rows.parquet")
     (tmp_path / "rows.jsonl").write_text(json.dumps({"prompt": turns}))
     assert rows.texts(tmp_path / "rows.parquet") == rows.texts(tmp_path / "rows.jsonl")
+
+
+@pytest.mark.parametrize("depth", [29, 30, 31, 40])
+def test_parquet_with_a_deep_column(duckdb, rows, tmp_path, depth):
+    value = 1
+    for _ in range(depth):
+        value = {"a": value}
+    cell = pa.array(["[" * 2048 + "]" * 2048], pa.json_())
+    table = pa.table({"text": ["a"], "deep": [value], "cell": cell})
+    pq.write_table(table, tmp_path / "rows.parquet")
+    assert rows.texts(tmp_path / "rows.parquet") == ["a"]
+
+
+@pytest.mark.parametrize("on_child", [signal.SIG_DFL, signal.SIG_IGN])
+def test_a_killed_parquet_reader_is_an_error(duckdb, program, rows, tmp_path, on_child):
+    pq.write_table(pa.table({"text": ["a" * 500] * 2000}), tmp_path / "rows.parquet")
+    with subprocess.Popen(
+        [program, "tokenize", rows.model, "--input", tmp_path / "rows.parquet"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGCHLD, on_child),  # noqa: PLW1509
+    ) as process:
+        process.stdout.readline()  # Both processes now wait on full pipes.
+        (reader,) = psutil.Process(process.pid).children()
+        reader.kill()
+        message = process.communicate()[1]
+    assert process.returncode == 1
+    assert b"rows.parquet: row " in message and b"did memory run out" in message
 
 
 def test_parquet_faults(duckdb, rows, tmp_path):
