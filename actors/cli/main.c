@@ -1,9 +1,9 @@
 #include <errno.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "actors/cli/commands.h"
 #include "actors/cli/manual.h"
+#include "actors/cli/rows.h"
 #include "base/log.h"
 #include "base/spelling.h"
 #include "base/text.h"
@@ -83,7 +83,7 @@ int main(int argc, char **argv)
     Status status = dispatch(argc, argv, &err);
     errno = EIO; /* Stands in for the cause of an earlier write's failure. */
     if ((fflush(stdout) != 0 || ferror(stdout)) && status == OK)
-        status = failure(&err, "cannot write to standard output: %s", strerror(errno));
+        status = output_failure(&err);
     if (status)
         log_error("%s", err.message);
     return (int)status;

@@ -5,13 +5,15 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "actors/cli/rows.h"
+
 /* Commands print their help to standard output. */
 static Status print_help_to(FILE *file, const Command *command, Error *err)
 {
     fflush(stdout);
     int output = dup(STDOUT_FILENO);
     if (output < 0)
-        return failure(err, "cannot write to standard output: %s", strerror(errno));
+        return output_failure(err);
     dup2(fileno(file), STDOUT_FILENO);
     Status status = command->run(1, (char *[]){"--help", NULL}, err);
     fflush(stdout);

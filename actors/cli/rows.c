@@ -39,9 +39,14 @@ Status input_encode_prompt(RowsMade *made, const PromptFormat *format, const Tok
     return prompt_encode_row(format, tokenizer, reader, ending, text, ids, err);
 }
 
+Status output_failure(Error *err)
+{
+    return failure(err, "cannot write to standard output: %s", strerror(errno));
+}
+
 Status print_json_line(json_t *row, Error *err)
 {
     bool written = json_write_line(stdout, row);
     json_decref(row);
-    return written ? OK : failure(err, "cannot write to standard output: %s", strerror(errno));
+    return written ? OK : output_failure(err);
 }

@@ -12,4 +12,5 @@ Status input_encode_prompt(RowsMade *made, const PromptFormat *format, const Tok
                            const RowReader *reader, ChatEnding ending, Text *text, Tokens *ids,
                            Error *err);
 
+Status output_failure(Error *err);               /* Of standard output, with errno as its cause. */
 Status print_json_line(json_t *row, Error *err); /* Takes the row. */

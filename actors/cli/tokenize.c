@@ -1,8 +1,6 @@
-#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "actors/cli/commands.h"
 #include "actors/cli/rows.h"
@@ -63,9 +61,7 @@ static Status print_ids(const Tokens *ids, Error *err)
     fputs("{\"ids\": [", stdout);
     for (int i = 0; i < ids->n; i++)
         printf(i ? ", %" PRId32 : "%" PRId32, ids->ids[i]);
-    if (puts("]}") == EOF || ferror(stdout))
-        return failure(err, "cannot write to standard output: %s", strerror(errno));
-    return OK;
+    return puts("]}") == EOF || ferror(stdout) ? output_failure(err) : OK;
 }
 
 static Status put(const Job *job, Tokens *ids, bool ends_document, Error *err)
