@@ -115,15 +115,21 @@ static void pack_value(const Query *query, const Column *column, DuckVector *vec
 
 static void pack_list(const Query *query, const Column *column, DuckVector *vector, DuckList list)
 {
+    DuckVector *items = query->duck->list_vector_get_child(vector);
+    msgpack_pack_array(query->out, list.length);
+    for (uint64_t i = list.offset; i < list.offset + list.length; i++)
+        pack_value(query, column->parts, items, i);
+}
+
+static void pack_map(const Query *query, const Column *column, DuckVector *vector, DuckList list)
+{
     const DuckDb *duck = query->duck;
-    bool is_map = column->kind == DUCK_MAP;
-    (is_map ? msgpack_pack_map : msgpack_pack_array)(query->out, list.length);
-    DuckVector *items = duck->list_vector_get_child(vector);
+    const Column *key = column->parts->parts, *value = key + 1;
+    DuckVector *entries = duck->list_vector_get_child(vector);
+    msgpack_pack_map(query->out, list.length);
     for (uint64_t i = list.offset; i < list.offset + list.length; i++) {
-        if (!is_map)
-            pack_value(query, column->parts, items, i);
-        for (size_t k = 0; is_map && k < 2; k++)
-            pack_value(query, &column->parts->parts[k], duck->struct_vector_get_child(items, k), i);
+        pack_value(query, key, duck->struct_vector_get_child(entries, 0), i);
+        pack_value(query, value, duck->struct_vector_get_child(entries, 1), i);
     }
 }
 
@@ -152,8 +158,8 @@ static void pack_value(const Query *query, const Column *column, DuckVector *vec
     case DUCK_BIGINT: msgpack_pack_int64(out, ((const int64_t *)data)[i]); break;
     case DUCK_UBIGINT: msgpack_pack_uint64(out, ((const uint64_t *)data)[i]); break;
     case DUCK_DOUBLE: msgpack_pack_double(out, ((const double *)data)[i]); break;
-    case DUCK_LIST:
-    case DUCK_MAP: pack_list(query, column, vector, ((const DuckList *)data)[i]); break;
+    case DUCK_LIST: pack_list(query, column, vector, ((const DuckList *)data)[i]); break;
+    case DUCK_MAP: pack_map(query, column, vector, ((const DuckList *)data)[i]); break;
     default: pack_string(out, column, (const DuckString *)data + i);
     }
 }

@@ -71,11 +71,10 @@ static Status not_parquet(Slice cause, Error *err)
 
 static Status explain_early_end(Parquet *parquet, Error *err)
 {
-    int ending = 0;
-    /* It cannot be waited for while SIGCHLD is ignored. */
-    bool is_known = TEMP_FAILURE_RETRY(waitpid(parquet->child, &ending, 0)) > 0;
+    int ending = 0; /* And stays so while SIGCHLD is ignored. */
+    TEMP_FAILURE_RETRY(waitpid(parquet->child, &ending, 0));
     parquet->child = 0;
-    if (is_known && WIFSIGNALED(ending) && WTERMSIG(ending) != SIGKILL)
+    if (WIFSIGNALED(ending) && WTERMSIG(ending) != SIGKILL)
         return not_parquet(slice_from("DuckDB crashed on it"), err);
     return failure(err, "the process that reads Parquet ended early; did memory run out, or is the "
                         "file damaged?");
