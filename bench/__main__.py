@@ -13,7 +13,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from bench import report
-from bench.measure import BenchmarkError, Run, Side, measure, median_after_first
+from bench.measure import BenchmarkError, Run, Side, in_turns, measure, median_after_first
 from bench.sampling import CONDA_LLAMA, Sampling, llama_version
 from bench.trl_side import Trl, Tuning, fastest_tuning, tuning_choices
 from bench.troupe_side import Troupe
@@ -94,12 +94,9 @@ def time_training(workload: Workload, inputs: Inputs, args: argparse.Namespace) 
 def time_decoding(workload: Workload, inputs: Inputs, args: argparse.Namespace) -> report.Decoding:
     sampling = Sampling(workload, inputs, BUILD / "troupe", args.llama)
     version, flash = llama_version(args.llama), min(("on", "off"), key=sampling.llama_seconds)
-    own: list[float] = []
-    peer: list[float] = []
-    sides = [(own, sampling.troupe_seconds), (peer, lambda: sampling.llama_seconds(flash))]
-    for index in range(args.rounds):
-        for times, seconds in reversed(sides) if index % 2 else sides:
-            times.append(seconds())
+    own, peer = in_turns(
+        args.rounds, sampling.troupe_seconds, lambda: sampling.llama_seconds(flash)
+    )
     return report.Decoding(workload, own, peer, f"{version} with flash attention {flash}")
 
 

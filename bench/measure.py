@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -98,3 +99,13 @@ def measure(side: Side, steps: int, scratch: Path, *, memory: bool = False) -> R
                 f"{steps} steps:\n{log.read_text(encoding='utf-8', errors='replace')[-3000:]}"
             )
     return Run(rows, first_step_end - start - rows[0]["time/step"], peak)
+
+
+def in_turns(rounds: int, *sides: Callable[[], float]) -> list[list[float]]:
+    """Each side's times. The order alternates, so that a machine that drifts favours no side."""
+    times: list[list[float]] = [[] for _ in sides]
+    pairs = list(zip(times, sides, strict=True))
+    for index in range(rounds):
+        for own, seconds in reversed(pairs) if index % 2 else pairs:
+            own.append(seconds())
+    return times

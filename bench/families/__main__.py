@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bench import report
 from bench.families.tasks import BEAMS, LEARNING_RATE, TASKS
-from bench.measure import BenchmarkError, Side, measure, median_after_first
+from bench.measure import BenchmarkError, Side, in_turns, measure, median_after_first
 from bench.sampling import reported_seconds, run
 from bench.trl_side import Tuning, peer_environment
 from bench.workloads import Inputs
@@ -85,12 +85,7 @@ def compare(name: str, inputs: Inputs, rounds: int) -> str:
         return median_after_first([measure(side, STEPS, inputs.folder)])
 
     peer = min((Peer(name, inputs, blas) for blas in ("mkl", "openblas")), key=seconds)
-    own: list[float] = []
-    theirs: list[float] = []
-    sides: list[tuple[list[float], Side]] = [(own, Troupe(name, inputs)), (theirs, peer)]
-    for index in range(rounds):
-        for times, side in reversed(sides) if index % 2 else sides:
-            times.append(seconds(side))
+    own, theirs = in_turns(rounds, lambda: seconds(Troupe(name, inputs)), lambda: seconds(peer))
     ratios = [b / a for a, b in zip(own, theirs, strict=True)]
     a, b = statistics.median(own), statistics.median(theirs)
     by_round = f"{min(ratios):.2f} to {max(ratios):.2f}"
