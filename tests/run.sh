@@ -89,6 +89,7 @@ for stage in "$@"; do
     *) usage >&2 && exit 2 ;;
     esac
 done
+! is_asked sanitize || packages+=(libc6-dbg) # leaks.supp names a function inside libc.
 
 declare -A running=()
 failed=()
